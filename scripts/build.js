@@ -1,0 +1,45 @@
+// Builds dist/: the library as plain modules with their types, and the CLI and its helper programs as bundles,
+// because a command in a shell loop pays for every file that it loads.
+import { execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import { createRequire } from 'node:module';
+import { build } from 'esbuild';
+
+process.chdir(new URL('..', import.meta.url).pathname);
+const manifest = JSON.parse(fs.readFileSync('package.json'));
+
+/** What every command needs at once. The other dependencies are loaded from node_modules, on demand. */
+const inlined = ['commander', 'parse-duration', 'pg', 'pg-connection-string'];
+
+fs.rmSync('dist', { recursive: true, force: true });
+execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], { stdio: 'inherit' });
+
+const { metafile } = await build({
+  entryPoints: {
+    pathlock: 'src/cli/main.ts',
+    reaper: 'src/support/command/reaper.ts',
+    'files-thread': 'src/files/io/thread.ts',
+    'watch-thread': 'src/watch/thread.ts',
+  },
+  outdir: 'dist/bin',
+  outExtension: { '.js': '.cjs' },
+  bundle: true,
+  platform: 'node',
+  target: 'node20.19',
+  metafile: true,
+  external: [...Object.keys(manifest.dependencies).filter((name) => !inlined.includes(name)), 'pg-native'],
+  banner: { js: '#!/usr/bin/env node' },
+  define: {
+    'import.meta.url': '__filename',
+    // Without a `navigator`, pg loads all of `fetch` to find out whether it runs on Cloudflare.
+    navigator: '{ "userAgent": "Node.js" }',
+  },
+});
+
+const bundled = new Set(Object.keys(metafile.inputs).flatMap((file) => /.*node_modules\/[^/]+/.exec(file) ?? []));
+const notices = [...bundled].sort().map((folder) => {
+  const { name, version, license } = JSON.parse(fs.readFileSync(`${folder}/package.json`));
+  const file = fs.readdirSync(folder).find((entry) => /^licen[cs]e/i.test(entry));
+  return `${name} ${version} (${license})\n\n${file ? fs.readFileSync(`${folder}/${file}`) : ''}`;
+});
+fs.writeFileSync('dist/bin/THIRD-PARTY-LICENSES.txt', notices.join('\n\n'));
