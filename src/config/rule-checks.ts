@@ -1,0 +1,126 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import which from 'which';
+import type { RuleConfig } from './config.js';
+import type { Mistake } from './mistakes.js';
+import { FILE_PLACEHOLDERS, placeholdersIn, RULE_PLACEHOLDERS, splitTemplate } from './placeholders.js';
+import type { TypedRule } from './schema.js';
+import { suggest } from './suggest.js';
+import type { KeyPath } from './yaml-file.js';
+
+const ALL_PLACEHOLDERS = [...FILE_PLACEHOLDERS, ...RULE_PLACEHOLDERS, 'output'];
+const SHELL = /(^|\/)(sh|bash|dash|ash|ksh|zsh)$/;
+
+/** Keys that do not go together. */
+export function* checkCombination(rule: TypedRule): Generator<Mistake> {
+  const actions = (['update', 'mergeInto', 'run'] as const).filter((key) => rule[key]);
+  if (actions.length !== 1)
+    yield { keys: actions.slice(1, 2), message: 'a rule needs exactly one of update, mergeInto and run' };
+  for (const [key, needs] of [
+    ['with', 'mergeInto'],
+    ['initial', 'mergeInto'],
+    ['output', 'run'],
+    ['batch', 'run'],
+  ] as const) {
+    if (rule[key] !== undefined && !rule[needs]) yield { keys: [key], message: `goes only with ${needs}` };
+  }
+  for (const key of ['output', 'onSuccess', 'onFailure'] as const) {
+    if (rule.batch && rule[key] && rule[key] !== 'keep')
+      yield { keys: [key], message: 'does not go with batch, which runs for the folder as a whole' };
+  }
+  if (rule.mergeInto && !rule.with && !rule.onSuccess) {
+    yield {
+      keys: ['mergeInto'],
+      message:
+        'say what becomes of a merged file, with onSuccess: delete, { moveTo: DIR } or keep. A kept file is appended whole again each time it changes',
+    };
+  }
+}
+
+/** Placeholders, programs and places. */
+export function* checkContent(typed: TypedRule, rule: RuleConfig): Generator<Mistake> {
+  const perFile = [...FILE_PLACEHOLDERS, ...RULE_PLACEHOLDERS];
+  const key = (['update', 'with', 'run'] as const).find((name) => typed[name]) ?? 'run';
+  const { program } = rule.action;
+  if (program && 'argv' in program) {
+    const allowed = typed.batch ? RULE_PLACEHOLDERS : typed.output ? ALL_PLACEHOLDERS : perFile;
+    for (const [index, argument] of program.argv.entries()) yield* checkPlaceholders([key, index], argument, allowed);
+    yield* checkCommand(key, program.argv, rule);
+  } else if (program && !fs.existsSync(program.module)) {
+    yield { keys: [key, 'module'], message: `there is no file ${program.module}` };
+  }
+
+  yield* checkPlaceholders(['watch'], typed.watch, []);
+  if (rule.action.kind === 'merge') yield* checkPlaceholders(['mergeInto'], rule.action.target, ['date']);
+  if (rule.action.kind === 'run' && rule.action.output)
+    yield* checkPlaceholders(
+      ['output'],
+      rule.action.output,
+      perFile.filter((name) => name !== 'path' && name !== 'dir'),
+    );
+  if (rule.marker !== undefined) {
+    yield* checkPlaceholders(['ready', 'marker'], rule.marker, ['name', 'stem', 'ext']);
+    if (rule.marker.includes('/') || !/\{(name|stem)\}/.test(rule.marker) || /^(\{\w+\})+$/.test(rule.marker)) {
+      yield {
+        keys: ['ready', 'marker'],
+        message: 'a marker lies beside its file and is named after it, like "{name}.done"',
+      };
+    }
+  }
+  for (const name of ['onSuccess', 'onFailure'] as const) {
+    const disposal = rule[name];
+    if (disposal.kind !== 'move') continue;
+    yield* checkPlaceholders([name, 'moveTo'], disposal.folder, ['date']);
+    if (splitTemplate(disposal.folder).fixed === rule.watch)
+      yield {
+        keys: [name, 'moveTo'],
+        message: 'the rule would handle its own archive for ever. Name a subfolder, like done',
+      };
+  }
+  if (rule.action.kind === 'merge' && splitTemplate(rule.action.target).fixed === rule.watch) {
+    yield {
+      keys: ['mergeInto'],
+      message: 'the rule would merge its own target. Put the target in a subfolder, or outside the watched folder',
+    };
+  }
+}
+
+function* checkPlaceholders(keys: KeyPath, template: string, allowed: readonly string[]): Generator<Mistake> {
+  for (const name of placeholdersIn(template).filter((found) => !allowed.includes(found))) {
+    const message = ALL_PLACEHOLDERS.includes(name)
+      ? `{${name}} has no value here. ${allowed.length > 0 ? `These have: ${allowed.map((other) => `{${other}}`).join(', ')}.` : ''}`
+      : `unknown placeholder {${name}}. ${suggest(
+          `{${name}}`,
+          ALL_PLACEHOLDERS.map((other) => `{${other}}`),
+        )}`;
+    yield { keys, message: `${message} For the braces themselves, write {{${name}}}` };
+  }
+}
+
+function* checkCommand(key: string, argv: string[], { cwd, env }: RuleConfig): Generator<Mistake> {
+  const [program = ''] = argv;
+  const fromFile = (argument: string): string | undefined =>
+    placeholdersIn(argument).find((name) => name !== 'dir' && name !== 'date' && ALL_PLACEHOLDERS.includes(name));
+  if (placeholdersIn(program).length > 0) {
+    yield {
+      keys: [key, 0],
+      message: 'the program cannot be a placeholder: whoever can write to the share would choose what runs',
+    };
+  } else if (
+    !which.sync(program.includes('/') ? path.resolve(cwd, program) : program, { nothrow: true, path: env.PATH })
+  ) {
+    const cure = /\s/.test(program)
+      ? 'Give each word as its own item, like [gzip, -9]'
+      : 'Install it, make it executable, or give its full path';
+    yield { keys: [key, 0], message: `there is no command "${program}". ${cure}` };
+  }
+  const shell = argv.findIndex((argument) => SHELL.test(argument));
+  const flag = argv.findIndex((argument, index) => shell >= 0 && index > shell && /^-[a-z]*c[a-z]*$/.test(argument));
+  const pasted = flag > 0 && fromFile(argv[flag + 1] ?? '');
+  if (pasted) {
+    yield {
+      keys: [key, flag + 1],
+      message: `{${pasted}} inside a shell script would let a file's name run as code. Pass it as an argument: [sh, -c, 'cat "$1"', sh, "{${pasted}}"]`,
+    };
+  }
+}

@@ -1,0 +1,91 @@
+import picomatch from 'picomatch';
+import { fill, nameParts } from './placeholders.js';
+
+/** Which files a rule takes. It is the same on every host, so its paths are relative: `watch` to the share, the rest to `watch`. */
+export interface Selection {
+  watch: string;
+  include: string[];
+  exclude: string[];
+  /** The rule's own archives, outputs and merge target. */
+  own: string[];
+  marker?: string | undefined;
+  stableForMs: number;
+}
+
+/** Unfinished transfers, and the litter of editors, desktops and file servers. */
+export const JUNK = [
+  '.*',
+  '*.{part,partial,filepart,crdownload,download,tmp,swp}',
+  '*~',
+  '~\\$*',
+  '#*#',
+  '{Thumbs.db,desktop.ini,lost+found,System Volume Information}',
+  '{@eaDir,@Recycle,#recycle,#snapshot,~snapshot,\\$RECYCLE.BIN}',
+];
+
+// A name may have a line break in it, and macOS sends accents decomposed.
+const compile = (glob: string): RegExp =>
+  picomatch.makeRe(glob.normalize('NFC'), { dot: true, flags: 'is', nonegate: true });
+
+/** Decides about paths relative to the watched folder. */
+export class Selector {
+  readonly #selection: Selection;
+  readonly #include: RegExp[];
+  readonly #exclude: { glob: string; pattern: RegExp; byName: boolean }[];
+  readonly #junk = new RegExp(JUNK.map((glob) => compile(glob).source).join('|'), 'is');
+  readonly #marker: RegExp | undefined;
+
+  constructor(selection: Selection) {
+    this.#selection = selection;
+    this.#include = selection.include.map(compile);
+    this.#exclude = selection.exclude.map((given) => {
+      const glob = given.replace(/\/$/, '');
+      return { glob: given, pattern: compile(glob), byName: !glob.includes('/') };
+    });
+    const literal =
+      selection.marker &&
+      fill(selection.marker, { name: '\0', stem: '\0', ext: '\0' }).replace(/[$()*+.?[\\\]^{|}]/g, '\\$&');
+    this.#marker = literal ? new RegExp(`^${literal.replace(/\0+/g, '.+')}$`, 'is') : undefined;
+  }
+
+  /** Why neither this entry nor, for a folder, anything in it is taken. Its folders are not considered. */
+  shuns(relative: string, name: string): string | undefined {
+    if (this.#junk.test(name))
+      return `it is on the junk list, as ${JUNK.find((glob) => compile(glob).test(name))?.replaceAll('\\', '')}`;
+    if (this.#selection.own.includes(relative)) return "it is the rule's own output";
+    const excluded = this.#exclude.find(({ pattern, byName }) =>
+      pattern.test((byName ? name : relative).normalize('NFC')),
+    );
+    return excluded && `it is excluded by ${excluded.glob}`;
+  }
+
+  /** Why a file is not taken, if its folders are walked. */
+  skips(relative: string, name: string): string | undefined {
+    if (this.#marker?.test(name)) return 'it is a marker';
+    const normal = relative.normalize('NFC');
+    const included = this.#include.some((pattern) => pattern.test(normal));
+    return (
+      this.shuns(relative, name) ?? (included ? undefined : `it matches none of ${this.#selection.include.join(', ')}`)
+    );
+  }
+
+  /** Why a file is not taken, all things considered. */
+  rejects(relative: string): string | undefined {
+    const names = relative.split('/');
+    for (let depth = 1; depth < names.length; depth++) {
+      const folder = names.slice(0, depth).join('/');
+      const why = this.shuns(folder, names[depth - 1]!);
+      if (why) return `its folder ${folder} is not walked: ${why}`;
+    }
+    return this.skips(relative, names.at(-1)!);
+  }
+
+  /** The name of the marker that a file waits for. */
+  markerFor(name: string): string | undefined {
+    return this.#selection.marker && fill(this.#selection.marker, nameParts(name));
+  }
+
+  isMarker(name: string): boolean {
+    return this.#marker?.test(name) ?? false;
+  }
+}

@@ -1,0 +1,31 @@
+import { ignore } from '../support/async.js';
+import type { Session } from './session.js';
+
+/** The current session for one purpose, connected on demand. What a lost session held does not pass to the next. */
+export class SessionSlot<Held extends { session: Session }> {
+  readonly #connect: () => Promise<Held>;
+  #held: Held | undefined;
+  #connecting: Promise<Held> | undefined;
+
+  constructor(connect: () => Promise<Held>) {
+    this.#connect = connect;
+  }
+
+  get current(): Held | undefined {
+    return this.#held?.session.lost ? undefined : this.#held;
+  }
+
+  async get(): Promise<Held> {
+    return (
+      this.current ??
+      (this.#connecting ??= this.#connect()
+        .then((held) => (this.#held = held))
+        .finally(() => (this.#connecting = undefined)))
+    );
+  }
+
+  async close(): Promise<void> {
+    await this.#connecting?.catch(ignore);
+    await this.#held?.session.close();
+  }
+}

@@ -1,0 +1,42 @@
+import type { Stats } from 'node:fs';
+
+export interface FileFacts {
+  ino: number;
+  size: number;
+  mtimeMs: number;
+  ctimeMs: number;
+  mode: number;
+  uid: number;
+  gid: number;
+}
+
+export function factsOf({ ino, size, mtimeMs, ctimeMs, mode, uid, gid }: Stats): FileFacts {
+  return { ino, size, mtimeMs, ctimeMs, mode, uid, gid };
+}
+
+/** Differs whenever the content may. Clients round times differently, so it keeps whole milliseconds. */
+function signatureOf({ ino, size, mtimeMs, ctimeMs }: FileFacts): string {
+  return `${ino}:${size}:${Math.floor(mtimeMs)}:${Math.floor(ctimeMs)}`;
+}
+
+/** A file's signature together with that of the marker that says it is ready. */
+export function deliverySignature(file: FileFacts, marker: FileFacts | undefined): string {
+  return marker ? `${signatureOf(file)}+${signatureOf(marker)}` : signatureOf(file);
+}
+
+/** How long a file has to stay as it is before it counts as finished. */
+export function settlingMs(file: FileFacts, marker: FileFacts | undefined, stableForMs: number): number {
+  // A second write within one tick of the filesystem's clock would not show, so always outwait the tick.
+  const tickMs = file.ctimeMs % 1000 === 0 ? 1100 : 10;
+  // A marker that is older than its file is left over from an earlier delivery.
+  return marker && marker.ctimeMs >= file.ctimeMs ? tickMs : Math.max(stableForMs, tickMs);
+}
+
+export function isUnchanged(before: FileFacts | undefined, after: FileFacts | undefined): boolean {
+  return before && after ? isSameContent(before, after) && before.ctimeMs === after.ctimeMs : before === after;
+}
+
+/** Like `isUnchanged`, for a file that has been renamed or linked since, which changes its ctime. */
+export function isSameContent(before: FileFacts, after: FileFacts): boolean {
+  return before.ino === after.ino && before.size === after.size && before.mtimeMs === after.mtimeMs;
+}

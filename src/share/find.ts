@@ -1,0 +1,52 @@
+import path from 'node:path';
+import { PathlockError } from '../support/errors.js';
+import { readMarker, type ShareRoot } from './marker.js';
+import { realPath } from './paths.js';
+
+/** The share that an absolute path lies in. The path need not exist. */
+export function findShare(absolutePath: string): ShareRoot {
+  const [share, outer] = sharesAround(realPath(absolutePath));
+  if (!share) {
+    throw new PathlockError('NOT_A_SHARE', `${absolutePath} is not in a share, or its share is not mounted`, {
+      hint: 'Mount the share. If it is a new one, run pathlock init on its top folder.',
+      path: absolutePath,
+    });
+  }
+  if (outer) throw nestedShares(share.root, outer.root);
+  return share;
+}
+
+/** The shares at and above a real path, nearest first. */
+export function sharesAround(real: string): ShareRoot[] {
+  const marker = readMarker(real);
+  const parent = path.dirname(real);
+  return [...(marker ? [{ ...marker, root: real }] : []), ...(parent === real ? [] : sharesAround(parent))];
+}
+
+export function nestedShares(inner: string, outer: string): PathlockError {
+  return new PathlockError('NOT_A_SHARE', `the share ${inner} would lie inside the share ${outer}`, {
+    hint: 'A file would have two locks. Keep one of the two, and remove the .pathlock folder of the other.',
+    path: inner,
+  });
+}
+
+/** Throws unless the share is still where it was found. An empty mount point must never pass for an empty share. */
+export function assertMounted({ root, id, databaseId }: ShareRoot): void {
+  const marker = readMarker(root);
+  if (marker?.id !== id) {
+    throw new PathlockError(
+      'NOT_A_SHARE',
+      `the share ${root} is not mounted: its marker is ${marker ? "another share's" : 'gone'}`,
+      {
+        hint: 'Mount it again.',
+        path: root,
+      },
+    );
+  }
+  if (marker.databaseId !== databaseId) {
+    throw new PathlockError('WRONG_DATABASE', `the share ${root} has been bound to another database`, {
+      hint: 'Restart this process with the new database.',
+      path: root,
+    });
+  }
+}

@@ -1,0 +1,69 @@
+import { randomUUID } from 'node:crypto';
+import fs from 'node:fs';
+import path from 'node:path';
+import { fileError, ignoring } from '../support/errno.js';
+import { syncFolder } from '../support/sync-folder.js';
+import { findShare, nestedShares, sharesAround } from './find.js';
+import { formatMarker, type Marker, MARKER_FILE, MARKER_FOLDER, type ShareRoot } from './marker.js';
+import { realPath } from './paths.js';
+
+/** How many folders `init` looks into for a share below the new one. Deeper ones are refused when they are used. */
+const SEARCHED_FOLDERS = 2000;
+
+/** The share at exactly this folder, if there is one. Refuses a folder where a new share would nest. */
+export function existingShare(folder: string): ShareRoot | undefined {
+  const root = realPath(folder);
+  const around = sharesAround(root);
+  const outer = around.find((share) => share.root !== root);
+  if (outer) throw nestedShares(root, outer.root);
+  if (around[0]) return around[0];
+
+  const folders = [root];
+  for (const parent of folders) {
+    for (const entry of ignoring(['ENOENT', 'EACCES', 'ENOTDIR'], () =>
+      fs.readdirSync(parent, { withFileTypes: true }),
+    ) ?? []) {
+      if (entry.name === MARKER_FOLDER && parent !== root && fs.existsSync(path.join(parent, MARKER_FILE)))
+        throw nestedShares(parent, root);
+      if (entry.isDirectory() && folders.length < SEARCHED_FOLDERS) folders.push(path.join(parent, entry.name));
+    }
+  }
+  return undefined;
+}
+
+/** Makes a folder a share. Of several hosts at once, one marker wins, and all get that one. */
+export function createShare(folder: string, databaseId: string): ShareRoot {
+  writeMarker(folder, { id: randomUUID(), databaseId }, (draft) => {
+    // Renaming a folder cannot replace one that has a marker in it, even where there are no hard links.
+    ignoring(['ENOTEMPTY', 'EEXIST'], () => fs.renameSync(draft, path.join(folder, MARKER_FOLDER)));
+  });
+  return findShare(folder);
+}
+
+/** Keeps the share's id, and so its keys. */
+export function rebindShare(share: ShareRoot, databaseId: string): ShareRoot {
+  writeMarker(share.root, { id: share.id, databaseId }, (draft) => {
+    fs.renameSync(path.join(draft, path.basename(MARKER_FILE)), path.join(share.root, MARKER_FILE));
+  });
+  return findShare(share.root);
+}
+
+function writeMarker(root: string, marker: Marker, publish: (draftFolder: string) => void): void {
+  const draft = path.join(root, `${MARKER_FOLDER}-${randomUUID()}`);
+  const file = path.join(draft, path.basename(MARKER_FILE));
+  try {
+    fs.mkdirSync(draft, { recursive: true });
+    try {
+      fs.writeFileSync(file, formatMarker(marker), { flush: true });
+      // Every user of the share has to read it, whatever our umask.
+      ignoring(['EPERM', 'ENOTSUP'], () => [fs.chmodSync(draft, 0o755), fs.chmodSync(file, 0o644)]);
+      publish(draft);
+    } finally {
+      fs.rmSync(draft, { recursive: true, force: true });
+    }
+    syncFolder(path.join(root, MARKER_FOLDER));
+    syncFolder(root);
+  } catch (error) {
+    throw fileError('WRITE_FAILED', 'write', path.join(root, MARKER_FILE), error);
+  }
+}

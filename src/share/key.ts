@@ -1,0 +1,21 @@
+import { hash } from 'node:crypto';
+
+/** A lock's 64 bits, as 16 hexadecimal digits. */
+export type Key = string;
+
+/**
+ * The key of a share-relative path with its symlinks resolved. This is a format: hosts of all versions must agree.
+ * Lower-casing alone would split `ΟΔΟΣ.txt` from `οδος.txt`.
+ */
+export function keyOf(shareId: string, relativePath: string): Key {
+  return hashKey(`pathlock:v1:${shareId}:${relativePath.normalize('NFC').toLowerCase().toUpperCase()}`);
+}
+
+export function hashKey(text: string): Key {
+  return hash('sha256', text).slice(0, 16);
+}
+
+/** The key as PostgreSQL's advisory lock functions take it. */
+export function keyNumber(key: Key): bigint {
+  return BigInt.asIntN(64, BigInt(`0x${key}`));
+}

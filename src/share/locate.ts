@@ -1,0 +1,78 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import { fileError, GONE, ignoring } from '../support/errno.js';
+import { invalidArgument, PathlockError } from '../support/errors.js';
+import { now } from '../support/time.js';
+import { assertMounted, nestedShares } from './find.js';
+import { MARKER_FILE, type ShareRoot } from './marker.js';
+import { childOf, realPath, relativeTo } from './paths.js';
+
+const NESTING_RECHECK_MS = 1000;
+
+/** Resolves paths to their one name within a share. It remembers folders, so one serves for one moment only. */
+export class Locator {
+  static #plainFolders = { since: 0, paths: new Set<string>() };
+  readonly #share: ShareRoot;
+  readonly #folders = new Map<string, string>();
+
+  constructor(share: ShareRoot) {
+    assertMounted(share);
+    this.#share = share;
+  }
+
+  /** The share-relative real path, and what is there now. */
+  locate(absolute: string): { relative: string; stats: fs.Stats | undefined } {
+    const cut = absolute.lastIndexOf('/');
+    const name = absolute.slice(cut + 1);
+    let real = /^\.{0,2}$/.test(name)
+      ? realPath(absolute)
+      : childOf(this.#realFolder(absolute.slice(0, cut) || '/'), name);
+    let stats = statIfThere(real);
+    if (stats?.isSymbolicLink()) stats = statIfThere((real = realPath(real)));
+
+    const { root } = this.#share;
+    const relative = relativeTo(root, real);
+    if (relative === undefined) {
+      throw new PathlockError('NOT_A_SHARE', `${real} is outside the share ${root}`, {
+        hint: 'Use a path inside the share. A symbolic link counts as the path that it points to.',
+        path: absolute,
+      });
+    }
+    if (relative !== '') this.#refuseInnerShare(real.slice(0, real.lastIndexOf('/')));
+    return { relative, stats };
+  }
+
+  #realFolder(folder: string): string {
+    let real = this.#folders.get(folder);
+    if (real === undefined) this.#folders.set(folder, (real = realPath(folder)));
+    return real;
+  }
+
+  #refuseInnerShare(folder: string): void {
+    const { root } = this.#share;
+    if (folder.length <= root.length) return;
+    if (now() - Locator.#plainFolders.since > NESTING_RECHECK_MS)
+      Locator.#plainFolders = { since: now(), paths: new Set() };
+    if (Locator.#plainFolders.paths.has(folder)) return;
+    if (fs.existsSync(path.join(folder, MARKER_FILE))) throw nestedShares(folder, root);
+    this.#refuseInnerShare(path.dirname(folder));
+    Locator.#plainFolders.paths.add(folder);
+  }
+}
+
+export function statIfThere(file: string): fs.Stats | undefined {
+  try {
+    return ignoring([...GONE, 'ENOTDIR'], () => fs.lstatSync(file, { throwIfNoEntry: false }));
+  } catch (error) {
+    throw fileError('CANNOT_OPEN', 'reach', file, error);
+  }
+}
+
+/** Our marker, staging folders and refresh files all have names that start like this. */
+export function refuseOwnFiles(relative: string): void {
+  if (!/(^|\/)\.pathlock(-|\/|$)/i.test(relative)) return;
+  throw invalidArgument(
+    `${relative} is one of pathlock's own files`,
+    'Choose a name that does not start with .pathlock.',
+  );
+}

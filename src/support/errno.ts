@@ -1,0 +1,51 @@
+import { constants } from 'node:os';
+import { getSystemErrorMap } from 'node:util';
+import { type ErrorCode, messageOf, PathlockError } from './errors.js';
+
+/** The name of a system error, such as `ENOENT`. Node 20 has no `code` for ESTALE or EDQUOT, so go by number. */
+export function errnoOf(error: unknown): string | undefined {
+  if (!(error instanceof Error) || !('errno' in error) || typeof error.errno !== 'number') return undefined;
+  const number = -error.errno;
+  return Object.entries(constants.errno).find(([, value]) => value === number)?.[0];
+}
+
+export function isErrno(error: unknown, ...names: string[]): boolean {
+  return names.includes(errnoOf(error) ?? '');
+}
+
+/** How a name that is no longer there shows: ESTALE is a network client's word for it. */
+export const GONE = ['ENOENT', 'ESTALE'];
+
+/** Runs a system call, and gives `undefined` for the listed errors. */
+export function ignoring<T>(names: string[], call: () => T): T | undefined {
+  try {
+    return call();
+  } catch (error) {
+    if (isErrno(error, ...names)) return undefined;
+    throw error;
+  }
+}
+
+const cures: Record<string, string> = {
+  EACCES: 'Give this user access to the file and write access to its folder.',
+  EPERM: 'Give this user access to the file and write access to its folder.',
+  EDQUOT: 'Free some space or raise the quota, then try again.',
+  ENOSPC: 'Free some space on the filesystem, then try again.',
+  EFBIG: 'The file would pass the size limit of this filesystem or process.',
+  EROFS: 'Mount the share read-write.',
+  ENOENT: 'Check the path, and create its folder first.',
+  ENOTDIR: 'Check the path: a part of it is a file, not a folder.',
+  ELOOP: 'Mend the symbolic link that points at itself.',
+  ENAMETOOLONG: 'Use a shorter name.',
+  EMFILE: 'Raise the limit on open files (ulimit -n).',
+  EXDEV: 'Keep both paths on one filesystem.',
+};
+
+/** Turns a failed system call into "cannot <verb> <path>: <reason>", with a cure. Other errors pass through. */
+export function fileError(code: ErrorCode, verb: string, path: string, cause: unknown): unknown {
+  const name = errnoOf(cause);
+  if (name === undefined) return cause;
+  const reason = getSystemErrorMap().get((cause as { errno: number }).errno)?.[1] ?? messageOf(cause);
+  const hint = cures[name] ?? 'Check the mount and the file server, then try again.';
+  return new PathlockError(code, `cannot ${verb} ${path}: ${reason} (${name})`, { hint, path, cause });
+}

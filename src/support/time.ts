@@ -1,0 +1,32 @@
+import { setTimeout as delay } from 'node:timers/promises';
+import parse from 'parse-duration';
+
+/** Node's timers hold 31 bits, and fire at once when given more. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/** Milliseconds on a monotonic clock that all threads of the process share. */
+export function now(): number {
+  return process.uptime() * 1000;
+}
+
+/** Waits, but no longer than until `signal` aborts. */
+export async function pause(ms: number, signal?: AbortSignal): Promise<void> {
+  await delay(Math.min(ms, LONGEST_TIMER_MS), undefined, { signal }).catch(() => undefined);
+}
+
+// The parser skips what it cannot read, so `30` would be 30 ms and `1,5h` fifteen hours.
+const DURATION = /^\s*(0|(\d+(\.\d+)?\s*(ms|(milli)?sec(ond)?s?|min(ute)?s?|h(ou)?rs?|days?|weeks?|[smhdw])\s*)+)\s*$/i;
+
+export const DURATION_HINT = 'Give a number and a unit, such as 500ms, 30s, 10m, 2h or 1d.';
+
+/** Milliseconds in a text such as `90s` or `1h 30m`. */
+export function parseDuration(text: string): number | undefined {
+  return text.length < 100 && DURATION.test(text) ? (parse(text) ?? undefined) : undefined;
+}
+
+export function formatDuration(ms: number): string {
+  if (ms < 1000) return `${Math.round(ms)}ms`;
+  if (ms < 120_000) return `${Number((ms / 1000).toFixed(1))}s`;
+  if (ms < 7_200_000) return `${Math.round(ms / 60_000)}m`;
+  return ms < 172_800_000 ? `${Math.round(ms / 3_600_000)}h` : `${Math.round(ms / 86_400_000)}d`;
+}
