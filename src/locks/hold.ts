@@ -1,0 +1,125 @@
+import { randomUUID } from 'node:crypto';
+import type { Session } from '../db/session.js';
+import { hashKey } from '../share/key.js';
+import { ignore } from '../support/async.js';
+import type { Lease } from '../support/command/guard.js';
+import { PathlockError } from '../support/errors.js';
+import { isHeldBy } from './holders.js';
+import type { OuterLock } from './nesting.js';
+import type { Grant, LockTarget } from './types.js';
+
+export interface HeldKey {
+  target: LockTarget;
+  /** The lock that this one is nested in. The grant is then for that lock's inner key. */
+  outer: OuterLock | undefined;
+  grant: Grant;
+}
+
+/** A set of locks that one caller holds. */
+export class Hold implements Lease {
+  readonly leaseMs: number;
+  readonly #keys: HeldKey[];
+  readonly #shared: boolean;
+  readonly #giveBack: () => Promise<void>;
+  /** The holder, and each nested call that is still under way. */
+  #users = 1;
+  #released: Promise<void> | undefined;
+  #loss: { controller: AbortController; stops: (() => void)[] } | undefined;
+  #innerSalt: string | undefined;
+
+  constructor(keys: HeldKey[], shared: boolean, leaseMs: number, giveBack: () => Promise<void>) {
+    this.#keys = keys;
+    this.#shared = shared;
+    this.leaseMs = leaseMs;
+    this.#giveBack = giveBack;
+  }
+
+  get released(): boolean {
+    return this.#released !== undefined;
+  }
+
+  get lost(): PathlockError | undefined {
+    for (const { target, grant } of this.#keys) {
+      const cause = grant.connection.session.lost;
+      if (cause) return lockLost(target.path, cause.message, cause);
+    }
+    return undefined;
+  }
+
+  /** Aborts when any of the locks is lost. */
+  get signal(): AbortSignal {
+    if (!this.#loss) {
+      const controller = new AbortController();
+      const sessions = this.released ? [] : this.#sessions();
+      this.#loss = { controller, stops: sessions.map((session) => session.onLoss(() => controller.abort(this.lost))) };
+    }
+    return this.#loss.controller.signal;
+  }
+
+  get isNested(): boolean {
+    return this.#keys.some(({ outer }) => outer);
+  }
+
+  /** Until when a holder from before a database restart may still be at work. */
+  get unsettledUntil(): number {
+    return this.#keys.reduce((latest, { grant }) => Math.max(latest, grant.connection.unsettledUntil), 0);
+  }
+
+  validUntil(): number {
+    return this.#keys.reduce((soonest, { grant }) => Math.min(soonest, grant.connection.session.validUntil), Infinity);
+  }
+
+  sockets(): number[] {
+    return this.#sessions().flatMap((session) => session.socketDescriptor ?? []);
+  }
+
+  /** Asks the database whether the locks that these are nested in still stand. */
+  async confirmOuterLocks(): Promise<void> {
+    for (const { target, outer, grant } of this.#keys) {
+      if (outer && !(await isHeldBy(grant.connection.session, outer.key, outer.backendPid))) {
+        throw lockLost(target.path, 'the enclosing lock is no longer held');
+      }
+    }
+  }
+
+  /** These locks, as code that runs inside them sees them. */
+  asOuterLocks({ rewriting = false } = {}): OuterLock[] {
+    this.#innerSalt ??= randomUUID();
+    return this.#keys.map(({ target: { key }, outer, grant }) => ({
+      key,
+      innerKey: hashKey(`${this.#innerSalt}:${key}`),
+      shared: this.#shared,
+      rewriting: rewriting || (outer?.rewriting ?? false),
+      backendPid: outer?.backendPid ?? grant.connection.session.pid,
+      ownerPid: outer?.ownerPid ?? process.pid,
+      owner: this,
+    }));
+  }
+
+  /** Keeps the locks past `release` until the returned function is called. */
+  borrow(): () => void {
+    this.#users++;
+    return () => void this.#leave().catch(ignore);
+  }
+
+  release(): Promise<void> {
+    if (!this.#released) this.#loss?.stops.forEach((stop) => stop());
+    return (this.#released ??= this.#leave());
+  }
+
+  #leave(): Promise<void> {
+    return --this.#users === 0 ? this.#giveBack() : Promise.resolve();
+  }
+
+  #sessions(): Session[] {
+    return [...new Set(this.#keys.map(({ grant }) => grant.connection.session))];
+  }
+}
+
+function lockLost(path: string, why: string, cause?: unknown): PathlockError {
+  return new PathlockError('LOCK_LOST', `lost the lock on ${path}: ${why}`, {
+    hint: 'Someone else may hold it now. Try again, and if this host often stalls, raise PATHLOCK_LEASE on all hosts.',
+    path,
+    cause,
+  });
+}

@@ -1,0 +1,210 @@
+import type { Database } from '../db/database.js';
+import { sqlState } from '../db/errors.js';
+import type { Session } from '../db/session.js';
+import { SessionSlot } from '../db/session-slot.js';
+import { type Key, keyNumber } from '../share/key.js';
+import { linkedController, unlessAborted } from '../support/async.js';
+import { hasCode, invalidArgument, PathlockError } from '../support/errors.js';
+import { now, pause } from '../support/time.js';
+import { type HeldKey, Hold } from './hold.js';
+import { type LocalLock, LocalLocks } from './local-locks.js';
+import { LockNames } from './lock-names.js';
+import { MainSession } from './main-session.js';
+import { type OuterLock, outerLocks } from './nesting.js';
+import { Patience, type WaitOptions } from './patience.js';
+import type { Grant, LockObserver, LockTarget } from './types.js';
+import { WaitPool } from './wait-pool.js';
+
+export const MOST_LOCKS = 512;
+const WAITING_SESSIONS = 8;
+const OVERFLOW_RETRY_MS = 50;
+const QUERY_CANCELED = '57014';
+
+export interface AcquireOptions extends WaitOptions {
+  shared?: boolean | undefined;
+  /** Called once, if a lock is busy and the caller is about to wait. */
+  onWait?: (() => void) | undefined;
+  /** The locks around the caller, when that is not the running code. */
+  outer?: OuterLock[] | undefined;
+}
+
+/** Takes a process's locks: each caller gets room, then for each key its turn in this process, then the database's lock. */
+export class LockManager {
+  readonly #database: Database;
+  readonly #observer: LockObserver | undefined;
+  readonly #local = new LocalLocks(MOST_LOCKS);
+  readonly #names = new LockNames(this.#local.inUse, () => this.#main.current?.session);
+  readonly #main: SessionSlot<MainSession>;
+  readonly #pool: WaitPool;
+
+  constructor(database: Database, observer?: LockObserver) {
+    this.#database = database;
+    this.#observer = observer;
+    this.#main = new SessionSlot(
+      async () => new MainSession(await database.connect({ leased: true }), database.address.label),
+    );
+    this.#pool = new WaitPool(database, WAITING_SESSIONS);
+  }
+
+  /** The main session, for quick statements. */
+  async session(): Promise<Session> {
+    return (await this.#main.get()).session;
+  }
+
+  async acquire(targets: LockTarget[], options: AcquireOptions = {}): Promise<Hold> {
+    const ordered = inLockOrder(targets);
+    const patience = new Patience(options, options.onWait);
+    const outer = options.outer ?? outerLocks();
+    try {
+      for (;;) {
+        const hold = await this.#acquireInOrder(ordered, outer, patience, options);
+        // An early lock of a set may have been lost while we waited for a later one.
+        if (!hold.lost && !options.signal?.aborted) return hold;
+        await hold.release();
+        options.signal?.throwIfAborted();
+      }
+    } finally {
+      patience.stop();
+    }
+  }
+
+  /** Ends the sessions. Locks that are still held are lost. */
+  async close(): Promise<void> {
+    this.#names.stop();
+    await Promise.all([this.#main.close(), this.#pool.close()]);
+  }
+
+  async #acquireInOrder(
+    targets: LockTarget[],
+    around: OuterLock[],
+    patience: Patience,
+    options: AcquireOptions,
+  ): Promise<Hold> {
+    const { shared = false, signal } = options;
+    const started = now();
+    const outers = targets.map((target) => findOuter(target, shared, around));
+    const loans = around.length === 0 ? [] : outers.map((outer) => outer?.owner?.borrow());
+    const held: HeldKey[] = [];
+    let locals: LocalLock[] = [];
+
+    const giveBack = async (): Promise<void> => {
+      await (held.length === 1
+        ? this.#unlock(held[0]!.grant, locals[0]!)
+        : Promise.all(held.map(({ grant }, index) => this.#unlock(grant, locals[index]!))));
+      this.#local.unreserve(locals);
+      for (const repay of loans) repay?.();
+    };
+
+    try {
+      const effective = targets.map((target, index) =>
+        outers[index] ? { ...target, key: outers[index].innerKey } : target,
+      );
+      const reserved = this.#local.reserve(effective, around.length > 0, patience);
+      locals = Array.isArray(reserved) ? reserved : await reserved;
+      this.#names.wake();
+      for (const [index, local] of locals.entries()) {
+        const turn = local.enter(shared, patience);
+        if (turn) await turn;
+        try {
+          const grant = await this.#lock(local, shared, patience, signal);
+          grant.connection.session.retain();
+          local.since = now();
+          held.push({ target: targets[index]!, outer: outers[index], grant });
+        } catch (error) {
+          local.leave();
+          throw error;
+        }
+      }
+    } catch (error) {
+      await giveBack();
+      throw error;
+    }
+    return this.#observe(held, shared, started, giveBack);
+  }
+
+  #observe(held: HeldKey[], shared: boolean, started: number, giveBack: () => Promise<void>): Hold {
+    const observer = this.#observer;
+    if (!observer) return new Hold(held, shared, this.#database.leaseMs, giveBack);
+    const acquired = now();
+    observer.acquired(acquired - started);
+    const hold: Hold = new Hold(held, shared, this.#database.leaseMs, () => {
+      observer.released(now() - acquired);
+      if (hold.lost) observer.lost();
+      return giveBack();
+    });
+    return hold;
+  }
+
+  async #unlock(grant: Grant, local: LocalLock): Promise<void> {
+    const unlocked = grant.unlock();
+    // On the main session the next caller's try travels behind this unlock. On another, it could overtake it.
+    if (grant.connection !== this.#main.current?.connection) await unlocked;
+    local.leave();
+    await unlocked;
+    grant.connection.session.release();
+  }
+
+  async #lock({ key, path }: LocalLock, shared: boolean, patience: Patience, signal?: AbortSignal): Promise<Grant> {
+    for (;;) {
+      const main = this.#main.current ?? (await unlessAborted(this.#main.get(), signal));
+      try {
+        return (await main.tryLock(key, shared)) ?? (await this.#wait(key, shared, main, patience.startWaiting(path)));
+      } catch (error) {
+        if (!hasCode(error, 'DATABASE_UNREACHABLE') && sqlState(error) !== QUERY_CANCELED) throw error;
+        // The session went before it had the lock, or the server has no connection to spare for the wait.
+        if (!main.session.lost) await pause(OVERFLOW_RETRY_MS * (1 + 4 * Math.random()), signal);
+      }
+    }
+  }
+
+  /**
+   * With all waiting sessions taken, a caller stands in line for one, so that it cannot starve, and keeps trying
+   * meanwhile, so that it cannot deadlock with the callers that have them.
+   */
+  async #wait(key: Key, shared: boolean, main: MainSession, signal: AbortSignal): Promise<Grant> {
+    if (!this.#pool.takeSeat()) {
+      const standing = linkedController(signal);
+      const seat = this.#pool.awaitSeat(standing.signal).then(
+        () => true,
+        () => false,
+      );
+      void seat.then(() => standing.abort());
+      let grant: Grant | undefined;
+      try {
+        while (!grant && !standing.signal.aborted) {
+          await pause(OVERFLOW_RETRY_MS, standing.signal);
+          grant = await main.tryLock(key, shared);
+        }
+      } finally {
+        standing.abort();
+        standing.unlink();
+        if ((await seat) && (grant || main.session.lost)) this.#pool.giveUpSeat();
+      }
+      if (grant) return grant;
+      if (!(await seat)) throw signal.reason;
+    }
+    return this.#pool.wait(key, shared, main.session, signal);
+  }
+}
+
+/** Everyone takes keys in ascending order, so sets cannot deadlock. */
+function inLockOrder(targets: LockTarget[]): LockTarget[] {
+  if (targets.length === 1) return targets;
+  const distinct = [...new Map(targets.map((target) => [target.key, target])).values()];
+  if (distinct.length === 0 || distinct.length > MOST_LOCKS) {
+    throw invalidArgument(
+      `cannot lock ${distinct.length} paths at once`,
+      `Give 1 to ${MOST_LOCKS}, or lock a folder that stands for them all.`,
+    );
+  }
+  return distinct.sort((a, b) => (keyNumber(a.key) < keyNumber(b.key) ? -1 : 1));
+}
+
+function findOuter({ key, path }: LockTarget, shared: boolean, around: OuterLock[]): OuterLock | undefined {
+  const outer = around.find((lock) => lock.key === key);
+  if (!outer?.shared || shared) return outer;
+  throw new PathlockError('NESTED_LOCK', `cannot lock ${path} exclusively inside a shared lock on it`, {
+    hint: 'Make the outer lock exclusive.',
+    path,
+  });
+}

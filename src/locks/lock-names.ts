@@ -1,0 +1,71 @@
+import type { Session } from '../db/session.js';
+import { type Key, keyNumber } from '../share/key.js';
+import { ignore } from '../support/async.js';
+import { now } from '../support/time.js';
+import type { LocalLock } from './local-locks.js';
+
+const SWEEP_MS = 50;
+
+const PUBLISH = {
+  name: 'name locks',
+  text: `
+    with forgotten as (
+      delete from pathlock.lock_names where client = current_setting('application_name') and key = any($1::bigint[]))
+    insert into pathlock.lock_names
+    select current_setting('application_name'), key, path, now() - age * interval '1 ms'
+    from unnest($2::bigint[], $3::text[], $4::float8[]) as named (key, path, age)
+    on conflict (client, key) do update set path = excluded.path, since = excluded.since`,
+};
+
+const FORGET_THE_DEAD = `
+  delete from pathlock.lock_names where ctid = any(array(
+    select ctid from pathlock.lock_names
+    where client not in (select application_name from pg_stat_activity where application_name is not null)
+    for update skip locked))`;
+
+/** Tells `pathlock status` the paths behind this process's keys. A lock that is over within a sweep costs nothing. */
+export class LockNames {
+  readonly #inUse: ReadonlyMap<Key, LocalLock>;
+  readonly #session: () => Session | undefined;
+  /** The `since` that was published for each key. */
+  readonly #published = new Map<Key, number>();
+  #publishedOn: Session | undefined;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(inUse: ReadonlyMap<Key, LocalLock>, session: () => Session | undefined) {
+    this.#inUse = inUse;
+    this.#session = session;
+  }
+
+  wake(): void {
+    this.#timer ??= setInterval(() => this.#sweep(), SWEEP_MS).unref();
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
+
+  #sweep(): void {
+    if (this.#inUse.size === 0) this.stop();
+    const session = this.#session();
+    if (!session) return;
+    const time = now();
+    const gone = [...this.#published.keys()].filter((key) => !this.#inUse.has(key));
+    const fresh = [...this.#inUse.values()].filter(
+      ({ key, since }) =>
+        time - since > SWEEP_MS && (session !== this.#publishedOn || this.#published.get(key) !== since),
+    );
+    if (gone.length + fresh.length === 0) return;
+    for (const key of gone) this.#published.delete(key);
+    for (const { key, since } of fresh) this.#published.set(key, since);
+    if (session !== this.#publishedOn) session.query(FORGET_THE_DEAD).catch(ignore);
+    this.#publishedOn = session;
+    const columns = [
+      fresh.map(({ key }) => keyNumber(key)),
+      fresh.map(({ path }) => path),
+      fresh.map(({ since }) => time - since),
+    ];
+    session.query(PUBLISH, [gone.map(keyNumber), ...columns]).catch(ignore);
+  }
+}

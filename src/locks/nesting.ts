@@ -1,0 +1,73 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import type { Key } from '../share/key.js';
+import { isRunning } from '../support/command/process-tree.js';
+
+export const HELD_VARIABLE = 'PATHLOCK_HELD';
+
+/** A lock that the running code is inside of, in this process or in an ancestor. */
+export interface OuterLock {
+  key: Key;
+  /** What calls inside lock instead of `key`. They pass the outer lock, and still take turns among themselves. */
+  innerKey: Key;
+  shared: boolean;
+  /** Held for a rewrite in progress, which any other write to the file would undo. */
+  rewriting: boolean;
+  backendPid: number;
+  ownerPid: number;
+  /** Present in the process that holds it. */
+  owner?: { readonly released: boolean; borrow(): () => void };
+}
+
+/** A function, so that code that never nests never pays for the list. Innermost first. */
+export type Scope = () => OuterLock[];
+
+interface Nesting {
+  scope: AsyncLocalStorage<Scope>;
+  inherited: OuterLock[];
+}
+
+/** On the global object, since a rule's module may import another copy of pathlock than the agent that runs it. */
+function nesting(): Nesting {
+  const registry = globalThis as Record<symbol, Nesting | undefined>;
+  return (registry[REGISTRY_KEY] ??= {
+    scope: new AsyncLocalStorage(),
+    inherited: parseHeld(process.env[HELD_VARIABLE] ?? ''),
+  });
+}
+
+const REGISTRY_KEY = Symbol.for('pathlock.nesting.1');
+const NONE: OuterLock[] = [];
+
+/** The locks around the calling code. A timer or a daemon may outlast the lock that it began under. */
+export function outerLocks(): OuterLock[] {
+  const { scope, inherited } = nesting();
+  const locks = scope.getStore()?.() ?? inherited;
+  return locks.length === 0
+    ? NONE
+    : locks.filter(({ owner, ownerPid }) => (owner ? !owner.released : isRunning(ownerPid)));
+}
+
+export function runInScope<T>(scope: Scope, work: () => T): T {
+  return nesting().scope.run(scope, work);
+}
+
+/** The variable that puts a child process inside these locks. */
+export function heldEnvironment(locks: OuterLock[]): Record<string, string> {
+  const entries = locks.map(({ key, innerKey, shared, rewriting, backendPid, ownerPid }) =>
+    [key, innerKey, rewriting ? 'r' : shared ? 's' : 'x', backendPid, ownerPid].join(':'),
+  );
+  return { [HELD_VARIABLE]: entries.join() };
+}
+
+function parseHeld(text: string): OuterLock[] {
+  return [...text.matchAll(/([0-9a-f]{16}):([0-9a-f]{16}):([rsx]):(\d+):([1-9]\d*)/g)].map(
+    ([, key, innerKey, mode, backendPid, ownerPid]) => ({
+      key: key!,
+      innerKey: innerKey!,
+      shared: mode === 's',
+      rewriting: mode === 'r',
+      backendPid: Number(backendPid),
+      ownerPid: Number(ownerPid),
+    }),
+  );
+}

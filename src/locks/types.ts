@@ -1,0 +1,22 @@
+import type { Connection } from '../db/database.js';
+import type { Key } from '../share/key.js';
+
+export interface LockTarget {
+  key: Key;
+  /** For people: messages and `pathlock status`. */
+  path: string;
+}
+
+/** One key, granted by the database to one session. */
+export interface Grant {
+  connection: Connection;
+  /** Never rejects: a lock that cannot be unlocked goes with its session. */
+  unlock(): Promise<void>;
+}
+
+/** For metrics. Times are milliseconds. */
+export interface LockObserver {
+  acquired(waitedMs: number): void;
+  released(heldMs: number): void;
+  lost(): void;
+}

@@ -1,0 +1,122 @@
+import type { Connection, Database } from '../db/database.js';
+import type { Session } from '../db/session.js';
+import { type Key, keyNumber } from '../share/key.js';
+import { ignore, unlessAborted } from '../support/async.js';
+import { pause } from '../support/time.js';
+import { Line } from './line.js';
+import type { Grant } from './types.js';
+
+const WAIT = { name: 'wait', text: 'select pg_advisory_lock($1)' };
+const WAIT_SHARED = { name: 'wait shared', text: 'select pg_advisory_lock_shared($1)' };
+const UNLOCK = { name: 'unlock', text: 'select pg_advisory_unlock_all()' };
+
+const IDLE_MS = 5000;
+const CANCEL_RETRY_MS = 20;
+const CANCEL_PATIENCE_MS = 500;
+
+/**
+ * Sessions that each block on one lock, in PostgreSQL's own fair queue. They hold nothing else, because a blocked
+ * session has no lease: the server's idle timer does not run.
+ */
+export class WaitPool {
+  readonly #database: Database;
+  readonly #line = new Line();
+  readonly #idle: { connection: Connection; timer: NodeJS.Timeout }[] = [];
+  readonly #all = new Set<Session>();
+  #freeSeats: number;
+
+  constructor(database: Database, size: number) {
+    this.#database = database;
+    this.#freeSeats = size;
+  }
+
+  /** The right to one session, which `wait` or `giveUpSeat` uses up. */
+  takeSeat(): boolean {
+    return this.#line.isEmpty && this.#trySeat();
+  }
+
+  awaitSeat(signal: AbortSignal): Promise<void> {
+    return this.#line.wait(() => this.#trySeat(), signal);
+  }
+
+  giveUpSeat(): void {
+    this.#freeSeats++;
+    this.#line.advance();
+  }
+
+  /** Blocks until the lock is granted. `main` carries the cancel, and its heartbeat notices a silent network. */
+  async wait(key: Key, shared: boolean, main: Session, signal: AbortSignal): Promise<Grant> {
+    const connection = this.#takeIdle() ?? (await this.#connect());
+    const { session } = connection;
+    const unlock = (): Promise<void> => this.#recycle(connection);
+    const stopFollowing = main.onLoss((reason) => session.destroy(reason));
+    const waiting = session.block(shared ? WAIT_SHARED : WAIT, [keyNumber(key)]);
+    try {
+      await unlessAborted(waiting, signal);
+      return { connection, unlock };
+    } catch (error) {
+      const timer = setTimeout(() => session.destroy(), CANCEL_PATIENCE_MS);
+      await cancel(waiting, session, main);
+      // A wait that was cancelled may have been granted all the same.
+      await unlock();
+      clearTimeout(timer);
+      throw error;
+    } finally {
+      stopFollowing();
+    }
+  }
+
+  async close(): Promise<void> {
+    for (const { timer } of this.#idle.splice(0)) clearTimeout(timer);
+    await Promise.all([...this.#all].map((session) => session.close()));
+  }
+
+  #trySeat(): boolean {
+    return this.#freeSeats > 0 && this.#freeSeats-- > 0;
+  }
+
+  #takeIdle(): Connection | undefined {
+    for (let idle; (idle = this.#idle.pop());) {
+      clearTimeout(idle.timer);
+      if (!idle.connection.session.lost) return idle.connection;
+    }
+    return undefined;
+  }
+
+  async #connect(): Promise<Connection> {
+    try {
+      const connection = await this.#database.connect({ leased: true, patient: false });
+      const { session } = connection;
+      this.#all.add(session);
+      session.onLoss(() => this.#all.delete(session));
+      // Drops a killed waiter from the queue. Servers on some platforms lack it, and drop the waiter at its turn.
+      session.query('set client_connection_check_interval = 250').catch(ignore);
+      return connection;
+    } catch (error) {
+      this.giveUpSeat();
+      throw error;
+    }
+  }
+
+  async #recycle(connection: Connection): Promise<void> {
+    try {
+      await connection.session.query(UNLOCK);
+      this.#idle.push({ connection, timer: setTimeout(() => void connection.session.close(), IDLE_MS).unref() });
+    } catch {
+      connection.session.destroy();
+    }
+    this.giveUpSeat();
+  }
+}
+
+/** A cancel that arrives before its statement is ignored, so repeat it until the wait ends. */
+async function cancel(waiting: Promise<void>, session: Session, main: Session): Promise<void> {
+  const ended = new AbortController();
+  const settled = waiting.catch(ignore).then(() => ended.abort());
+  while (!ended.signal.aborted && !session.lost) {
+    const sent = main.query('select pg_cancel_backend($1)', [session.pid]).catch(() => session.destroy());
+    // The signal must have been sent before the session is used again.
+    await Promise.race([sent, settled.then(() => (session.lost ? undefined : sent))]);
+    await pause(CANCEL_RETRY_MS, ended.signal);
+  }
+}
