@@ -1,0 +1,239 @@
+import { randomBytes } from 'node:crypto';
+import type { Hold } from '../locks/hold.js';
+import type { FileFacts } from '../share/file-facts.js';
+import type { Key } from '../share/key.js';
+import { ignore } from '../support/async.js';
+import { fileError, GONE, isErrno } from '../support/errno.js';
+import { hasCode, messageOf, PathlockError } from '../support/errors.js';
+import { pause } from '../support/time.js';
+import { fromWire } from '../support/wire-error.js';
+import { Content, joined } from './content.js';
+import type { Disk } from './disk.js';
+import type { Evictions } from './evictions.js';
+import { type Attempt, folderOf } from './io/names.js';
+import type { PublishResult } from './io/publish.js';
+import type { Staged, StageRequest, StageResult } from './io/stage.js';
+
+export interface CommitServices {
+  disk: Disk;
+  evictions: Evictions;
+  /** Called when the fence has stopped a commit of ours. */
+  onFenced?: (() => void) | undefined;
+}
+
+/** What a recorded intent needs to know, to find out later whether its commit happened. */
+export interface CommitIntent extends Attempt {
+  /** The target before the commit, if no later version could look the same. */
+  base: FileFacts | undefined;
+}
+
+/** The commit certainly did not land, and a fresh one may. `reason` is for when the caller stops trying. */
+export class Redo extends Error {
+  readonly reason: PathlockError;
+
+  constructor(reason: PathlockError) {
+    super(reason.message);
+    this.reason = reason;
+  }
+}
+
+const STAGE_TRIES = 40;
+const NOTHING = new Uint8Array();
+
+let uniquePrefix: string | undefined;
+let attempts = 0;
+
+export function newAttemptId(key: Key): string {
+  return `${key}.${(uniquePrefix ??= randomBytes(10).toString('hex'))}${(attempts++).toString(36)}`;
+}
+
+/**
+ * One try at replacing a file, from the fence to the folder's sync:
+ *   open -> sealed -> published, or at any point before that, abandoned.
+ * Once an intent names it, it is `watched`, and can then be abandoned only by a recorded eviction.
+ */
+export class Commit {
+  /** The latest version of the target, read behind the fence. */
+  readonly base: Content | undefined;
+  readonly #services: CommitServices;
+  readonly #hold: Hold;
+  readonly #staged: Staged;
+  #state: 'open' | 'sealed' | 'watched' | 'over' = 'open';
+  #written = 0;
+  #writeFailure: Error | undefined;
+
+  private constructor(services: CommitServices, hold: Hold, { staged, content }: StageResult & { kind: 'staged' }) {
+    this.#services = services;
+    this.#hold = hold;
+    this.#staged = staged;
+    this.base = content && new Content(services.disk, staged.target, content);
+  }
+
+  /** Resolves to the path's real name instead, if that is not the one that is locked. */
+  static async stage(
+    services: CommitServices,
+    hold: Hold,
+    request: Omit<StageRequest, 'id' | 'stopped'>,
+  ): Promise<Commit | string> {
+    const onLate = (late: StageResult): void =>
+      void (late.kind === 'staged' && new Commit(services, hold, late).abandon());
+    const stopped: string[] = [];
+    for (let tries = 0; tries < STAGE_TRIES; tries++) {
+      // Without the lock we would only be evicting its rightful holder.
+      if (hold.lost) throw new Redo(hold.lost);
+      const result = await services.disk.call(
+        'stage',
+        { ...request, id: newAttemptId(request.key), stopped },
+        { onLate },
+      );
+      if (result.kind === 'staged') return new Commit(services, hold, result);
+      if (result.kind === 'moved') return result.relative;
+      if (result.kind === 'rivals') {
+        for (const { attempt, eviction } of result.found) {
+          await services.evictions.record(attempt, eviction);
+          stopped.push(attempt.id);
+        }
+      }
+      if (tries > 0) await pause(Math.random() * tries * 5);
+    }
+    throw conflict(request.given, 'other writers keep staging it without holding its lock');
+  }
+
+  get ioFailure(): Error | undefined {
+    return this.#writeFailure ?? this.base?.readFailure;
+  }
+
+  async write(bytes: Uint8Array): Promise<void> {
+    const request = { descriptor: this.#staged.descriptor, bytes: joined([bytes]) };
+    await this.#writing(this.#services.disk.call('write', request, { bytes: bytes.length }).then(() => bytes.length));
+  }
+
+  async copyBase(): Promise<void> {
+    if (this.base?.bytes) await this.write(this.base.bytes);
+    else if (this.base) await this.#writing(this.base.copyTo(this.#staged.descriptor));
+  }
+
+  /** Makes what was written, and then `tail`, the file's content. `recordIntent` runs once that is safely on disk. */
+  async publish(tail: Uint8Array = NOTHING, recordIntent?: (intent: CommitIntent) => Promise<void>): Promise<void> {
+    const { disk } = this.#services;
+    const staged = this.#staged;
+    const bytes = this.#written + tail.length;
+    if (this.base?.bytes === undefined) await this.base?.close();
+    await this.assertStillLocked();
+    if (recordIntent) {
+      await this.#sealing(() => disk.call('sealForIntent', { staged, tail }, { bytes }));
+      this.#state = 'watched';
+      const { target, id, base, facts } = staged;
+      await recordIntent({ target, id, base: base && base.ctimeMs < facts.ctimeMs ? base : undefined });
+    }
+    const byRename = recordIntent !== undefined;
+    let result: PublishResult;
+    do {
+      if (this.#hold.lost) throw new Redo(this.#hold.lost);
+      const request = {
+        staged,
+        tail: this.#state === 'open' ? tail : undefined,
+        validUntil: this.#hold.validUntil(),
+        byRename,
+      };
+      result = await this.#sealing(() => disk.call('publish', request, { bytes })).catch((error: unknown) => {
+        if (!hasCode(error, 'SHARE_HUNG')) throw error;
+        this.#state = 'over';
+        throw outcomeUnknown(staged.target, error);
+      });
+    } while (result.kind === 'late');
+
+    if (result.kind === 'changed')
+      throw new Redo(conflict(staged.target, 'a program that takes no lock keeps changing it'));
+    this.#state = 'over';
+    if (result.kind === 'unsynced') throw outcomeUnknown(staged.target, fromWire(result.error));
+    if (result.kind === 'doubtful') await this.#resolveDoubt(fromWire(result.error), !staged.base && !byRename);
+  }
+
+  /** An outer lock is confirmed after staging: whoever takes it from then on will evict this commit. */
+  async assertStillLocked(): Promise<void> {
+    if (this.#hold.lost) throw new Redo(this.#hold.lost);
+    if (this.#hold.isNested) await this.#hold.confirmOuterLocks();
+  }
+
+  /** Cleans up, unless the commit was published. What it cannot remove, the next writer evicts. */
+  async abandon(): Promise<void> {
+    const { disk, evictions } = this.#services;
+    const state = this.#state;
+    this.#state = 'over';
+    if (this.base?.bytes === undefined) await this.base?.close();
+    if (state === 'watched') await evictions.settle(this.#staged).catch(ignore);
+    else if (state !== 'over') {
+      const descriptor = state === 'open' ? this.#staged.descriptor : undefined;
+      await disk.call('discard', { ...this.#staged, descriptor }, { mustRun: true }).catch(ignore);
+    }
+  }
+
+  /** What a failure from before the rename means for the caller. */
+  explain(error: unknown): unknown {
+    if (!isErrno(error, ...GONE)) return fileError('WRITE_FAILED', 'write', this.#staged.target, error);
+    return this.#fenced();
+  }
+
+  async #writing(written: Promise<number>): Promise<void> {
+    try {
+      this.#written += await written;
+    } catch (error) {
+      throw (this.#writeFailure = error as Error);
+    }
+  }
+
+  /** The call closes the descriptor even when it fails, unless a hung share refuses it at the door. */
+  #sealing<T>(call: () => Promise<T>): Promise<T> {
+    this.#services.disk.assertResponsive();
+    if (this.#state === 'open') this.#state = 'sealed';
+    return call();
+  }
+
+  /** Returns if the rename or link took effect in spite of its error. */
+  async #resolveDoubt(error: Error, byLink: boolean): Promise<void> {
+    const { disk, evictions } = this.#services;
+    const { target, facts } = this.#staged;
+    const landed = await (async (): Promise<boolean | undefined> => {
+      let eviction = await disk.call('evict', this.#staged);
+      if (eviction === 'gone') eviction = await evictions.recall(this.#staged);
+      else await evictions.record(this.#staged, eviction).catch(ignore);
+      if (eviction !== 'gone') return byLink && eviction === 'linked';
+      // No record could also mean one lost in a failover, so landing takes proof: our inode, under our lock.
+      return ((await disk.call('freshFacts', target))?.ino === facts.ino && !this.#hold.lost) || undefined;
+    })().catch(() => undefined);
+
+    if (landed === undefined) throw outcomeUnknown(target, error);
+    if (!landed)
+      throw isErrno(error, 'EEXIST')
+        ? new Redo(conflict(target, 'it keeps appearing and disappearing'))
+        : this.explain(error);
+    await disk.call('syncFolder', folderOf(target)).catch((cause: unknown) => {
+      throw outcomeUnknown(target, cause);
+    });
+  }
+
+  #fenced(): Redo {
+    this.#services.onFenced?.();
+    return new Redo(this.#hold.lost ?? conflict(this.#staged.target, 'other writers keep evicting this one'));
+  }
+}
+
+function conflict(path: string, why: string): PathlockError {
+  return new PathlockError('CONFLICT', `cannot update ${path}: ${why}`, {
+    hint: 'Make every program that writes it use pathlock, with the same database. This update was not applied.',
+    path,
+  });
+}
+
+function outcomeUnknown(path: string, cause: unknown): PathlockError {
+  return new PathlockError(
+    'OUTCOME_UNKNOWN',
+    `cannot tell whether the update of ${path} took effect: ${messageOf(cause)}`,
+    {
+      hint: 'The file is whole, in its old or its new version. Look at it before you repeat the update.',
+      path,
+      cause,
+    },
+  );
+}

@@ -1,0 +1,100 @@
+import type { FileFacts } from '../share/file-facts.js';
+import { ignore } from '../support/async.js';
+import { PathlockError } from '../support/errors.js';
+import type { Disk } from './disk.js';
+import type { Opened } from './io/reading.js';
+
+const CHUNK_BYTES = 512 << 10;
+/** Node's strings end just short of 512 MiB. */
+const MOST_BYTES_IN_MEMORY = 500 << 20;
+
+export function asBuffer({ buffer, byteOffset, byteLength }: Uint8Array): Buffer {
+  return Buffer.from(buffer, byteOffset, byteLength);
+}
+
+/** Bytes that can go to a thread without the rest of Node's buffer pool being cloned along. */
+export function joined(pieces: readonly Uint8Array[]): Buffer {
+  const [first] = pieces;
+  if (pieces.length === 1 && first?.byteLength === first?.buffer.byteLength) return asBuffer(first!);
+  const bytes = Buffer.allocUnsafeSlow(pieces.reduce((sum, { length }) => sum + length, 0));
+  pieces.reduce((offset, piece) => (bytes.set(piece, offset), offset + piece.length), 0);
+  return bytes;
+}
+
+/** A file that has been opened on a share's thread. It stays readable when its name is replaced. */
+export class Content {
+  readonly facts: FileFacts;
+  /** All of a small file. */
+  readonly bytes: Buffer | undefined;
+  readFailure: Error | undefined;
+  readonly #disk: Disk;
+  readonly #path: string;
+  readonly #reads = new Set<Promise<unknown>>();
+  #descriptor: number | undefined;
+
+  constructor(disk: Disk, path: string, { facts, bytes, descriptor }: Opened) {
+    this.facts = facts;
+    this.bytes = bytes && asBuffer(bytes);
+    this.#disk = disk;
+    this.#path = path;
+    this.#descriptor = descriptor;
+  }
+
+  async whole(): Promise<Buffer> {
+    if (this.bytes) return this.bytes;
+    const { size } = this.facts;
+    if (size > MOST_BYTES_IN_MEMORY) {
+      throw new PathlockError('INVALID_CONTENT', `${this.#path} is too large to hold in memory (over 500 MiB)`, {
+        hint: 'Use updateStream, or the command line, which streams.',
+        path: this.#path,
+      });
+    }
+    const bytes = await this.#read(0, size + 1);
+    if (bytes.length <= size) return bytes;
+    const pieces = [bytes];
+    for await (const chunk of this.chunks(bytes.length)) pieces.push(chunk);
+    return joined(pieces);
+  }
+
+  async *chunks(position = 0): AsyncGenerator<Buffer, void, void> {
+    if (this.bytes) return yield this.bytes;
+    for (let chunk; (chunk = await this.#read(position, CHUNK_BYTES)).length > 0; position += chunk.length) yield chunk;
+  }
+
+  /** Appends a large file to an open one without passing it through this thread. */
+  async copyTo(to: number): Promise<number> {
+    const length = CHUNK_BYTES * 64;
+    for (let position = 0; ; position += length) {
+      const copied = await this.#disk.call('copy', { from: this.#open(), to, position, length }, { bytes: length });
+      if (copied < length) return position + copied;
+    }
+  }
+
+  /** Waits for reads in progress: a descriptor's number is reused as soon as it is closed. */
+  async close(): Promise<void> {
+    const descriptor = this.#descriptor;
+    if (descriptor === undefined) return;
+    this.#descriptor = undefined;
+    await Promise.allSettled(this.#reads);
+    await this.#disk.call('close', descriptor, { mustRun: true }).catch(ignore);
+  }
+
+  async #read(position: number, length: number): Promise<Buffer> {
+    const read = this.#disk.call('read', { descriptor: this.#open(), position, length }, { bytes: length });
+    this.#reads.add(read);
+    try {
+      return asBuffer(await read);
+    } catch (error) {
+      throw (this.readFailure = error as Error);
+    } finally {
+      this.#reads.delete(read);
+    }
+  }
+
+  #open(): number {
+    if (this.#descriptor !== undefined) return this.#descriptor;
+    throw new PathlockError('CLOSED', `${this.#path} was read after its update had ended`, {
+      hint: 'Read it within the update.',
+    });
+  }
+}

@@ -1,0 +1,47 @@
+import type { Commit } from './commit.js';
+import { asBuffer, joined } from './content.js';
+
+/** The content that a commit's changes have made so far. The old content is loaded only if one of them asks for it. */
+export class Draft {
+  readonly #commit: Commit;
+  /** Whether the pieces come after the old content, rather than in its place. */
+  #extendsBase: boolean;
+  #pieces: Uint8Array[] = [];
+  #loadedBase: Buffer | undefined;
+  #touched = false;
+
+  constructor(commit: Commit) {
+    this.#commit = commit;
+    this.#extendsBase = commit.base !== undefined;
+    this.#loadedBase = commit.base?.bytes;
+  }
+
+  async current(): Promise<Buffer | undefined> {
+    if (this.#extendsBase) {
+      this.#pieces.unshift((this.#loadedBase ??= await this.#commit.base!.whole()));
+      this.#extendsBase = false;
+    }
+    if (this.#pieces.length > 1) this.#pieces = [joined(this.#pieces)];
+    return this.#pieces[0] && asBuffer(this.#pieces[0]);
+  }
+
+  append(bytes: Uint8Array): void {
+    this.#pieces.push(bytes);
+    this.#touched ||= bytes.length > 0 || !this.#commit.base;
+  }
+
+  replace(bytes: Uint8Array): void {
+    this.#pieces = [bytes];
+    this.#extendsBase = false;
+    this.#touched = true;
+  }
+
+  /** Writes what it must now, and gives the rest. `undefined` means that the file would be the same as it is. */
+  async finish(): Promise<Uint8Array | undefined> {
+    if (!this.#touched) return undefined;
+    if (this.#extendsBase && this.#loadedBase) this.#pieces.unshift(this.#loadedBase);
+    else if (this.#extendsBase) await this.#commit.copyBase();
+    const tail = joined(this.#pieces);
+    return this.#loadedBase?.equals(tail) ? undefined : tail;
+  }
+}

@@ -1,0 +1,48 @@
+import type { Hold } from '../locks/hold.js';
+import type { WaitOptions } from '../locks/patience.js';
+import { PathlockError } from '../support/errors.js';
+import type { CommitIntent } from './commit.js';
+import type { Content } from './content.js';
+
+export interface RewriteContext {
+  /** Missing when the file is absent. */
+  base: Content | undefined;
+  write: (bytes: Uint8Array) => Promise<void>;
+  /** Writes all of the old content. */
+  copyBase: () => Promise<void>;
+  /** Aborts when the caller does, or the lock is lost. */
+  signal: AbortSignal;
+  hold: Hold;
+}
+
+/** A change to a file. Any but a `rewrite` can share its commit with others. A function may be run more than once. */
+export type Change =
+  | { kind: 'append'; bytes: Uint8Array }
+  | { kind: 'replace'; bytes: Uint8Array }
+  /** Gives the new content, or `undefined` to leave it. It must not modify `current`. */
+  | {
+      kind: 'transform';
+      apply: (current: Buffer | undefined) => Uint8Array | undefined | Promise<Uint8Array | undefined>;
+    }
+  /** Streams the new content, and resolves to whether to commit it. */
+  | { kind: 'rewrite'; apply: (context: RewriteContext) => Promise<boolean> };
+
+export interface EditOptions extends WaitOptions {
+  onWait?: (() => void) | undefined;
+  makeFolder?: boolean;
+  /** Fail with `Absent` if the file is not there. */
+  mustExist?: boolean;
+  /** Runs just before the rename. If it throws, the commit is dropped. */
+  recordIntent?: (intent: CommitIntent) => Promise<void>;
+}
+
+export class Absent extends Error {}
+
+/** `jq` on no input and `sed -i` both succeed and print nothing. */
+export function refuseEmptying(path: string, bytesIn: number, bytesOut: number, hint: string): void {
+  if (bytesIn === 0 || bytesOut > 0) return;
+  throw new PathlockError('WRITE_FAILED', `the new content is empty, which would leave nothing in ${path}`, {
+    hint,
+    path,
+  });
+}

@@ -1,0 +1,66 @@
+import { AsyncResource } from 'node:async_hooks';
+import { outerLocks } from '../locks/nesting.js';
+import { Patience } from '../locks/patience.js';
+import { keyOf } from '../share/key.js';
+import type { ShareRoot } from '../share/marker.js';
+import { absoluteFrom, childOf } from '../share/paths.js';
+import { PathlockError } from '../support/errors.js';
+import type { Change, EditOptions } from './edit.js';
+import { Lane, type LaneServices } from './lane.js';
+import { likelyRelative } from './path-locks.js';
+import type { PendingEdit } from './turn.js';
+
+/** Changes the files of one share. Edits that wait for the same file at the same time are combined. */
+export class Editor {
+  readonly #share: ShareRoot;
+  readonly #services: LaneServices;
+  readonly #lanes = new Map<string, Lane>();
+
+  constructor(share: ShareRoot, services: LaneServices) {
+    this.#share = share;
+    this.#services = services;
+  }
+
+  /** Resolves once the change is on disk. */
+  edit(path: string, change: Change, options: EditOptions = {}): Promise<void> {
+    const around = outerLocks();
+    // An edit that its caller does not await still happens inside the caller's locks.
+    const loans = around.map(({ owner }) => owner?.borrow());
+    const done = new Promise<void>((resolve, reject) => {
+      const given = absoluteFrom(this.#share.root, path);
+      const patience = new Patience(options, options.onWait);
+      const context = new AsyncResource('pathlock.edit');
+      const edit: PendingEdit = { change, options, patience, around, context, redos: 0, resolve, reject };
+      const relative = likelyRelative(this.#share.root, given);
+      if (relative !== undefined) this.#enqueue(given, relative, edit);
+      else this.#services.disk.call('locate', given).then((found) => this.#enqueue(given, found, edit), reject);
+    });
+    return loans.length === 0 ? done : done.finally(() => loans.forEach((repay) => repay?.()));
+  }
+
+  #enqueue(given: string, relative: string, edit: PendingEdit): void {
+    const key = keyOf(this.#share.id, relative);
+    const real = childOf(this.#share.root, relative);
+    const outer = edit.around.find((lock) => lock.key === key);
+    if (outer?.rewriting) {
+      return edit.reject(
+        new PathlockError('NESTED_LOCK', `cannot write ${real} from inside an update of it`, {
+          hint: 'Return the new content instead. To make several changes under one lock, use withLock or pathlock lock.',
+          path: real,
+        }),
+      );
+    }
+    // Callers inside locks are kept apart from those outside, who may be waiting for them.
+    const name = `${given}\0${relative}\0${outer?.innerKey ?? edit.around.length > 0}`;
+    const existing = this.#lanes.get(name);
+    if (existing) return existing.add(edit);
+
+    const lane = new Lane(this.#services, { given, relative, real, key });
+    this.#lanes.set(name, lane);
+    lane.add(edit);
+    void lane.drain((moved) => {
+      this.#lanes.delete(name);
+      for (const waiting of moved?.edits ?? []) this.#enqueue(given, moved!.relative, waiting);
+    });
+  }
+}

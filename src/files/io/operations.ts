@@ -1,0 +1,72 @@
+import fs from 'node:fs';
+import type { FileFacts } from '../../share/file-facts.js';
+import { syncFolder } from '../../support/sync-folder.js';
+import { erase, evict, type Eviction } from './eviction.js';
+import { type Filesystem, filesystemOf, refreshNow } from '../../share/filesystem.js';
+import type { Step } from './lockstep.js';
+import { look } from './look.js';
+import { type Attempt, folderOf } from './names.js';
+import { publish, sealForIntent, writeAll } from './publish.js';
+import { closeQuietly, freshFacts, readAt } from './reading.js';
+import { discard, stage } from './stage.js';
+import { removeIfEmpty } from './staging-folder.js';
+import { bringBack, deliver, makeTakingFolder, settleTaking, take } from './take.js';
+
+const COPY_BUFFER_BYTES = 1 << 20;
+
+/** All that pathlock does to a share. Each runs synchronously, on a thread of that share's own. */
+export const operations = {
+  locate: (step: Step, given: string): string => step.locator.locate(given).relative,
+  probe: (step: Step): Filesystem => (step.assertMounted(), filesystemOf(step.share.root)),
+  look,
+  stage,
+  sealForIntent,
+  publish,
+  makeTakingFolder,
+  take,
+  settleTaking,
+  deliver,
+  bringBack,
+  discard: (_: Step, staged: Parameters<typeof discard>[0]): void => discard(staged),
+  erase: (_: Step, attempt: Attempt): void => erase(attempt),
+  close: (_: Step, descriptor: number): void => closeQuietly(descriptor),
+  removeIfEmpty: (_: Step, folder: string): void => removeIfEmpty(folder),
+  syncFolder: (_: Step, folder: string): void => syncFolder(folder),
+  refreshFolder: (step: Step, folder: string): void => (step.assertMounted(), refreshNow(folder)),
+
+  evict(step: Step, attempt: Attempt): Eviction {
+    step.assertMounted();
+    return fs.existsSync(folderOf(attempt.target)) ? evict(step, attempt) : 'gone';
+  },
+
+  freshFacts(step: Step, file: string): FileFacts | undefined {
+    step.assertMounted();
+    if (!fs.existsSync(folderOf(file))) return undefined;
+    refreshNow(folderOf(file));
+    return freshFacts(file, filesystemOf(folderOf(file)).cached);
+  },
+
+  read: (
+    _: Step,
+    { descriptor, position, length }: { descriptor: number; position: number; length: number },
+  ): Uint8Array => readAt(descriptor, position, length),
+
+  write: (_: Step, { descriptor, bytes }: { descriptor: number; bytes: Uint8Array }): void =>
+    writeAll(descriptor, bytes),
+
+  /** Appends up to `length` bytes of one file to another, and gives their number. */
+  copy(
+    _: Step,
+    { from, to, position, length }: { from: number; to: number; position: number; length: number },
+  ): number {
+    const buffer = Buffer.allocUnsafeSlow(COPY_BUFFER_BYTES);
+    let copied = 0;
+    for (let count = 1; count > 0 && copied < length; copied += count) {
+      count = fs.readSync(from, buffer, 0, Math.min(buffer.length, length - copied), position + copied);
+      writeAll(to, buffer.subarray(0, count));
+    }
+    return copied;
+  },
+};
+
+export type Operations = typeof operations;

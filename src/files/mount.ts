@@ -1,0 +1,109 @@
+import type { Database } from '../db/database.js';
+import type { Hold } from '../locks/hold.js';
+import type { AcquireOptions, LockManager } from '../locks/lock-manager.js';
+import { outerLocks } from '../locks/nesting.js';
+import { keyOf } from '../share/key.js';
+import type { ShareRoot } from '../share/marker.js';
+import { absoluteFrom } from '../share/paths.js';
+import { fileError, isErrno } from '../support/errno.js';
+import { PathlockError } from '../support/errors.js';
+import { Content } from './content.js';
+import type { Disk } from './disk.js';
+import { Editor } from './editor.js';
+import { Evictions } from './evictions.js';
+import type { LookRequest, Sight } from './io/look.js';
+import { lockPaths } from './path-locks.js';
+import { Sweeper } from './sweeper.js';
+
+export interface MountServices {
+  disk: Disk;
+  database: Database;
+  locks: LockManager;
+  onFenced?: (() => void) | undefined;
+}
+
+const STALE_READS = 5;
+
+/** A share as this process works on it. */
+export class Mount {
+  readonly share: ShareRoot;
+  readonly disk: Disk;
+  readonly evictions: Evictions;
+  readonly sweeper: Sweeper;
+  readonly editor: Editor;
+  readonly #locks: LockManager;
+
+  constructor(share: ShareRoot, { disk, database, locks, onFenced }: MountServices) {
+    this.share = share;
+    this.disk = disk;
+    this.evictions = new Evictions(database, disk);
+    this.sweeper = new Sweeper(disk);
+    this.editor = new Editor(share, { disk, locks, onFenced, evictions: this.evictions, sweeper: this.sweeper });
+    this.#locks = locks;
+  }
+
+  readonly #locate = (given: string): Promise<string> => this.disk.call('locate', given);
+
+  lock(paths: readonly string[], options: AcquireOptions): Promise<Hold> {
+    const { share } = this;
+    return lockPaths(
+      this.#locks,
+      paths.map((path) => ({ share, given: absoluteFrom(share.root, path), locate: this.#locate })),
+      options,
+    );
+  }
+
+  /** The caller closes the content, if it gets any. */
+  look(request: LookRequest): Promise<Sight> {
+    const onLate = (late: Sight): void =>
+      void (late.kind === 'file' && new Content(this.disk, request.given, late.content).close());
+    return this.disk.call('look', request, { onLate });
+  }
+
+  /** The latest version of a file. It waits for no lock. */
+  async read(path: string): Promise<Buffer | undefined> {
+    const given = absoluteFrom(this.share.root, path);
+    const around = outerLocks();
+    const key = around.length > 0 && keyOf(this.share.id, await this.#locate(given));
+    const outer = around.find((lock) => lock.key === key);
+    // A write that follows under the same lock must not be based on what a displaced writer can still replace.
+    if (outer && !outer.shared && !outer.rewriting) return this.#readBehindFence(given);
+
+    for (let tries = 1; ; tries++) {
+      try {
+        const sight = await this.look({ given });
+        if (sight.kind === 'absent') return sight.replacing && !outer ? await this.#readBehindFence(given) : undefined;
+        if (sight.kind !== 'file') {
+          throw new PathlockError('CANNOT_OPEN', `${given} is not a regular file`, {
+            hint: 'Give the path of one.',
+            path: given,
+          });
+        }
+        const content = new Content(this.disk, given, sight.content);
+        return await content.whole().finally(() => content.close());
+      } catch (error) {
+        // On NFS, a file that is replaced while we read it is gone from under us.
+        if (!isErrno(error, 'ESTALE') || tries === STALE_READS) throw fileError('CANNOT_OPEN', 'read', given, error);
+      }
+    }
+  }
+
+  /** Puts back a file that a writer on CIFS had aside when it died. */
+  recover(path: string): Promise<void> {
+    return this.editor.edit(path, { kind: 'rewrite', apply: () => Promise.resolve(false) });
+  }
+
+  async close(): Promise<void> {
+    await this.sweeper.sweep();
+    await this.disk.close();
+  }
+
+  async #readBehindFence(given: string): Promise<Buffer | undefined> {
+    let seen: Buffer | undefined;
+    await this.editor.edit(given, {
+      kind: 'transform',
+      apply: (current) => void (seen = current && Buffer.from(current)),
+    });
+    return seen;
+  }
+}

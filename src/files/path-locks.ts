@@ -1,0 +1,51 @@
+import path from 'node:path';
+import type { Hold } from '../locks/hold.js';
+import type { AcquireOptions, LockManager } from '../locks/lock-manager.js';
+import { keyOf } from '../share/key.js';
+import type { ShareRoot } from '../share/marker.js';
+import { childOf, relativeTo } from '../share/paths.js';
+import { now, pause } from '../support/time.js';
+
+/** A path to lock, and the means to resolve it. */
+export interface LockablePath {
+  share: ShareRoot;
+  given: string;
+  locate: (given: string) => string | Promise<string>;
+}
+
+/**
+ * What an absolute path resolves to if it has no symlinks in it. Locking that first and checking afterwards resolves
+ * most paths once, where checking before as well would do it twice.
+ */
+export function likelyRelative(root: string, given: string): string | undefined {
+  if (!/\/\.|\/\/|\/$/.test(given)) return relativeTo(root, given);
+  return /\/\.\.(\/|$)/.test(given) ? undefined : relativeTo(root, path.resolve(given));
+}
+
+/** Locks paths for work that the fence does not cover. */
+export async function lockPaths(locks: LockManager, paths: LockablePath[], options: AcquireOptions): Promise<Hold> {
+  const locateAll = (): Promise<string[]> => Promise.all(paths.map(async ({ given, locate }) => locate(given)));
+  const likely = paths.map(({ share, given }) => likelyRelative(share.root, given));
+  let names = likely.includes(undefined) ? await locateAll() : (likely as string[]);
+  for (;;) {
+    const targets = paths.map(({ share }, index) => ({
+      key: keyOf(share.id, names[index]!),
+      path: childOf(share.root, names[index]!),
+    }));
+    const hold = await locks.acquire(targets, options);
+    try {
+      const locked = names;
+      names = await locateAll();
+      if (names.every((name, index) => name === locked[index])) {
+        if (hold.unsettledUntil > now()) await pause(hold.unsettledUntil - now(), options.signal);
+        if (hold.isNested) await hold.confirmOuterLocks();
+        options.signal?.throwIfAborted();
+        if (!hold.lost) return hold;
+      }
+    } catch (error) {
+      await hold.release();
+      throw error;
+    }
+    await hold.release();
+  }
+}

@@ -1,0 +1,119 @@
+import type { AsyncResource } from 'node:async_hooks';
+import type { Hold } from '../locks/hold.js';
+import { type OuterLock, runInScope } from '../locks/nesting.js';
+import type { Patience } from '../locks/patience.js';
+import { linkedController } from '../support/async.js';
+import { now } from '../support/time.js';
+import type { Commit, CommitIntent } from './commit.js';
+import { Draft } from './draft.js';
+import { Absent, type Change, type EditOptions } from './edit.js';
+
+/** A caller's change, from when it is queued until it is settled. */
+export interface PendingEdit {
+  change: Change;
+  options: EditOptions;
+  patience: Patience;
+  /** The caller's locks and async context, which its function runs in. */
+  around: OuterLock[];
+  context: AsyncResource;
+  redos: number;
+  /** Its own failure in this turn. It stands only if the turn does, because the edit saw uncommitted content. */
+  failure?: { error: unknown } | undefined;
+  resolve: () => void;
+  reject: (reason: unknown) => void;
+}
+
+/** A turn takes on no more edits after this, so that other hosts get theirs. */
+const TURN_MS = 50;
+const MOST_EDITS = 2000;
+
+/** Applies queued edits under one lock, read and sync. */
+export class Turn {
+  readonly taken: PendingEdit[] = [];
+  readonly #commit: Commit;
+  readonly #hold: Hold;
+
+  constructor(commit: Commit, hold: Hold) {
+    this.#commit = commit;
+    this.#hold = hold;
+  }
+
+  /** If it throws, none of `taken` has been applied, unless the error says that the outcome is unknown. */
+  async run(next: (accepts: (edit: PendingEdit) => boolean) => PendingEdit | undefined): Promise<void> {
+    const deadline = now() + TURN_MS;
+    const draft = new Draft(this.#commit);
+    const accepts = ({ change }: PendingEdit): boolean =>
+      this.taken.length === 0 || (change.kind !== 'rewrite' && this.taken.length < MOST_EDITS && now() < deadline);
+
+    for (let edit; (edit = next(accepts));) {
+      const { change, options } = edit;
+      edit.failure = undefined;
+      this.taken.push(edit);
+      if (options.mustExist && !this.#commit.base) edit.failure = { error: new Absent() };
+      else if (change.kind === 'append') draft.append(change.bytes);
+      else if (change.kind === 'replace') draft.replace(change.bytes);
+      else if (change.kind === 'transform') await this.#transform(edit, change, draft);
+      else return this.#finish((await this.#rewrite(edit, change)) ? new Uint8Array() : undefined);
+    }
+    return this.#finish(await draft.finish());
+  }
+
+  async #transform(edit: PendingEdit, { apply }: Change & { kind: 'transform' }, draft: Draft): Promise<void> {
+    try {
+      const current = await draft.current();
+      const bytes = await this.#asCaller(edit, () => apply(current));
+      if (bytes) draft.replace(bytes);
+    } catch (error) {
+      edit.failure = { error };
+    }
+  }
+
+  async #rewrite(edit: PendingEdit, { apply }: Change & { kind: 'rewrite' }): Promise<boolean> {
+    const stop = linkedController(edit.options.signal, this.#hold.signal);
+    const write = (bytes: Uint8Array): Promise<void> => this.#commit.write(bytes);
+    const copyBase = (): Promise<void> => this.#commit.copyBase();
+    try {
+      const commits = await this.#asCaller(edit, () =>
+        apply({ base: this.#commit.base, write, copyBase, signal: stop.signal, hold: this.#hold }),
+      );
+      edit.options.signal?.throwIfAborted();
+      return commits;
+    } catch (error) {
+      edit.failure = { error };
+      return false;
+    } finally {
+      stop.unlink();
+    }
+  }
+
+  #finish(tail: Uint8Array | undefined): Promise<void> {
+    // Whatever the caller's function made of a failed read or write, the commit is spoilt.
+    if (this.#commit.ioFailure) throw this.#commit.ioFailure;
+    if (!tail) return this.#commit.assertStillLocked();
+    const recording = this.taken.filter(({ options, failure }) => options.recordIntent && !failure);
+    return this.#commit.publish(tail, recording.length > 0 ? (intent) => recordIntents(recording, intent) : undefined);
+  }
+
+  #asCaller<T>({ around, context }: PendingEdit, work: () => T): T {
+    const scope = (): OuterLock[] => [...this.#hold.asOuterLocks({ rewriting: true }), ...around];
+    return context.runInAsyncScope(() => runInScope(scope, work));
+  }
+}
+
+/** Some edits could not record their intents. They fail, and the others go again without them. */
+export class IntentsRefused extends Error {
+  readonly refusals: Map<PendingEdit, unknown>;
+
+  constructor(refusals: Map<PendingEdit, unknown>) {
+    super('an intent was refused');
+    this.refusals = refusals;
+  }
+}
+
+async function recordIntents(edits: PendingEdit[], intent: CommitIntent): Promise<void> {
+  const refusals = new Map<PendingEdit, unknown>();
+  await Promise.all(
+    edits.map(async (edit) => edit.options.recordIntent?.(intent).catch((error: unknown) => refusals.set(edit, error))),
+  );
+  if (refusals.size > 0) throw new IntentsRefused(refusals);
+}
