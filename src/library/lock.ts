@@ -1,0 +1,39 @@
+import type { Hold } from '../locks/hold.js';
+import { heldEnvironment, type OuterLock, runInScope } from '../locks/nesting.js';
+import type { Lock } from './types.js';
+
+export class LockHandle implements Lock {
+  readonly #hold: Hold;
+  readonly #around: OuterLock[];
+
+  constructor(hold: Hold, around: OuterLock[]) {
+    this.#hold = hold;
+    this.#around = around;
+  }
+
+  get signal(): AbortSignal {
+    // Reading `lost` checks the clock, so the signal is right even straight after a stall.
+    void this.#hold.lost;
+    return this.#hold.signal;
+  }
+
+  get env(): Record<string, string> {
+    return heldEnvironment(this.#locks());
+  }
+
+  within<T>(work: () => T): T {
+    return runInScope(() => this.#locks(), work);
+  }
+
+  release(): Promise<void> {
+    return this.#hold.release();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.release();
+  }
+
+  #locks(): OuterLock[] {
+    return [...this.#hold.asOuterLocks(), ...this.#around];
+  }
+}

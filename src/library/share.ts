@@ -1,0 +1,192 @@
+import { Readable } from 'node:stream';
+import { asBuffer } from '../files/content.js';
+import type { Change, EditOptions } from '../files/edit.js';
+import { type OpenMount, openMount } from '../files/open-mount.js';
+import { editFromStream, toBytes } from '../files/spool.js';
+import type { Hold } from '../locks/hold.js';
+import { outerLocks } from '../locks/nesting.js';
+import { keyNumber, keyOf } from '../share/key.js';
+import { absoluteFrom } from '../share/paths.js';
+import { ignore, InFlight } from '../support/async.js';
+import { closedError, hasCode } from '../support/errors.js';
+import { formatJson, parseJson, toText } from './formats.js';
+import { LockHandle } from './lock.js';
+import type { Awaitable, Data, Lock, LockOptions, Paths, Share, ShareOptions, WaitOptions } from './types.js';
+
+/** Opens the share that `path` lies in, and checks that the database is the share's own. */
+export async function openShare(path: string, options: ShareOptions = {}): Promise<Share> {
+  return new ShareHandle(await openMount(path, options));
+}
+
+class ShareHandle implements Share {
+  readonly root: string;
+  readonly #open: OpenMount;
+  readonly #calls = new InFlight();
+  #closing: Promise<void> | undefined;
+
+  constructor(open: OpenMount) {
+    this.root = open.mount.share.root;
+    this.#open = open;
+  }
+
+  async update(
+    path: string,
+    change: (text: string | undefined) => Awaitable<string | undefined | void>,
+    options?: WaitOptions,
+  ): Promise<string> {
+    let left: string | undefined;
+    const apply = async (current: Buffer | undefined): Promise<Uint8Array | undefined> => {
+      const before = current && toText(current, path);
+      const after = await change(before);
+      left = after ?? before;
+      return after === undefined ? undefined : toBytes(after);
+    };
+    await this.#edit(path, { kind: 'transform', apply }, options);
+    return left as string;
+  }
+
+  async updateBytes(
+    path: string,
+    change: (bytes: Buffer | undefined) => Awaitable<Uint8Array | undefined | void>,
+    options?: WaitOptions,
+  ): Promise<Buffer | undefined> {
+    let left: Uint8Array | undefined;
+    const apply = async (current: Buffer | undefined): Promise<Uint8Array | undefined> => {
+      // A copy, because other callers share `current`, and this one may change it in place and then throw.
+      const after = await change(current && Buffer.from(current));
+      left = after === undefined ? current : toBytes(after);
+      return after === undefined ? undefined : left;
+    };
+    await this.#edit(path, { kind: 'transform', apply }, options);
+    return left && asBuffer(left);
+  }
+
+  async updateJson<Value>(
+    path: string,
+    change: (value: Value | undefined) => Awaitable<Value | undefined | void>,
+    options?: WaitOptions,
+  ): Promise<Value | undefined> {
+    let left: Value | undefined;
+    const text = await this.update(
+      path,
+      async (before) => {
+        left = (await change(parseJson(before, path) as Value | undefined)) as Value | undefined;
+        return left === undefined ? undefined : formatJson(left, before);
+      },
+      options,
+    );
+    return left ?? (parseJson(text, path) as Value | undefined);
+  }
+
+  updateStream(path: string, change: Parameters<Share['updateStream']>[1], options?: WaitOptions): Promise<void> {
+    const rewrite: Change = {
+      kind: 'rewrite',
+      async apply({ base, write, signal }) {
+        const input = base && Readable.from(base.chunks(), { objectMode: false }).on('error', ignore);
+        try {
+          const output = await change(input, { signal });
+          if (output === undefined) return false;
+          for await (const chunk of isStream(output) ? output : [output]) {
+            signal.throwIfAborted();
+            await write(toBytes(chunk));
+          }
+          return true;
+        } finally {
+          input?.destroy();
+        }
+      },
+    };
+    return this.#edit(path, rewrite, options);
+  }
+
+  append(path: string, data: Data, options?: WaitOptions): Promise<void> {
+    return this.#put(path, 'append', data, options);
+  }
+
+  write(path: string, data: Data, options?: WaitOptions): Promise<void> {
+    return this.#put(path, 'replace', data, options);
+  }
+
+  async read(path: string): Promise<string | undefined> {
+    const bytes = await this.readBytes(path);
+    return bytes && toText(bytes, path);
+  }
+
+  readBytes(path: string): Promise<Buffer | undefined> {
+    return this.#track(() => this.#open.mount.read(path));
+  }
+
+  async lock(paths: Paths, options: LockOptions = {}): Promise<Lock> {
+    const around = outerLocks();
+    return new LockHandle(await this.#hold(paths, options), around);
+  }
+
+  tryLock(paths: Paths, options: LockOptions = {}): Promise<Lock | undefined> {
+    return this.lock(paths, { ...options, timeout: 0 }).catch((error: unknown) => {
+      if (!hasCode(error, 'TIMEOUT')) throw error;
+      return undefined;
+    });
+  }
+
+  async withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options: LockOptions = {}): Promise<T> {
+    const hold = await this.#hold(paths, options);
+    const lock = new LockHandle(hold, outerLocks());
+    try {
+      const result = await lock.within(() => work(lock));
+      if (hold.lost && !hold.released) throw hold.lost;
+      return result;
+    } finally {
+      await hold.release();
+    }
+  }
+
+  key(path: string): Promise<bigint> {
+    const { disk, share } = this.#open.mount;
+    return this.#track(async () =>
+      keyNumber(keyOf(share.id, await disk.call('locate', absoluteFrom(share.root, path)))),
+    );
+  }
+
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #close(): Promise<void> {
+    await this.#calls.idle();
+    await this.#open.close();
+  }
+
+  #hold(paths: Paths, { shared, timeout, signal }: LockOptions): Promise<Hold> {
+    if (this.#closing) throw closedError('the share');
+    return this.#open.mount.lock(Array.isArray(paths) ? paths : [paths as string], { shared, timeout, signal });
+  }
+
+  #put(path: string, kind: 'append' | 'replace', data: Data, options: WaitOptions = {}): Promise<void> {
+    const { editor } = this.#open.mount;
+    return this.#track(() =>
+      isStream(data)
+        ? editFromStream(editor, path, kind, data, waiting(options))
+        : editor.edit(path, { kind, bytes: toBytes(data) }, waiting(options)),
+    );
+  }
+
+  #edit(path: string, change: Change, options: WaitOptions = {}): Promise<void> {
+    return this.#track(() => this.#open.mount.editor.edit(path, change, waiting(options)));
+  }
+
+  #track<T>(call: () => Promise<T>): Promise<T> {
+    return this.#closing ? Promise.reject(closedError('the share')) : this.#calls.track(call);
+  }
+}
+
+function waiting({ timeout, signal }: WaitOptions): EditOptions {
+  return { timeout, signal };
+}
+
+function isStream(data: Data): data is AsyncIterable<string | Uint8Array> {
+  return typeof data === 'object' && data !== null && Symbol.asyncIterator in data;
+}

@@ -1,0 +1,140 @@
+/// <reference types="node" preserve="true" />
+/// <reference lib="esnext.disposable" preserve="true" />
+import type { Readable } from 'node:stream';
+import type { Job } from '../queue/job.js';
+
+// The library's public face. It names no type of a dependency, so that users need none of their typings.
+
+export interface ConnectOptions {
+  /** A PostgreSQL URL. Without it: `PATHLOCK_DATABASE_URL`, the config file, the `PG*` variables, the private server. */
+  database?: string | undefined;
+  /** A config file to take the database from. */
+  config?: string | undefined;
+  /** How long a frozen or cut-off process keeps its locks, in milliseconds. Default: `PATHLOCK_LEASE`, or 10,000. */
+  lease?: number | undefined;
+}
+
+export interface ShareOptions extends ConnectOptions {
+  /** After how many milliseconds a filesystem call counts as hung. Default: `PATHLOCK_IO_TIMEOUT`, or 60,000. */
+  ioTimeout?: number | undefined;
+}
+
+export interface WaitOptions {
+  /** Milliseconds to wait for a busy lock before failing with `TIMEOUT`. Default: for ever. */
+  timeout?: number | undefined;
+  /** Ends the wait, with the signal's reason. */
+  signal?: AbortSignal | undefined;
+}
+
+export interface LockOptions extends WaitOptions {
+  /** Let other shared holders in. */
+  shared?: boolean | undefined;
+}
+
+export type Awaitable<T> = T | PromiseLike<T>;
+export type Paths = string | readonly string[];
+export type Data = string | Uint8Array | AsyncIterable<string | Uint8Array>;
+
+export interface Lock extends AsyncDisposable {
+  /** Aborts if the lock is lost. */
+  readonly signal: AbortSignal;
+  /** Add this to a child process's environment, and pathlock commands in it go ahead under this lock. */
+  readonly env: Record<string, string>;
+  /** Runs `work` so that its pathlock calls go ahead under this lock. `withLock` does this for you. */
+  within<T>(work: () => T): T;
+  release(): Promise<void>;
+}
+
+/**
+ * Paths are relative to the share, or absolute inside it. An update's function gets `undefined` for an absent file,
+ * returns `undefined` to leave the file alone, and runs again on fresh content if its commit certainly did not land.
+ */
+export interface Share extends AsyncDisposable {
+  /** Where the share is mounted on this host. */
+  readonly root: string;
+  /** Resolves, once the change is on disk, to the text that it left. */
+  update<Result extends string | undefined | void>(
+    path: string,
+    change: (text: string | undefined) => Awaitable<Result>,
+    options?: WaitOptions,
+  ): Promise<[Result] extends [string] ? string : string | undefined>;
+  updateBytes(
+    path: string,
+    change: (bytes: Buffer | undefined) => Awaitable<Uint8Array | undefined | void>,
+    options?: WaitOptions,
+  ): Promise<Buffer | undefined>;
+  /** Keeps the file's indentation, line endings and BOM. */
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- as JSON.parse has it
+  updateJson<Value = any>(
+    path: string,
+    change: (value: Value | undefined) => Awaitable<Value | undefined | void>,
+    options?: WaitOptions,
+  ): Promise<Value | undefined>;
+  /** For files of any size, in constant memory. */
+  updateStream(
+    path: string,
+    change: (input: Readable | undefined, context: { signal: AbortSignal }) => Awaitable<Data | undefined | void>,
+    options?: WaitOptions,
+  ): Promise<void>;
+  append(path: string, data: Data, options?: WaitOptions): Promise<void>;
+  write(path: string, data: Data, options?: WaitOptions): Promise<void>;
+  /** The latest version, or `undefined` if the file is absent. It waits for no lock. */
+  read(path: string): Promise<string | undefined>;
+  readBytes(path: string): Promise<Buffer | undefined>;
+  lock(paths: Paths, options?: LockOptions): Promise<Lock>;
+  /** Resolves to `undefined` if a lock is busy. */
+  tryLock(paths: Paths, options?: Omit<LockOptions, 'timeout'>): Promise<Lock | undefined>;
+  /** Rejects with `LOCK_LOST` if the lock did not last until `work` had finished. */
+  withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options?: LockOptions): Promise<T>;
+  /** The advisory lock key of a path. */
+  key(path: string): Promise<bigint>;
+  /** Waits for updates under way. Locks that are still held or awaited are lost. */
+  close(): Promise<void>;
+}
+
+export interface PushOptions {
+  /** Milliseconds before the message may be delivered. */
+  delay?: number | undefined;
+  /** Drop this message if the queue has an unfinished one with the same key. */
+  dedupKey?: string | undefined;
+}
+
+export interface WorkOptions {
+  /** How many jobs run at once. Default: 1, which keeps their order. */
+  concurrency?: number | undefined;
+  /** Stops taking jobs. `work` resolves once those running have finished. */
+  signal?: AbortSignal | undefined;
+  /** Default: 5 attempts, the second after 1,000 ms, and each later one after twice as long, up to an hour. */
+  retry?: { attempts?: number | undefined; backoff?: number | undefined } | undefined;
+  /** Milliseconds for which finished messages stay in the table. Default: a day. */
+  keepDone?: number | undefined;
+  /** Told of each database outage, which the consumer rides out. */
+  onError?: ((error: unknown) => void) | undefined;
+  /** Called whenever nothing is ready and nothing is running here. */
+  onIdle?: (() => void) | undefined;
+}
+
+export interface QueueCounts {
+  pending: number;
+  delayed: number;
+  running: number;
+  done: number;
+  failed: number;
+  /** The age of the oldest pending message. */
+  oldestMs: number | null;
+}
+
+export interface Queue<Message = unknown> extends AsyncDisposable {
+  readonly name: string;
+  /** Resolves once the message is committed: to its id, or to `undefined` for a duplicate. */
+  push(message: Message, options?: PushOptions): Promise<number | undefined>;
+  /** Pushes in order. If one message is invalid, none is pushed. */
+  pushMany(messages: Iterable<Message>, options?: Omit<PushOptions, 'dedupKey'>): Promise<number[]>;
+  /** A handler that returns finishes its job, and one that throws fails the attempt. */
+  work(handler: (job: Job<Message>) => unknown, options?: WorkOptions): Promise<void>;
+  stats(): Promise<QueueCounts>;
+  /** Gives failed messages a fresh set of attempts, and resolves to their number. */
+  retryFailed(): Promise<number>;
+  /** Waits for pushes and running jobs. */
+  close(): Promise<void>;
+}

@@ -1,0 +1,65 @@
+import type { Database } from '../db/database.js';
+import { CHANNEL, RESERVED_PREFIX } from './limits.js';
+
+export interface QueueStats {
+  queue: string;
+  /** Ready to be delivered. */
+  pending: number;
+  delayed: number;
+  running: number;
+  done: number;
+  failed: number;
+  /** The age of the oldest message that is ready. */
+  oldestMs: number | null;
+}
+
+const count = (condition: string): string =>
+  `(select count(*)::float8 from pathlock.queue where queue = name and ${condition})`;
+const READY = `status = 'pending' and run_at is null and caution = 0`;
+const RECOVERED = `status = 'pending' and run_at is null and caution > 0`;
+
+/** Each count reads one partial index, so an agent's backlog costs nothing for the size of the rest. */
+export function queueStats(database: Database, names: string[], { countDone = true } = {}): Promise<QueueStats[]> {
+  return database.query<QueueStats>(
+    `select name as queue, ${count(READY)} + ${count(RECOVERED)} as pending,
+       ${count(`status = 'pending' and run_at is not null`)} as delayed, ${count(`status = 'running'`)} as running,
+       ${countDone ? count(`status = 'done' and finished_at is not null`) : 0} as done,
+       ${count(`status = 'failed' and finished_at is not null`)} as failed,
+       1000 * date_part('epoch', now() - least(
+         (select min(created_at) from pathlock.queue where queue = name and ${RECOVERED}),
+         (select created_at from pathlock.queue where (queue, id) > (name, 0) and queue <= name and ${READY} order by queue, id limit 1)
+       )) as "oldestMs"
+     from unnest($1::text[]) as name`,
+    [names],
+  );
+}
+
+/** The users' queues that have any message. */
+export async function queueNames(database: Database): Promise<string[]> {
+  const rows = await database.query<{ queue: string }>('select distinct queue from pathlock.queue order by queue');
+  return rows.map(({ queue }) => queue).filter((name) => !name.startsWith(RESERVED_PREFIX));
+}
+
+/** Gives failed messages a fresh set of attempts, and resolves to their number. `only` is a condition that uses $2. */
+export async function retryFailed(
+  database: Database,
+  queue: string,
+  only?: { sql: string; value: string },
+): Promise<number> {
+  // A message loses its deduplication key to a newer one that has taken it meanwhile.
+  const [reply] = await database.query<{ count: number }>(
+    `with failed as materialized (
+       select id, dedup_key as key, id = max(id) over (partition by dedup_key) as newest
+       from pathlock.queue where queue = $1 and status = 'failed' and finished_at is not null and ${only?.sql ?? 'true'}
+     ), retried as (
+       update pathlock.queue as job
+       set status = 'pending', attempts = 0, finished_at = null, run_at = null,
+           dedup_key = case when newest and not exists (
+             select from pathlock.queue where queue = $1 and dedup_key = key and finished_at is null) then key end
+       from failed where job.id = failed.id and (status = 'failed') is true returning 1
+     )
+     select count(*)::int, pg_notify('${CHANNEL}', $1) from retried`,
+    only ? [queue, only.value] : [queue],
+  );
+  return reply!.count;
+}

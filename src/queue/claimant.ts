@@ -1,0 +1,59 @@
+import { randomInt } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
+import type { Database } from '../db/database.js';
+import { LOCK_CLASS } from '../db/migrations.js';
+import type { Session } from '../db/session.js';
+import { SessionSlot } from '../db/session-slot.js';
+import { PathlockError } from '../support/errors.js';
+import { CHANNEL } from './limits.js';
+
+/** A session that holds an advisory lock on its `id`. Jobs that bear the id are its own for as long as it lives. */
+export interface Claimant {
+  session: Session;
+  id: number;
+  /** Aborts when the session is lost, and the claims with it. */
+  signal: AbortSignal;
+}
+
+/** The one claimant that a process's consumers share. It also hears of new messages. */
+export class Claimants {
+  readonly #slot: SessionSlot<Claimant>;
+  readonly #listeners = new Set<{ queue: string; wake: () => void }>();
+
+  constructor(database: Database) {
+    this.#slot = new SessionSlot(() => this.#connect(database));
+  }
+
+  get(): Promise<Claimant> {
+    return this.#slot.get();
+  }
+
+  /** Calls `wake` when the queue may have changed, or the session is lost. */
+  subscribe(queue: string, wake: () => void): () => void {
+    const listener = { queue, wake };
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  close(): Promise<void> {
+    return this.#slot.close();
+  }
+
+  async #connect(database: Database): Promise<Claimant> {
+    const { session } = await database.connect({ leased: true });
+    let id: number;
+    do id = randomInt(1, 2 ** 31);
+    while ((await session.query('select where pg_try_advisory_lock($1, $2)', [LOCK_CLASS.claimant, id])).length === 0);
+    await session.listen(CHANNEL, (changed) => {
+      for (const { queue, wake } of this.#listeners) if (queue === changed) wake();
+    });
+    const lost = new AbortController();
+    setMaxListeners(0, lost.signal);
+    session.onLoss((cause) => {
+      const hint = 'The job goes to another consumer, and this run of it does not count as finished.';
+      lost.abort(new PathlockError('LOCK_LOST', `lost the claim on the job: ${cause.message}`, { hint, cause }));
+      for (const { wake } of this.#listeners) wake();
+    });
+    return { session, id, signal: lost.signal };
+  }
+}

@@ -1,0 +1,106 @@
+import { storable } from '../support/text.js';
+import { now } from '../support/time.js';
+import type { Claimant } from './claimant.js';
+import { CLAIM, CLAIM_RECOVERED, COMPLETE, MARK_STARTED, PUT_BACK, TEND } from './statements.js';
+
+export interface Claim {
+  id: number;
+  /** The number of the attempt that running it would be. */
+  attempt: number;
+  /** Whether the database has counted that attempt. */
+  charged: boolean;
+  /** It has been there for two crashes. */
+  suspect: boolean;
+  message: unknown;
+}
+
+export interface PutBack {
+  id: number;
+  attemptsUsed: number;
+  /** `null` fails the job for good. */
+  delayMs: number | null;
+  reason: string | null;
+}
+
+type Row = [id: number, attempt: number, started: boolean, caution: number, message: unknown];
+
+const NO_LIMIT = '9223372036854775807';
+const REWIND_MS = 250;
+const MOST_REASON_CHARACTERS = 8000;
+
+/** One queue's statements, as one claimant. */
+export class Claims {
+  readonly claimant: Claimant;
+  readonly #queue: string;
+  /**
+   * Lets a claim skip the index entries of the rows before it, which pile up until a vacuum. It goes no further than the
+   * newest id at its last rewind, so that it cannot pass a producer's late commit and then take that producer's next.
+   */
+  #cursor: { after: number; upTo: string; since: number } | undefined;
+
+  constructor(claimant: Claimant, queue: string) {
+    this.claimant = claimant;
+    this.#queue = queue;
+  }
+
+  /** `exhausted` means that the queue had no more to give. */
+  async claim(starting: number, total: number): Promise<{ claims: Claim[]; exhausted: boolean }> {
+    const cursor = this.#cursor && now() - this.#cursor.since < REWIND_MS ? this.#cursor : undefined;
+    const values = [this.#queue, this.claimant.id, starting, total, cursor?.after ?? 0, cursor?.upTo ?? NO_LIMIT];
+    const [reply] = await this.claimant.session.query<{ jobs: Row[] | null; found: number; newest: string }>(
+      CLAIM,
+      values,
+    );
+    const claims = toClaims(reply!.jobs);
+    const full = reply!.found === total;
+    this.#cursor = full ? { upTo: reply!.newest, since: now(), ...cursor, after: claims.at(-1)!.id } : undefined;
+    return { claims, exhausted: !full && !cursor && claims.length === reply!.found };
+  }
+
+  async claimRecovered(count: number, suspects: number): Promise<Claim[]> {
+    const values = [this.#queue, this.claimant.id, count, suspects];
+    return toClaims((await this.claimant.session.query<{ jobs: Row[] | null }>(CLAIM_RECOVERED, values))[0]!.jobs);
+  }
+
+  /** Resolves to the milliseconds until the next delayed message is due. */
+  async tend(mostAttempts: number): Promise<number> {
+    this.#cursor = undefined;
+    const [reply] = await this.claimant.session.query<{ more: boolean; nextDueMs: number | null }>(TEND, [
+      this.#queue,
+      this.claimant.id,
+      mostAttempts,
+    ]);
+    return reply!.more ? 0 : (reply!.nextDueMs ?? Infinity);
+  }
+
+  async complete(ids: number[]): Promise<void> {
+    if (ids.length > 0) await this.claimant.session.query(COMPLETE, [this.claimant.id, `{${ids.join()}}`]);
+  }
+
+  async markStarted(ids: number[]): Promise<void> {
+    if (ids.length > 0) await this.claimant.session.query(MARK_STARTED, [this.claimant.id, ids]);
+  }
+
+  async putBack(jobs: PutBack[]): Promise<void> {
+    if (jobs.length === 0) return;
+    this.#cursor = undefined;
+    await this.claimant.session.query(PUT_BACK, [
+      this.claimant.id,
+      jobs.map(({ id }) => id),
+      jobs.map(({ attemptsUsed }) => attemptsUsed),
+      jobs.map(({ delayMs }) => delayMs),
+      jobs.map(({ reason }) => reason && storable(reason, MOST_REASON_CHARACTERS)),
+      this.#queue,
+    ]);
+  }
+}
+
+function toClaims(rows: Row[] | null): Claim[] {
+  return (rows ?? []).map(([id, attempt, charged, caution, message]) => ({
+    id,
+    attempt,
+    charged,
+    suspect: caution === 2,
+    message,
+  }));
+}

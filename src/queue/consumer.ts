@@ -1,0 +1,77 @@
+import type { Database } from '../db/database.js';
+import { Bell, onAbort } from '../support/async.js';
+import { type ErrorCode, hasCode } from '../support/errors.js';
+import { pause } from '../support/time.js';
+import type { Claimants } from './claimant.js';
+import { Claims } from './claims.js';
+import { Shift, type ShiftOptions } from './shift.js';
+import { PRUNE } from './statements.js';
+
+export interface ConsumeOptions extends ShiftOptions {
+  /** How long finished messages are kept. */
+  keepDoneMs: number;
+  /** Told of each outage, which the consumer then rides out. */
+  onError: (error: unknown) => void;
+  /** Other failures to connect that count as outages. */
+  outlasts?: ErrorCode[];
+}
+
+const RECONNECT_MS = 200;
+const PRUNE_EVERY_MS = 60_000;
+const PRUNED_AT_ONCE = 5000;
+
+/** Works a queue until `stop`, through any number of lost sessions. Rejects only for a set-up that is wrong. */
+export async function consume(
+  database: Database,
+  claimants: Claimants,
+  queue: string,
+  options: ConsumeOptions,
+): Promise<void> {
+  const { stop, onError } = options;
+  const bell = new Bell();
+  let shift: Shift | undefined;
+  const ended = new AbortController();
+  const stopListening = onAbort(stop, () => bell.ring());
+  const unsubscribe = claimants.subscribe(queue, () => {
+    shift?.hearOfChange();
+    bell.ring();
+  });
+  const pruning = pruneUntil(ended.signal, database, queue, options);
+  try {
+    while (!stop.aborted) {
+      let claims: Claims | undefined;
+      try {
+        claims = new Claims(await claimants.get(), queue);
+        shift = new Shift(claims, options, bell);
+        await shift.run();
+      } catch (error) {
+        if (!claims && !hasCode(error, 'DATABASE_UNREACHABLE', ...(options.outlasts ?? []))) throw error;
+        // After a failed statement nobody knows which claims stand. Ending the session returns them all.
+        claims?.claimant.session.destroy();
+        onError(error);
+        await shift?.abandon();
+        await pause(RECONNECT_MS, stop);
+      }
+    }
+  } finally {
+    stopListening();
+    unsubscribe();
+    ended.abort();
+    await pruning;
+  }
+}
+
+async function pruneUntil(
+  ended: AbortSignal,
+  database: Database,
+  queue: string,
+  { keepDoneMs, onError }: ConsumeOptions,
+): Promise<void> {
+  const everyMs = Math.min(Math.max(keepDoneMs, 100), PRUNE_EVERY_MS);
+  // The first comes soon, for consumers that never run for long.
+  await pause(Math.min(everyMs, 2000), ended);
+  while (!ended.aborted) {
+    const rows = await database.query<{ count: number }>(PRUNE, [queue, keepDoneMs, PRUNED_AT_ONCE]).catch(onError);
+    if (rows?.[0]?.count !== PRUNED_AT_ONCE) await pause(everyMs, ended);
+  }
+}

@@ -1,0 +1,40 @@
+export interface Job<Message = unknown> {
+  /** The same on every attempt. */
+  readonly id: number;
+  /** From 1. */
+  readonly attempt: number;
+  readonly message: Message;
+  /** Aborts if the claim is lost, after which another consumer gets the job. */
+  readonly signal: AbortSignal;
+}
+
+export type Handler<Message = unknown> = (job: Job<Message>) => unknown;
+
+export interface RetryPolicy {
+  /** How many times a job is tried in all. */
+  attempts: number;
+  /** Milliseconds before the second try. It doubles with each further one, up to an hour. */
+  backoff: number;
+}
+
+export const USUAL_RETRY: RetryPolicy = { attempts: 5, backoff: 1000 };
+export const USUAL_KEEP_DONE_MS = 86_400_000;
+
+const LONGEST_BACKOFF_MS = 3_600_000;
+
+export function backoffMs({ backoff }: RetryPolicy, attempt: number): number {
+  return Math.min(backoff * 2 ** Math.min(attempt - 1, 32), Math.max(backoff, LONGEST_BACKOFF_MS));
+}
+
+/** Thrown by a handler to fail its job without further attempts. */
+export class GiveUp extends Error {}
+
+/** Thrown by a handler to put its job back without using up an attempt. */
+export class Postpone extends Error {
+  readonly delayMs: number;
+
+  constructor(reason: string, delayMs: number) {
+    super(reason);
+    this.delayMs = delayMs;
+  }
+}

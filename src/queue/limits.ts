@@ -1,0 +1,22 @@
+import { invalidArgument } from '../support/errors.js';
+
+export const MOST_MESSAGE_BYTES = 8 << 20;
+export const CHANNEL = 'pathlock_queue';
+/** The start of the names of agents' own queues. */
+export const RESERVED_PREFIX = 'pathlock:';
+
+export function checkQueueName(name: string): void {
+  if (typeof name === 'string' && /^[^\p{Cc}\p{Cs}]{1,200}$/u.test(name) && !name.startsWith(RESERVED_PREFIX)) return;
+  throw invalidArgument(
+    `${JSON.stringify(name)} is not a valid queue name`,
+    `Use 1 to 200 characters, with no control characters, not starting with "${RESERVED_PREFIX}".`,
+  );
+}
+
+export function checkNumber(name: string, value: number, least: number, most: number, { whole = false } = {}): number {
+  if (typeof value === 'number' && value >= least && value <= most && (!whole || Number.isInteger(value))) return value;
+  throw invalidArgument(
+    `${name} cannot be ${value}`,
+    `Give a ${whole ? 'whole ' : ''}number from ${least} to ${most}.`,
+  );
+}

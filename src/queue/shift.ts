@@ -1,0 +1,182 @@
+import type { Bell } from '../support/async.js';
+import { explain } from '../support/errors.js';
+import { now } from '../support/time.js';
+import type { Claim, Claims, PutBack } from './claims.js';
+import { backoffMs, GiveUp, type Handler, Postpone, type RetryPolicy } from './job.js';
+import { Prefetch } from './prefetch.js';
+
+export interface ShiftOptions {
+  handler: Handler;
+  concurrency: number;
+  retry: RetryPolicy;
+  stop: AbortSignal;
+  /** Called when the queue has nothing ready and nothing is running here. */
+  onIdle?: (() => void) | undefined;
+}
+
+/** How often dead consumers are looked for. It is also the poll behind NOTIFY. */
+const TEND_MS = 500;
+const LEAST_TEND_GAP_MS = 20;
+/** Prefetched jobs that have not started after this long go back to the queue. */
+const HOARDING_MS = 200;
+/** Quick handlers follow each other without a turn of the event loop. It gets one at least this often. */
+const BREATH_MS = 20;
+
+/**
+ * A consumer's work for the life of one session. Each round reports what has finished and claims what there is room
+ * for, so a busy consumer batches, and an idle one acts at once.
+ */
+export class Shift {
+  readonly #claims: Claims;
+  readonly #options: ShiftOptions;
+  readonly #bell: Bell;
+  readonly #prefetch: Prefetch;
+  readonly #running = new Set<Claim>();
+  /** Last to start first. */
+  #prefetched: Claim[] = [];
+  #prefetchedAt = 0;
+  #completed: number[] = [];
+  #putBack: PutBack[] = [];
+  #mayHaveWork = true;
+  #mayHaveRecovered = true;
+  #tendedAt = -Infinity;
+  #tendAt = 0;
+  #breathedAt = now();
+
+  constructor(claims: Claims, options: ShiftOptions, bell: Bell) {
+    this.#claims = claims;
+    this.#options = options;
+    this.#bell = bell;
+    this.#prefetch = new Prefetch(options.concurrency);
+  }
+
+  /** Something was pushed or put back, for now or for later. */
+  hearOfChange(): void {
+    this.#mayHaveWork = true;
+    this.#tendAt = Math.min(this.#tendAt, Math.max(now() + 2, this.#tendedAt + LEAST_TEND_GAP_MS));
+  }
+
+  /** Resolves when told to stop and all is reported. Rejects if the session is lost. */
+  async run(): Promise<void> {
+    const { stop } = this.#options;
+    for (;;) {
+      const draining = stop.aborted && this.#running.size === 0;
+      await this.#round();
+      if (draining) return;
+      const idle = this.#running.size === 0 && !this.#mayHaveWork && !this.#mayHaveRecovered;
+      if (idle) this.#options.onIdle?.();
+      if (this.#room() > 0 && (this.#mayHaveWork || this.#mayHaveRecovered)) continue;
+      await this.#bell.wait(Math.min(this.#tendAt - now(), this.#prefetched.length > 0 ? HOARDING_MS : Infinity));
+    }
+  }
+
+  /** Waits for the handlers, whose results no longer count. */
+  async abandon(): Promise<void> {
+    this.#prefetched = [];
+    while (this.#running.size > 0) await this.#bell.wait(TEND_MS);
+  }
+
+  async #round(): Promise<void> {
+    const { lost } = this.#claims.claimant.session;
+    if (lost) throw lost;
+    this.#breathedAt = now();
+    if (this.#options.stop.aborted || now() - this.#prefetchedAt > HOARDING_MS) this.#returnPrefetched();
+    this.#startPrefetched();
+    const uncharged = [...this.#running].filter(({ charged }) => !charged);
+    for (const claim of uncharged) claim.charged = true;
+    // The session runs these in order, so what has finished is on record before anything new can crash us.
+    await Promise.all([
+      this.#claims.complete(this.#completed.splice(0)),
+      this.#claims.putBack(this.#putBack.splice(0)),
+      this.#claims.markStarted(uncharged.map(({ id }) => id)),
+      this.#fill(),
+    ]);
+  }
+
+  async #fill(): Promise<void> {
+    if (now() >= this.#tendAt) await this.#tend();
+    if (this.#mayHaveRecovered && this.#room() > 0) {
+      const room = this.#room();
+      const claims = await this.#claims.claimRecovered(room, [...this.#running].some(({ suspect }) => suspect) ? 0 : 1);
+      this.#mayHaveRecovered = claims.length === room;
+      for (const claim of claims) this.#start(claim);
+    }
+    const room = this.#room();
+    if (!this.#mayHaveWork || room === 0) return;
+    this.#mayHaveWork = false;
+    const { claims, exhausted } = await this.#claims.claim(room, room + this.#prefetch.size);
+    this.#mayHaveWork ||= !exhausted;
+    this.#prefetched = claims.reverse();
+    this.#breathedAt = this.#prefetchedAt = now();
+    this.#startPrefetched();
+  }
+
+  async #tend(): Promise<void> {
+    this.#tendedAt = now();
+    this.#tendAt = now() + TEND_MS;
+    const nextDueMs = await this.#claims.tend(this.#options.retry.attempts);
+    this.#tendAt = Math.min(this.#tendAt, Math.max(now() + nextDueMs, this.#tendedAt + LEAST_TEND_GAP_MS));
+    this.#mayHaveWork = this.#mayHaveRecovered = true;
+  }
+
+  #room(): number {
+    return this.#options.stop.aborted || this.#prefetched.length > 0
+      ? 0
+      : this.#options.concurrency - this.#running.size;
+  }
+
+  #startPrefetched(): void {
+    const { concurrency, stop } = this.#options;
+    while (
+      this.#running.size < concurrency &&
+      this.#prefetched.length > 0 &&
+      !stop.aborted &&
+      !this.#claims.claimant.signal.aborted
+    ) {
+      this.#start(this.#prefetched.pop()!);
+    }
+  }
+
+  #returnPrefetched(): void {
+    if (this.#prefetched.length === 0) return;
+    this.#prefetch.reset();
+    for (const { id, attempt } of this.#prefetched.splice(0))
+      this.#putBack.push({ id, attemptsUsed: attempt - 1, delayMs: 0, reason: null });
+  }
+
+  #start(claim: Claim): void {
+    this.#running.add(claim);
+    void this.#handle(claim);
+  }
+
+  async #handle(claim: Claim): Promise<void> {
+    const { id, attempt, message } = claim;
+    const started = now();
+    try {
+      await this.#options.handler({ id, attempt, message, signal: this.#claims.claimant.signal });
+      this.#completed.push(id);
+    } catch (error) {
+      // A handler that throws at once must not start the next from inside itself.
+      await Promise.resolve();
+      this.#putBack.push(this.#afterFailure(claim, error));
+    }
+    const ended = now();
+    this.#prefetch.record(ended - started);
+    this.#running.delete(claim);
+    this.#mayHaveRecovered ||= claim.suspect;
+    if (ended - this.#breathedAt < BREATH_MS) this.#startPrefetched();
+    this.#bell.ring();
+  }
+
+  #afterFailure({ id, attempt }: Claim, error: unknown): PutBack {
+    const { retry } = this.#options;
+    if (error instanceof Postpone)
+      return { id, attemptsUsed: attempt - 1, delayMs: error.delayMs, reason: error.message };
+    return {
+      id,
+      attemptsUsed: attempt,
+      delayMs: attempt < retry.attempts && !(error instanceof GiveUp) ? backoffMs(retry, attempt) : null,
+      reason: explain(error),
+    };
+  }
+}
