@@ -1,0 +1,193 @@
+import { setMaxListeners } from 'node:events';
+import type { Config } from '../config/config.js';
+import type { Database } from '../db/database.js';
+import type { Mount } from '../files/mount.js';
+import { LockManager } from '../locks/lock-manager.js';
+import { Claimants } from '../queue/claimant.js';
+import { ruleBacklogs } from '../rules/backlog.js';
+import type { ShareReport } from '../rules/presence.js';
+import { removeAbandonedScratch } from '../rules/scratch.js';
+import { endsWithin, unlessAborted } from '../support/async.js';
+import { explain, hasCode } from '../support/errors.js';
+import { Crew, type Member } from './crew.js';
+import { Events } from './events.js';
+import { createLimiter } from './limiter.js';
+import type { Log } from './log.js';
+import type { Metrics, MetricsSource } from './metrics.js';
+import { Peers } from './peers.js';
+import type { Services } from './services.js';
+import { type LiveShare, Shares, type Survey } from './shares.js';
+
+const GOODBYE_MS = 2000;
+
+/** Keeps a crew at work on each share that answers. The daemon and `--once` drive it. */
+export class Agent implements MetricsSource {
+  readonly services: Services;
+  /** Aborts, with the error, when the agent cannot go on. */
+  readonly failed: AbortSignal;
+  config: Config;
+  readonly #daemon: boolean;
+  readonly #shutdown = new AbortController();
+  readonly #shares: Shares;
+  readonly #peers: Peers;
+  readonly #crews = new Map<Mount, Crew>();
+  readonly #draining = new Set<Promise<void>>();
+  #shareTroubles: ShareReport[] = [];
+  #databaseTrouble: string | undefined;
+  #stopping = false;
+
+  constructor(
+    config: Config,
+    database: Database,
+    { log, metrics, daemon }: { log: Log; metrics?: Metrics | undefined; daemon: boolean },
+  ) {
+    const failure = new AbortController();
+    const locks = new LockManager(database, metrics);
+    setMaxListeners(0, this.#shutdown.signal);
+    this.config = config;
+    this.failed = failure.signal;
+    this.#daemon = daemon;
+    this.services = {
+      ...{ database, locks, log, metrics },
+      claimants: new Claimants(database),
+      limit: createLimiter(config.concurrency),
+      events: new Events(log, metrics),
+      shutdown: this.#shutdown.signal,
+      databaseState: (error) => this.#noteDatabase(error),
+      fail: (error) => failure.abort(error),
+    };
+    this.#shares = new Shares({ database, locks, onFenced: () => metrics?.fenced() });
+    this.#peers = new Peers(database, log);
+    removeAbandonedScratch();
+  }
+
+  get crews(): Crew[] {
+    return [...this.#crews.values()];
+  }
+
+  get members(): Member[] {
+    return this.crews.flatMap(({ members }) => members);
+  }
+
+  /** Brings the crews in line with the config and the mounts. A crew that is replaced drains in the background. */
+  async reconcile(sharePatienceMs?: number): Promise<Survey> {
+    const survey = await this.#shares.survey(this.config.rules, sharePatienceMs);
+    this.#noteShares(survey);
+    for (const [mount, crew] of this.#crews) {
+      if (!survey.live.some((share) => share.mount === mount && isCrewOf(crew, share))) this.#dismiss(mount, crew);
+    }
+    const fresh = new Map<Mount, Crew>();
+    try {
+      for (const { mount, rules } of survey.live.filter((share) => !this.#crews.has(share.mount))) {
+        fresh.set(mount, await Crew.assemble(this.services, mount, rules, { hints: this.#daemon }));
+      }
+      // A rule must know of the others before it takes any file away.
+      await this.#meetPeers(survey, [...this.crews, ...fresh.values()]);
+      for (const [mount, crew] of this.#stopping ? [] : fresh) {
+        fresh.delete(mount);
+        this.#crews.set(mount, crew);
+        crew.startWorking();
+        if (this.#daemon) crew.keepScanning(() => this.config.scanEveryMs);
+      }
+    } finally {
+      for (const crew of fresh.values()) await crew.drain();
+    }
+    this.#noteDatabase(undefined);
+    return survey;
+  }
+
+  /** Switches to another config at the next `reconcile`. Rejects if its places do not fit the shares. */
+  async adopt(config: Config): Promise<void> {
+    await this.#shares.survey(config.rules).catch((error: unknown) => {
+      if (!hasCode(error, 'DATABASE_UNREACHABLE')) throw error;
+    });
+    this.config = config;
+  }
+
+  troubles(): string[] {
+    const blind = this.members
+      .filter((member) => member.blind)
+      .map(({ known }) => `rule ${known.name} cannot scan its folder`);
+    return [
+      ...(this.#databaseTrouble ? ['the database is unreachable'] : []),
+      ...this.#shareTroubles.map(({ state }) => `a share is ${state}`),
+      ...blind,
+    ];
+  }
+
+  async backlogs(): ReturnType<MetricsSource['backlogs']> {
+    const rules = this.#databaseTrouble ? [] : this.members.map(({ known }) => known);
+    const backlogs =
+      rules.length > 0
+        ? await ruleBacklogs(
+            this.services.database,
+            rules.map(({ id }) => id),
+          )
+        : [];
+    return backlogs.map((backlog, index) => ({ ...backlog, rule: rules[index]!.name }));
+  }
+
+  /** Lets running jobs finish, until the drain timeout or `hurry`. Those that are cut short go back to the queue. */
+  async stop(hurry: AbortSignal): Promise<void> {
+    const { database, locks, claimants, log } = this.services;
+    this.#stopping = true;
+    for (const [mount, crew] of this.#crews) this.#dismiss(mount, crew);
+    const drained = Promise.all(this.#draining);
+    if (!(await endsWithin(this.config.drainTimeoutMs, unlessAborted(drained, hurry)))) {
+      log.warn('stopping the jobs that are still running; other agents will redo them');
+      this.#shutdown.abort(new Error('the agent is stopping'));
+      await endsWithin(2 * GOODBYE_MS, drained);
+    }
+    if (!this.#databaseTrouble) await endsWithin(GOODBYE_MS, this.#peers.leave());
+    await endsWithin(
+      GOODBYE_MS,
+      Promise.all([this.#shares.close(), database.close(), locks.close(), claimants.close()]),
+    );
+  }
+
+  async #meetPeers({ live }: Survey, crews: Crew[]): Promise<void> {
+    const members = crews.flatMap((crew) => crew.members);
+    const elsewhere = await this.#peers.exchange({
+      shares: [
+        ...live.map(({ mount }): ShareReport => ({ root: mount.share.root, state: 'up' })),
+        ...this.#shareTroubles,
+        ...members.flatMap(({ blind, context }): ShareReport[] =>
+          blind ? [{ root: context.rule.dir, state: 'down', detail: blind }] : [],
+        ),
+      ],
+      rules: members.map(({ known: { id, name }, context }) => ({ id, name, fingerprint: context.rule.fingerprint })),
+    });
+    for (const crew of crews) crew.introduce(elsewhere);
+  }
+
+  #dismiss(mount: Mount, crew: Crew): void {
+    this.#crews.delete(mount);
+    const draining = crew.drain().finally(() => this.#draining.delete(draining));
+    this.#draining.add(draining);
+  }
+
+  #noteShares({ troubles }: Survey): void {
+    const { log } = this.services;
+    for (const { root, state, detail } of this.#daemon ? troubles : []) {
+      if (!this.#shareTroubles.some((old) => old.root === root && old.state === state))
+        log.warn(`waiting for a share: ${detail}`);
+    }
+    for (const { root } of this.#shareTroubles)
+      if (!troubles.some((current) => current.root === root)) log.info(`${root} is there now`);
+    this.#shareTroubles = troubles.map(({ root, state, detail }) => ({ root, state, detail }));
+  }
+
+  #noteDatabase(error: unknown): void {
+    if (this.#stopping || hasCode(error, 'CLOSED')) return;
+    const trouble = error === undefined ? undefined : explain(error);
+    if (trouble && !this.#databaseTrouble) this.services.log.warn(`waiting for the database: ${trouble}`);
+    if (!trouble && this.#databaseTrouble) this.services.log.info('the database is back');
+    this.#databaseTrouble = trouble;
+  }
+}
+
+function isCrewOf({ members }: Crew, { rules }: LiveShare): boolean {
+  const describe = ({ config, dir, fingerprint }: LiveShare['rules'][number]): string =>
+    JSON.stringify([config, dir, fingerprint]);
+  return members.map(({ context }) => describe(context.rule)).join() === rules.map(describe).join();
+}

@@ -1,0 +1,160 @@
+import type { Mount } from '../files/mount.js';
+import { consume } from '../queue/consumer.js';
+import type { Job } from '../queue/job.js';
+import type { RuleContext } from '../rules/context.js';
+import { dispatch, SPARE_ATTEMPTS } from '../rules/dispatch.js';
+import { History, pruneDepartures } from '../rules/history.js';
+import type { RuleMessage } from '../rules/jobs.js';
+import { loadHandler } from '../rules/program.js';
+import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/registry.js';
+import type { Rule } from '../rules/rule.js';
+import { Siblings } from '../rules/siblings.js';
+import { knownSignatures, recordSightings } from '../rules/sightings.js';
+import { explain, hasCode } from '../support/errors.js';
+import { plural } from '../support/text.js';
+import { formatDuration, now, pause } from '../support/time.js';
+import type { ScanSummary, Sighting } from '../watch/protocol.js';
+import { Watcher } from '../watch/watcher.js';
+import type { Services } from './services.js';
+
+const KEEP_DONE_JOBS_MS = 60_000;
+const RETRY_MS = 500;
+/** How often a watcher's memory is replaced by the database's, which prunes what no running agent saw leave. */
+const RELEARN_MS = 3_600_000;
+
+export interface Member {
+  context: RuleContext;
+  known: KnownRule;
+  learnedAt: number;
+  /** Why its last scan saw nothing. */
+  blind?: string | undefined;
+}
+
+/** One share's rules at work: a watcher that queues their jobs, and a consumer for each. */
+export class Crew {
+  readonly members: Member[];
+  readonly #services: Services;
+  readonly #watcher: Watcher;
+  readonly #stop = new AbortController();
+  readonly #tasks: Promise<void>[] = [];
+
+  private constructor(services: Services, mount: Mount, members: Member[], hints: boolean) {
+    this.members = members;
+    this.#services = services;
+    const selections = members.map(({ context }) => context.rule.published);
+    this.#watcher = new Watcher(
+      { share: mount.share, selections, hints },
+      {
+        changes: (index, sightings) => this.#record(members[index]!, sightings),
+        problem: (index, path, message) => services.log.warn({ message, rule: members[index]?.known.name, path }),
+        crashed: services.fail,
+      },
+    );
+  }
+
+  static async assemble(services: Services, mount: Mount, rules: Rule[], { hints }: { hints: boolean }): Promise<Crew> {
+    const { database, locks, limit, shutdown, events } = services;
+    const members: Member[] = [];
+    for (const rule of rules) {
+      const known = await registerRule(database, mount.share.id, rule.config.name, rule.published);
+      const context: RuleContext = {
+        ...{ id: known.id, rule, mount, database, locks, limit, shutdown },
+        history: new History(database, known.id),
+        siblings: new Siblings(database, known),
+        handler: await loadHandler(rule.config),
+        report: (event) => events.report(known.name, event),
+      };
+      members.push({ context, known, learnedAt: -Infinity });
+    }
+    return new Crew(services, mount, members, hints);
+  }
+
+  /** Tells each rule which others are running, here or elsewhere. */
+  introduce(elsewhere: KnownRule[]): void {
+    const here = this.members.map(({ known }) => known);
+    const running = [...here, ...elsewhere.filter((rule) => !here.some(({ id }) => id === rule.id))];
+    for (const { context } of this.members) context.siblings.update(running);
+  }
+
+  startWorking(): void {
+    const { database, claimants, databaseState, fail } = this.#services;
+    for (const { context } of this.members) {
+      const { concurrency, retry } = context.rule.config;
+      const consuming = consume(database, claimants, queueOf(context.id), {
+        handler: (job) => dispatch(context, job as Job<RuleMessage>),
+        concurrency,
+        retry: { ...retry, attempts: retry.attempts + SPARE_ATTEMPTS },
+        stop: this.#stop.signal,
+        keepDoneMs: KEEP_DONE_JOBS_MS,
+        onError: databaseState,
+        // A server that is a standby for the moment, as in a failover, is an outage to a daemon.
+        outlasts: ['UNSAFE_DATABASE', 'BAD_CONFIG'],
+      });
+      this.#tasks.push(consuming.catch(fail));
+    }
+  }
+
+  keepScanning(everyMs: () => number): void {
+    const { signal } = this.#stop;
+    for (const member of this.members) {
+      const loop = async (): Promise<void> => {
+        while (!signal.aborted) {
+          const started = now();
+          const summary = await this.scan(member).catch(
+            (error: unknown) => void (signal.aborted || this.#services.databaseState(error)),
+          );
+          // However long a scan takes, the file server gets a rest.
+          await pause(summary ? Math.max(everyMs() - (now() - started), summary.durationMs) : RETRY_MS, signal);
+        }
+      };
+      this.#tasks.push(loop());
+    }
+  }
+
+  async scan(member: Member): Promise<ScanSummary> {
+    const { database, log, metrics } = this.#services;
+    const index = this.members.indexOf(member);
+    const { known, context } = member;
+    const isFirst = member.learnedAt === -Infinity;
+    if (now() - member.learnedAt > RELEARN_MS) {
+      await this.#watcher.know(index, knownSignatures(database, known.id));
+      await pruneDepartures(database, known.id);
+      member.learnedAt = now();
+    }
+    const summary = await this.#watcher.scan(index);
+    const { files, durationMs, failure } = summary;
+    if (failure && failure !== member.blind) log.warn({ message: failure, rule: known.name });
+    member.blind = failure;
+    if (failure) return summary;
+
+    if (!known.scanned) await markScanned(database, known.id);
+    known.scanned = true;
+    metrics?.scanned(known.name, durationMs);
+    const message = `${isFirst ? 'watching' : 'scanned'} ${plural(files, 'file')} (${formatDuration(durationMs)})`;
+    log.log({ level: isFirst ? 'info' : 'debug', message, rule: known.name, path: context.rule.dir });
+    return summary;
+  }
+
+  /** Takes no new jobs. Resolves once the running ones are over. */
+  async drain(): Promise<void> {
+    this.#stop.abort();
+    this.#watcher.close();
+    await Promise.all(this.#tasks);
+  }
+
+  /** The watcher reports each change once, so this keeps trying until the database has it. */
+  async #record({ known, context }: Member, sightings: Sighting[]): Promise<void> {
+    const { database, databaseState, log } = this.#services;
+    const skip = context.rule.config.skipExisting && !known.scanned;
+    while (!this.#stop.signal.aborted) {
+      try {
+        return await recordSightings(database, known.id, sightings, skip);
+      } catch (error) {
+        if (hasCode(error, 'DATABASE_UNREACHABLE')) databaseState(error);
+        else if (!hasCode(error, 'CLOSED'))
+          log.error({ message: `cannot queue jobs: ${explain(error)}`, rule: known.name });
+        await pause(RETRY_MS * 2, this.#stop.signal);
+      }
+    }
+  }
+}

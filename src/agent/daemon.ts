@@ -1,0 +1,92 @@
+import type { Config } from '../config/config.js';
+import { loadConfig } from '../config/load.js';
+import type { Database } from '../db/database.js';
+import { PRESENCE_EVERY_MS } from '../rules/presence.js';
+import { loadHandler } from '../rules/program.js';
+import { Bell, linkedController, onAbort, unlessAborted } from '../support/async.js';
+import { explain, hasCode } from '../support/errors.js';
+import { plural, printable } from '../support/text.js';
+import { Agent } from './agent.js';
+import type { Log } from './log.js';
+import { Systemd } from './systemd.js';
+
+export interface DaemonSignals {
+  /** Finish the running jobs and exit. */
+  stop: AbortSignal;
+  /** Do not wait for them. */
+  hurry: AbortSignal;
+  onReload: (reload: () => void) => void;
+}
+
+const WAITING_MS = 500;
+
+/** Runs until it is stopped. It waits for a database or a share that is not there, and rejects for a wrong set-up. */
+export async function runDaemon(config: Config, database: Database, log: Log, signals: DaemonSignals): Promise<void> {
+  const metrics = config.metrics && new (await import('./metrics.js')).Metrics();
+  const agent = new Agent(config, database, { log, metrics, daemon: true });
+  const systemd = new Systemd(log);
+  const ended = linkedController(signals.stop, agent.failed).signal;
+  const bell = new Bell();
+  let reloadWanted = false;
+  let hasWorked = false;
+  let status = '';
+  signals.onReload(() => {
+    reloadWanted = true;
+    bell.ring();
+  });
+  onAbort(ended, () => bell.ring());
+
+  try {
+    if (config.metrics) await metrics?.serve(config.metrics, agent);
+    log.info(`started with ${plural(config.rules.length, 'rule')} and the database ${database.address.label}`);
+    // Ready does not wait for the database or the mounts: that would hold up the boot, and the agent waits for them.
+    void systemd.notify('READY=1');
+    while (!ended.aborted) {
+      if (reloadWanted) {
+        reloadWanted = false;
+        void systemd.notify('RELOADING=1');
+        await unlessAborted(reload(agent), ended).catch(
+          (error: unknown) => ended.aborted || log.error(`keeping the old config: ${explain(error)}`),
+        );
+        void systemd.notify('READY=1');
+      }
+      try {
+        await unlessAborted(agent.reconcile(), ended);
+        hasWorked = true;
+      } catch (error) {
+        if (ended.aborted) break;
+        // Once all has been well, a refusal is most likely a failover in progress.
+        if (!hasCode(error, 'DATABASE_UNREACHABLE', ...(hasWorked ? (['UNSAFE_DATABASE', 'BAD_CONFIG'] as const) : [])))
+          throw error;
+        agent.services.databaseState(error);
+      }
+      const troubles = agent.troubles();
+      const current = printable(troubles.join('; ')) || `running ${plural(agent.members.length, 'rule')}`;
+      if (current !== status) void systemd.notify(`STATUS=${(status = current)}`);
+      await bell.wait(troubles.length > 0 ? WAITING_MS : PRESENCE_EVERY_MS);
+    }
+    agent.failed.throwIfAborted();
+  } finally {
+    void systemd.notify('STOPPING=1');
+    if (signals.stop.aborted) log.info('stopping once the running jobs have finished');
+    await agent.stop(signals.hurry);
+    metrics?.close();
+    await systemd.close();
+    if (signals.stop.aborted) log.info('stopped');
+  }
+}
+
+/** Everything that can be wrong with the new config shows before any of it is applied. */
+async function reload(agent: Agent): Promise<void> {
+  const { log } = agent.services;
+  const old = agent.config;
+  const config = loadConfig(old.file);
+  await Promise.all(config.rules.map(loadHandler));
+  await agent.adopt(config);
+  log.level = config.logLevel;
+  log.info(`reloaded ${config.file}`);
+  const fixed = ({ database, databaseFile, metrics, concurrency }: Config): string =>
+    JSON.stringify([database, databaseFile, metrics, concurrency]);
+  if (fixed(config) !== fixed(old))
+    log.warn('a change to database, databaseFile, metrics or the overall concurrency takes a restart');
+}

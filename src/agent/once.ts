@@ -1,0 +1,93 @@
+import type { Config } from '../config/config.js';
+import { ioTimeoutMs } from '../config/environment.js';
+import type { Database } from '../db/database.js';
+import { unfinishedWork } from '../rules/backlog.js';
+import { PRESENCE_EVERY_MS } from '../rules/presence.js';
+import { linkedController, unlessAborted } from '../support/async.js';
+import { PathlockError } from '../support/errors.js';
+import { formatDuration, now, pause } from '../support/time.js';
+import { Agent } from './agent.js';
+import type { DaemonSignals } from './daemon.js';
+import type { Log } from './log.js';
+
+export interface OnceSummary {
+  succeeded: number;
+  failed: number;
+  /** Unreadable files, and retries that are not due for a while. */
+  left: number;
+  durationMs: number;
+}
+
+const POLL_MS = 40;
+const PROGRESS_MS = 250;
+
+/** Scans, lets files settle and finishes the work, until a scan finds nothing more: one rule may feed another. */
+export async function runOnce(
+  config: Config,
+  database: Database,
+  log: Log,
+  signals: Omit<DaemonSignals, 'onReload'>,
+): Promise<OnceSummary> {
+  const started = now();
+  const agent = new Agent(config, database, { log, daemon: false });
+  const ended = linkedController(signals.stop, agent.failed);
+  let left = 0;
+  try {
+    left = await unlessAborted(workUntilQuiet(agent, ended.signal), ended.signal);
+  } catch (error) {
+    if (!signals.stop.aborted) throw error;
+  } finally {
+    ended.abort();
+    await agent.stop(signals.hurry);
+    if (process.stderr.isTTY) process.stderr.write('\r\x1b[K');
+  }
+  return { ...agent.services.events.totals, left, durationMs: now() - started };
+}
+
+export function describeSummary({ succeeded, failed, left, durationMs }: OnceSummary): string {
+  return `${succeeded} done, ${failed} failed${left > 0 ? `, ${left} left for later` : ''} in ${formatDuration(durationMs)}`;
+}
+
+async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number> {
+  let checkedAt = -Infinity;
+  let shownAt = 0;
+  const checkShares = async (): Promise<void> => {
+    if (now() - checkedAt < PRESENCE_EVERY_MS) return;
+    const [trouble] = (await agent.reconcile(ioTimeoutMs())).troubles;
+    if (trouble) throw trouble.error;
+    checkedAt = now();
+  };
+
+  for (let round = 0, left = 0; ; round++) {
+    await checkShares();
+    const scans = await Promise.all(agent.crews.flatMap((crew) => crew.members.map((member) => crew.scan(member))));
+    const failure = scans.find((scan) => scan.failure)?.failure;
+    if (failure)
+      throw new PathlockError('BAD_CONFIG', failure, { hint: "Create the folder, or correct the rule's watch." });
+    if (round > 0 && scans.every(({ changes }) => changes === 0)) return left;
+
+    for (let busy = true; busy;) {
+      ended.throwIfAborted();
+      await checkShares();
+      ({ busy, left } = await unfinishedWork(
+        agent.services.database,
+        agent.members.map(({ known }) => known.id),
+      ));
+      if (process.stderr.isTTY && now() - shownAt > PROGRESS_MS) {
+        shownAt = now();
+        await showProgress(agent);
+      }
+      if (busy) await pause(POLL_MS, ended);
+    }
+  }
+}
+
+async function showProgress(agent: Agent): Promise<void> {
+  const { succeeded, failed } = agent.services.events.totals;
+  const backlogs = await agent.backlogs();
+  const sum = (state: 'running' | 'pending' | 'delayed'): number =>
+    backlogs.reduce((total, backlog) => total + backlog[state], 0);
+  process.stderr.write(
+    `\r\x1b[K${succeeded} done, ${failed} failed, ${sum('running')} running, ${sum('pending') + sum('delayed')} waiting`,
+  );
+}

@@ -1,0 +1,158 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import type { Action } from '../config/config.js';
+import type { Placeholders } from '../config/placeholders.js';
+import type { CommitIntent } from '../files/commit.js';
+import { Absent, type Change, type EditOptions, refuseEmptying, type RewriteContext } from '../files/edit.js';
+import { toBytes } from '../files/spool.js';
+import { isUnchanged } from '../share/file-facts.js';
+import { relativeTo } from '../share/paths.js';
+import type { RuleContext } from './context.js';
+import type { Entry } from './history.js';
+import { Superseded } from './jobs.js';
+import type { Invocation } from './program.js';
+import { withScratchOutput } from './scratch.js';
+import { Digest, type Version } from './version.js';
+
+export interface Work {
+  context: RuleContext;
+  entry: Entry;
+  version: Version;
+  digest: string;
+  values: Placeholders;
+  invocation: Invocation;
+}
+
+/**
+ * A job waits for its target while it holds its source, whatever the order of their keys, because that lets many
+ * merges share one commit. Backing off after this long rules out a deadlock with a caller that wants both.
+ */
+const TARGET_PATIENCE_MS = 10_000;
+const ALLOW_EMPTY = 'Set allowEmpty: true on the rule if that is intended.';
+
+/** Does what the rule says to one version. Resolves to the digest that the file has afterwards. */
+export async function act(work: Work): Promise<string> {
+  const { action } = work.context.rule.config;
+  if (action.kind === 'update') return update(work);
+  if (action.kind === 'merge') await merge(work, action);
+  else if (action.kind === 'run' && action.output !== undefined) await produce(work, action.output);
+  else await (work.invocation.argv ? work.invocation.run() : work.invocation.call());
+  return work.digest;
+}
+
+async function update(work: Work): Promise<string> {
+  const { context, entry, version, digest } = work;
+  let result = digest;
+  const apply = async (rewrite: RewriteContext): Promise<boolean> => {
+    if (!isUnchanged(version.content.facts, rewrite.base?.facts)) throw new Superseded();
+    result = (await filter(work, rewrite, version.path)) ?? digest;
+    return result !== digest;
+  };
+  const recordIntent = async (intent: CommitIntent): Promise<void> => {
+    await saveIntent(work, intent, result);
+    await context.siblings.announceRewrite(entry.path, digest, result);
+  };
+  await context.mount.editor.edit(entry.path, { kind: 'rewrite', apply }, { recordIntent });
+  return result;
+}
+
+async function merge(work: Work, action: Action & { kind: 'merge' }): Promise<void> {
+  const { context, version, invocation, values } = work;
+  const { editor } = context.mount;
+  const target = context.rule.place(action.target, values);
+  const { bytes } = version.content;
+  let change: Change;
+  if (invocation.argv)
+    change = { kind: 'rewrite', apply: async (rewrite) => (await filter(work, rewrite, target)) !== undefined };
+  else if (action.program) change = { kind: 'transform', apply: (content) => callFilter(work, content!, target) };
+  else if (bytes) change = { kind: 'append', bytes };
+  else change = { kind: 'rewrite', apply: (rewrite) => appendLarge(version, rewrite) };
+
+  for (;;) {
+    try {
+      return await editor.edit(target, change, { ...committing(work, change.kind !== 'append'), mustExist: true });
+    } catch (error) {
+      if (!(error instanceof Absent)) throw error;
+    }
+    // The target is created by a commit of its own, since only a rename's outcome can be settled after a crash.
+    const create: Change = { kind: 'transform', apply: (content) => (content ? undefined : toBytes(action.initial)) };
+    await editor.edit(target, create, { makeFolder: true, timeout: TARGET_PATIENCE_MS });
+  }
+}
+
+async function appendLarge({ content }: Version, { copyBase, write }: RewriteContext): Promise<boolean> {
+  await copyBase();
+  for await (const chunk of content.chunks()) await write(chunk);
+  return true;
+}
+
+/** The command writes a scratch file on this host, which is then committed behind the fence like any other content. */
+async function produce(work: Work, template: string): Promise<void> {
+  const { context, entry, version, values } = work;
+  const target = context.rule.place(template, values);
+  if (target === entry.path)
+    throw new Error('its output would replace it: use update for that, or give the output another name');
+  await withScratchOutput(work.invocation, path.basename(target), async (scratch, size) => {
+    if (!context.rule.config.allowEmpty) refuseEmptying(target, version.content.facts.size, size, ALLOW_EMPTY);
+
+    const apply = async ({ write }: RewriteContext): Promise<boolean> => {
+      const digest = new Digest();
+      for await (const chunk of fs.createReadStream(scratch, { highWaterMark: 1 << 19 }) as AsyncIterable<Buffer>) {
+        digest.add(chunk);
+        await write(chunk);
+      }
+      if (context.rule.selects(target)) await context.siblings.announceOwnOutput(target, digest.value);
+      return true;
+    };
+    // More patient than a merge, since backing off means doing the whole job again.
+    await context.mount.editor.edit(
+      target,
+      { kind: 'rewrite', apply },
+      { ...committing(work, true), makeFolder: true, timeout: 6 * TARGET_PATIENCE_MS },
+    );
+  });
+}
+
+/** Writes the filtered content, and resolves to its digest. A module may choose to leave the file. */
+async function filter(work: Work, { base, write, signal }: RewriteContext, name: string): Promise<string | undefined> {
+  const digest = new Digest();
+  const keep = (chunk: Uint8Array): Promise<void> => (digest.add(chunk), write(chunk));
+  if (work.invocation.argv) {
+    await work.invocation.filter(base?.chunks() ?? [], keep, signal);
+    if (!work.context.rule.config.allowEmpty) refuseEmptying(name, base?.facts.size ?? 0, digest.bytes, ALLOW_EMPTY);
+  } else {
+    const bytes = await callFilter(work, await base!.whole(), name);
+    if (!bytes) return undefined;
+    await keep(bytes);
+  }
+  return digest.value;
+}
+
+async function callFilter(
+  { context, invocation }: Work,
+  content: Buffer,
+  name: string,
+): Promise<Uint8Array | undefined> {
+  const returned = await invocation.call({ content: Buffer.from(content) });
+  if (returned === undefined) return undefined;
+  const bytes = toBytes(returned as string | Uint8Array);
+  if (!context.rule.config.allowEmpty) refuseEmptying(name, content.length, bytes.length, ALLOW_EMPTY);
+  return bytes;
+}
+
+/** `rereadSource`: the source was read again after its digest was taken, so it must still be the same. */
+function committing(work: Work, rereadSource: boolean): EditOptions {
+  return {
+    timeout: TARGET_PATIENCE_MS,
+    async recordIntent(intent) {
+      if (rereadSource) await work.version.assertCurrent();
+      await saveIntent(work, intent, work.digest);
+    },
+  };
+}
+
+function saveIntent({ context, entry }: Work, { id, target, base }: CommitIntent, digest: string): Promise<void> {
+  return entry.save({
+    intent: { kind: 'commit', id, target: relativeTo(context.mount.share.root, target)!, base, digest },
+  });
+}

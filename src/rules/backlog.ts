@@ -1,0 +1,53 @@
+import type { Database } from '../db/database.js';
+import { queueStats } from '../queue/admin.js';
+import { UNREADABLE } from './jobs.js';
+import { queueOf } from './registry.js';
+
+export interface RuleBacklog {
+  /** Ready to run. */
+  pending: number;
+  /** Settling, busy, or between two attempts. */
+  delayed: number;
+  running: number;
+  failed: number;
+  oldestWaitMs: number | null;
+}
+
+/** A retry that is further off than this is left to the next run of `--once`. */
+const WORTH_WAITING_MS = 10_000;
+
+export async function ruleBacklogs(database: Database, ruleIds: number[]): Promise<RuleBacklog[]> {
+  const queues = await queueStats(database, ruleIds.map(queueOf), { countDone: false });
+  const files = await database.query<{ failed: number }>(
+    `select (select count(*) from pathlock.history where rule_id = rule and error is not null)::int
+          + (select count(*) from pathlock.set_aside where rule_id = rule)::int as failed
+     from unnest($1::int[]) as rule`,
+    [ruleIds],
+  );
+  return queues.map(({ pending, delayed, running, failed, oldestMs }, index) => ({
+    pending,
+    delayed,
+    running,
+    failed: failed + files[index]!.failed,
+    oldestWaitMs: oldestMs,
+  }));
+}
+
+/** Whether `--once` has anything to wait for and, if not, how many jobs it leaves behind. */
+export async function unfinishedWork(database: Database, ruleIds: number[]): Promise<{ busy: boolean; left: number }> {
+  const pending = `pathlock.queue where queue = any($1) and status = 'pending'`;
+  const stuck = `(starts_with(coalesce(error, ''), '${UNREADABLE}') or attempts > 0 and run_at > now() + ${WORTH_WAITING_MS} * interval '1 ms')`;
+  const [work] = await database.query<{ busy: boolean; left: number }>(
+    {
+      name: 'unfinished work',
+      text: `
+        select busy, case when busy then 0 else (select count(*)::int from ${pending} and run_at is not null) end as left
+        from (select exists (select from pathlock.queue where queue = any($1) and status = 'running')
+                  or exists (select from ${pending} and run_at is null and caution = 0)
+                  or exists (select from ${pending} and run_at is null and caution > 0)
+                  or exists (select from ${pending} and run_at is not null and not ${stuck}) as busy offset 0) as state`,
+    },
+    [ruleIds.map(queueOf)],
+  );
+  return work!;
+}

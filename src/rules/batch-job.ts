@@ -1,0 +1,85 @@
+import { hash } from 'node:crypto';
+import type { Action } from '../config/config.js';
+import { rulePlaceholders } from '../config/placeholders.js';
+import { runInScope } from '../locks/nesting.js';
+import { GiveUp, type Job, Postpone } from '../queue/job.js';
+import { CHANNEL } from '../queue/limits.js';
+import { now } from '../support/time.js';
+import type { RuleContext } from './context.js';
+import { AttemptFailed } from './jobs.js';
+import { Invocation } from './program.js';
+import { queueOf } from './registry.js';
+import { asPostponement, describeFailure, lockForJob } from './setbacks.js';
+
+// A batch rule counts changes. Each one queues a job that bears its number, and a job yields to a later one unless
+// `maxWait` has run out. A run covers the changes counted before it began.
+
+const DUE_AT = `least(changed_at + $2 * interval '1 ms', changed_since + $3 * interval '1 ms')`;
+
+function timing({ id, rule }: RuleContext): number[] {
+  const { quietForMs, maxWaitMs } = rule.config.action as Action & { kind: 'batch' };
+  return [id, quietForMs, maxWaitMs];
+}
+
+export async function noteChange(context: RuleContext): Promise<void> {
+  const text = `
+    with counted as (
+      update pathlock.rules set changes = changes + 1, changed_at = now(), changed_since = coalesce(changed_since, now())
+      where id = $1 returning changes, ${DUE_AT} as due_at)
+    insert into pathlock.queue (queue, message, bytes, run_at)
+    select $4, json_build_object('burst', changes), 0, due_at from counted returning pg_notify('${CHANNEL}', queue)`;
+  await context.database.query({ name: 'note change', text }, [...timing(context), queueOf(context.id)]);
+}
+
+export async function runBatchJob(context: RuleContext, job: Job<{ burst: number }>): Promise<void> {
+  const { rule, mount, database, report } = context;
+  if (!rule.published.batch || (await changesDue(context, job.message.burst)) === undefined) return;
+  const hold = await lockForJob(context, rule.published.watch);
+  try {
+    const changes = await changesDue(context, job.message.burst);
+    if (changes === undefined) return;
+    await mount.disk.call('refreshFolder', rule.dir);
+    const { attempt } = job;
+    const jobId = hash('sha256', `${mount.share.id}:${rule.config.name}:${job.id}`).slice(0, 32);
+    const invocation = new Invocation(context, hold, rulePlaceholders(rule.dir), { jobId, attempt });
+    const started = now();
+    try {
+      await runInScope(
+        () => hold.asOuterLocks(),
+        () => (invocation.argv ? invocation.run() : invocation.call()),
+      );
+    } catch (error) {
+      if (asPostponement(context, error)) throw error;
+      const failure = describeFailure(error, invocation.printed);
+      const isLast = attempt >= rule.config.retry.attempts;
+      report({ kind: isLast ? 'failed' : 'retrying', path: rule.dir, attempt, error: failure });
+      throw isLast ? new GiveUp(failure) : new AttemptFailed(failure);
+    }
+    await database.query(
+      `with covered as (
+         delete from pathlock.queue where queue = $3 and status = 'failed' and finished_at is not null and message->>'burst' is not null)
+       update pathlock.rules set changes_run = greatest(changes_run, $2), changed_since = case when changes > $2 then changed_at end
+       where id = $1`,
+      [context.id, changes, queueOf(context.id)],
+    );
+    if (invocation.printed) report({ kind: 'printed', path: rule.dir, text: invocation.printed });
+    report({ kind: 'succeeded', path: rule.dir, durationMs: now() - started });
+  } finally {
+    void hold.release();
+  }
+}
+
+/** The count of changes that a run would cover, if it is this job's to run now. */
+async function changesDue(context: RuleContext, burst: number): Promise<number | undefined> {
+  const [state] = await context.database.query<{ changes: number; run: number; waitMs: number }>(
+    {
+      name: 'changes due',
+      text: `select changes::float8, changes_run::float8 as run, 1000 * date_part('epoch', ${DUE_AT} - now()) as "waitMs" from pathlock.rules where id = $1`,
+    },
+    timing(context),
+  );
+  if (!state || burst <= state.run) return undefined;
+  if (state.waitMs <= 0) return state.changes;
+  if (burst < state.changes) return undefined;
+  throw new Postpone('waiting for the folder to be quiet', state.waitMs);
+}

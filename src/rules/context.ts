@@ -1,0 +1,31 @@
+import type { Database } from '../db/database.js';
+import type { Mount } from '../files/mount.js';
+import type { LockManager } from '../locks/lock-manager.js';
+import type { History } from './history.js';
+import type { Rule } from './rule.js';
+import type { Siblings } from './siblings.js';
+
+export type RuleEvent =
+  | { kind: 'succeeded'; path: string; durationMs: number }
+  | { kind: 'retrying' | 'failed'; path: string; attempt: number; error: string }
+  | { kind: 'postponed'; path: string; reason: string }
+  | { kind: 'printed'; path: string; text: string }
+  | { kind: 'moved'; path: string; to: string };
+
+/** What a rule's jobs work with. */
+export interface RuleContext {
+  id: number;
+  rule: Rule;
+  mount: Mount;
+  database: Database;
+  locks: LockManager;
+  history: History;
+  siblings: Siblings;
+  /** The default export of the rule's module, if it has one. */
+  handler: ((context: object) => unknown) | undefined;
+  /** Runs a command or handler once the agent has room for another. */
+  limit: <T>(work: () => Promise<T>) => Promise<T>;
+  /** Aborts when the agent will wait no longer for running jobs. */
+  shutdown: AbortSignal;
+  report: (event: RuleEvent) => void;
+}

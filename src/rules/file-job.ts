@@ -1,0 +1,195 @@
+import { hash } from 'node:crypto';
+import path from 'node:path';
+import { filePlaceholders, type Placeholders } from '../config/placeholders.js';
+import { folderOf } from '../files/io/names.js';
+import type { Hold } from '../locks/hold.js';
+import { runInScope } from '../locks/nesting.js';
+import { type Job, Postpone } from '../queue/job.js';
+import { isUnchanged, settlingMs } from '../share/file-facts.js';
+import { childOf, relativeTo } from '../share/paths.js';
+import { fileError, isErrno } from '../support/errno.js';
+import { hasCode, messageOf } from '../support/errors.js';
+import { now } from '../support/time.js';
+import { act } from './actions.js';
+import { noteChange } from './batch-job.js';
+import type { RuleContext } from './context.js';
+import { dispose, intendDisposal } from './disposal.js';
+import type { Entry, Outcome } from './history.js';
+import { AttemptFailed, type FileMessage, Superseded, UNREADABLE } from './jobs.js';
+import { Invocation } from './program.js';
+import { asPostponement, describeFailure, lockForJob } from './setbacks.js';
+import { recordSightings } from './sightings.js';
+import { Version } from './version.js';
+
+const LOOK_AGAIN_MS = 100;
+const UNREADABLE_RETRY_MS = 2000;
+
+/** Handles one sighting of one file, under its lock. Any step may be the last before a crash, and any may be repeated. */
+export async function runFileJob(context: RuleContext, job: Job<FileMessage>): Promise<void> {
+  // The rule has been changed since this was queued.
+  if (!context.rule.selects(job.message.path)) return;
+  const hold = await lockForJob(context, job.message.path);
+  try {
+    // The claim comes before the file is opened: a try that opened it earlier can then write nothing.
+    const fileJob = new FileJob(context, job, hold, await context.history.claim(job.message.path));
+    await runInScope(
+      () => hold.asOuterLocks(),
+      () => fileJob.run(),
+    );
+  } finally {
+    void hold.release();
+  }
+}
+
+class FileJob {
+  readonly #context: RuleContext;
+  readonly #job: Job<FileMessage>;
+  readonly #hold: Hold;
+  readonly #entry: Entry;
+  readonly #file: string;
+  readonly #values: Placeholders;
+
+  constructor(context: RuleContext, job: Job<FileMessage>, hold: Hold, entry: Entry) {
+    this.#context = context;
+    this.#job = job;
+    this.#hold = hold;
+    this.#entry = entry;
+    this.#file = childOf(context.mount.share.root, entry.path);
+    this.#values = filePlaceholders(context.rule.dir, relativeTo(context.rule.published.watch, entry.path)!);
+  }
+
+  async run(): Promise<void> {
+    await this.#settleIntent();
+    const version = await this.#open();
+    try {
+      if (version && this.#isReady(version) && version.signature === this.#job.message.signature)
+        return await this.#handle(version);
+      await this.#passOn(version);
+    } catch (error) {
+      if (!(error instanceof Superseded || (version?.content.readFailure && isErrno(error, 'ESTALE')))) throw error;
+      await this.#lookAgain();
+    } finally {
+      await version?.content.close();
+    }
+  }
+
+  async #handle(version: Version): Promise<void> {
+    const { memory } = this.#entry;
+    const digest = await version.digest();
+    if (digest === memory.digest || digest === memory.rewritten) {
+      // Once the rewrite has been seen, the content from before it would be an outside edit.
+      if (digest !== memory.digest) await this.#entry.save({ digest, rewritten: null });
+      return this.#conclude(version, digest, memory.outcome ?? 'skipped', memory.error, { recorded: true });
+    }
+    if (this.#job.message.skip) return this.#conclude(version, digest, 'skipped', null);
+    if (!this.#context.rule.published.batch) return this.#attempt(version, digest);
+    await noteChange(this.#context);
+    await this.#entry.finish(digest, 'succeeded');
+  }
+
+  async #attempt(version: Version, digest: string): Promise<void> {
+    const context = this.#context;
+    const { attempt } = this.#job;
+    const path = this.#file;
+    const jobId = hash('sha256', `${this.#entry.memory.delivery}:${digest}`).slice(0, 32);
+    const invocation = new Invocation(context, this.#hold, this.#values, { jobId, attempt });
+    const started = now();
+    let result: string;
+    try {
+      result = await act({ context, entry: this.#entry, version, digest, values: this.#values, invocation });
+    } catch (error) {
+      if (await this.#settleIntent()) return this.#lookAgain();
+      if (error instanceof Superseded || asPostponement(context, error)) throw error;
+      // A command may well fail on a file that changes under it.
+      await version.assertCurrent();
+      const failure = describeFailure(error, invocation.printed);
+      const isLast = attempt >= context.rule.config.retry.attempts;
+      context.report({ kind: isLast ? 'failed' : 'retrying', path, attempt, error: failure });
+      if (!isLast) throw new AttemptFailed(failure);
+      return this.#conclude(version, digest, 'failed', failure);
+    }
+    if (invocation.printed) context.report({ kind: 'printed', path, text: invocation.printed });
+    context.report({ kind: 'succeeded', path, durationMs: now() - started });
+    if (result === digest) return this.#conclude(version, digest, 'succeeded', null);
+    // The rewritten file is another one to the filesystem, and gets its own job, which finds it done.
+    await this.#entry.finish(result, 'succeeded');
+    await this.#lookAgain();
+  }
+
+  /** Records the outcome, and moves or deletes the file if that falls to this rule. */
+  async #conclude(
+    version: Version,
+    digest: string,
+    outcome: Outcome,
+    error: string | null,
+    { recorded = false } = {},
+  ): Promise<void> {
+    const context = this.#context;
+    const entry = this.#entry;
+    const { onSuccess, onFailure } = context.rule.config;
+    if (!recorded) await entry.finish(digest, outcome, error);
+    const mayDispose =
+      !context.rule.published.batch && (await context.siblings.mayDispose(entry.path, digest, outcome));
+    const disposal = outcome === 'failed' ? onFailure : onSuccess;
+    if (!mayDispose || outcome === 'skipped' || disposal.kind === 'keep') return;
+
+    // On CIFS, a file that is open cannot be removed.
+    await version.content.close();
+    const intent = await intendDisposal(context, entry, version, disposal, this.#values, error);
+    await entry.save({ intent });
+    if (!(await dispose(context, entry, intent))) await this.#lookAgain();
+  }
+
+  /** Finds out what became of a file operation that was begun and not seen through. Resolves to whether a commit landed. */
+  async #settleIntent(): Promise<boolean> {
+    const { intent } = this.#entry.memory;
+    if (!intent) return false;
+    if (intent.kind === 'take') return dispose(this.#context, this.#entry, intent, { resume: true }).then(() => false);
+
+    const { disk, evictions, share, sweeper } = this.#context.mount;
+    const target = childOf(share.root, intent.target);
+    const eviction = await evictions.settle({ id: intent.id, target }).finally(() => sweeper.usedFor(target));
+    // A staged file that someone has deleted by hand is gone too, but then the target is as it was.
+    const current = eviction === 'gone' ? await disk.call('freshFacts', target) : undefined;
+    const landed = eviction === 'gone' && !(intent.base && isUnchanged(intent.base, current));
+    if (landed && current) await disk.call('syncFolder', folderOf(target));
+    await (landed ? this.#entry.finish(intent.digest, 'succeeded') : this.#entry.save({ intent: null }));
+    return landed;
+  }
+
+  /** This job has work left, so it comes again, unless the file has changed and another job takes its place. */
+  async #lookAgain(): Promise<void> {
+    const version = await this.#open();
+    await version?.content.close();
+    if (version?.signature === this.#job.message.signature) throw new Postpone('to be looked at again', LOOK_AGAIN_MS);
+    await this.#passOn(version);
+  }
+
+  /** The file is not what this job was queued for. */
+  async #passOn(version: Version | undefined): Promise<void> {
+    const { database, id, rule } = this.#context;
+    if (!version) {
+      if (rule.published.batch && this.#entry.memory.digest !== null) await noteChange(this.#context);
+      return this.#entry.remove(this.#job.message.signature);
+    }
+    if (!this.#isReady(version)) return;
+    const settling = settlingMs(version.content.facts, version.marker, rule.config.stableForMs);
+    await recordSightings(database, id, [[this.#entry.path, version.signature, settling]]);
+  }
+
+  #isReady(version: Version): boolean {
+    return this.#context.rule.config.marker === undefined || version.marker !== undefined;
+  }
+
+  async #open(): Promise<Version | undefined> {
+    const { mount, rule } = this.#context;
+    try {
+      return await Version.open(mount, this.#file, rule.selector.markerFor(path.basename(this.#file)));
+    } catch (error) {
+      const failure = fileError('CANNOT_OPEN', 'read', this.#file, error);
+      throw hasCode(failure, 'CANNOT_OPEN')
+        ? new Postpone(`${UNREADABLE}: ${messageOf(failure)}`, UNREADABLE_RETRY_MS)
+        : failure;
+    }
+  }
+}

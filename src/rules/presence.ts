@@ -1,0 +1,69 @@
+import { hostname } from 'node:os';
+import type { Database } from '../db/database.js';
+import { packageVersion } from '../support/package.js';
+
+export const PRESENCE_EVERY_MS = 2000;
+/** An agent that has been silent for longer is shown as missing. */
+export const MISSING_AFTER_MS = 15_000;
+/** Until then, its rules still count: others do not take away files that it has yet to see. */
+export const FORGOTTEN_AFTER_MS = 3_600_000;
+
+export interface ShareReport {
+  /** The mount point, or the watched folder while its share has never been found. */
+  root: string;
+  state: 'up' | 'down' | 'hung';
+  detail?: string | undefined;
+}
+
+export interface AgentReport {
+  shares: ShareReport[];
+  rules: { id: number; name: string; fingerprint: string }[];
+}
+
+export interface AgentRecord extends AgentReport {
+  id: string;
+  host: string;
+  pid: number;
+  version: string;
+  lastSeenMs: number;
+}
+
+export async function announceAgent(database: Database, id: string, report: AgentReport): Promise<void> {
+  const text = `
+    with forgotten as (delete from pathlock.agents where id <> $1 and seen_at < now() - ${FORGOTTEN_AFTER_MS} * interval '1 ms')
+    insert into pathlock.agents (id, host, pid, version, report) values ($1, $2, $3, $4, $5)
+    on conflict (id) do update set seen_at = now(), report = excluded.report
+    returning set_config('synchronous_commit', 'off', true)`;
+  await database.query({ name: 'announce agent', text }, [id, hostname(), process.pid, packageVersion(), report]);
+}
+
+export async function withdrawAgents(database: Database, ids: string[]): Promise<void> {
+  await database.query('delete from pathlock.agents where id = any($1::uuid[])', [ids]);
+}
+
+export async function listAgents(database: Database): Promise<AgentRecord[]> {
+  const rows = await database.query<Omit<AgentRecord, keyof AgentReport> & { report: AgentReport }>({
+    name: 'list agents',
+    text: `select id, host, pid, version, 1000 * date_part('epoch', now() - seen_at) as "lastSeenMs", report from pathlock.agents order by host, pid`,
+  });
+  return rows.map(({ report, ...agent }) => ({ ...agent, ...report }));
+}
+
+/** The rules that live agents define in more than one way, each with the hosts of every variant. */
+export function findDisagreements(agents: AgentRecord[]): { name: string; hosts: string[][] }[] {
+  const variants = new Map<number, { name: string; hosts: Map<string, string[]> }>();
+  for (const { host, pid, rules } of agents.filter(({ lastSeenMs }) => lastSeenMs < MISSING_AFTER_MS)) {
+    for (const { id, name, fingerprint } of rules) {
+      const rule = variants.get(id) ?? { name, hosts: new Map<string, string[]>() };
+      rule.hosts.set(fingerprint, [...(rule.hosts.get(fingerprint) ?? []), `${host} (pid ${pid})`]);
+      variants.set(id, rule);
+    }
+  }
+  return [...variants.values()]
+    .filter(({ hosts }) => hosts.size > 1)
+    .map(({ name, hosts }) => ({ name, hosts: [...hosts.values()] }));
+}
+
+export function describeDisagreement({ name, hosts }: { name: string; hosts: string[][] }): string {
+  return `hosts disagree about rule ${name}: ${hosts.map((group) => group.join(', ')).join(' versus ')}`;
+}

@@ -1,0 +1,150 @@
+import { pathToFileURL } from 'node:url';
+import type { RuleConfig } from '../config/config.js';
+import { environmentWithoutSecrets } from '../config/environment.js';
+import { fillArgument, type Placeholders } from '../config/placeholders.js';
+import type { Hold } from '../locks/hold.js';
+import { heldEnvironment, outerLocks } from '../locks/nesting.js';
+import { linkedController, unlessAborted } from '../support/async.js';
+import { Command, CommandFailed } from '../support/command/command.js';
+import { type Bytes, filterThrough } from '../support/command/filter.js';
+import { messageOf, PathlockError } from '../support/errors.js';
+import { formatDuration } from '../support/time.js';
+import type { RuleContext } from './context.js';
+
+const MOST_PRINTED_CHARACTERS = 4000;
+
+/** Imports a rule's module, if it has one. */
+export async function loadHandler({ name, action: { program } }: RuleConfig): Promise<RuleContext['handler']> {
+  if (!program || !('module' in program)) return undefined;
+  const hint = 'It has to export a function by default: export default async function (context) { ... }';
+  const { default: handler } = (await import(pathToFileURL(program.module).href).catch((cause: unknown) => {
+    throw new PathlockError('BAD_CONFIG', `rule ${name}: cannot load ${program.module}: ${messageOf(cause)}`, {
+      hint,
+      cause,
+    });
+  })) as { default?: unknown };
+  if (typeof handler !== 'function')
+    throw new PathlockError('BAD_CONFIG', `rule ${name}: ${program.module} exports no function`, { hint });
+  return handler as RuleContext['handler'];
+}
+
+/** One attempt's use of a rule's command or module. */
+export class Invocation {
+  readonly #context: RuleContext;
+  readonly #hold: Hold;
+  readonly #values: Placeholders;
+  readonly #job: { jobId: string; attempt: number };
+  #printed = '';
+
+  constructor(context: RuleContext, hold: Hold, values: Placeholders, job: { jobId: string; attempt: number }) {
+    this.#context = context;
+    this.#hold = hold;
+    this.#values = values;
+    this.#job = job;
+  }
+
+  /** The command's arguments, or nothing for a module. */
+  get argv(): string[] | undefined {
+    const { program } = this.#context.rule.config.action;
+    return program && 'argv' in program ? program.argv : undefined;
+  }
+
+  /** Calls the module. Resolves to what it returns. */
+  call(extra: { content?: Buffer; output?: string } = {}): Promise<unknown> {
+    const { rule, handler } = this.#context;
+    const { dir, path, relpath } = this.#values;
+    return this.#bounded(async (signal) => {
+      const given = {
+        rule: rule.config.name,
+        dir,
+        path,
+        relpath,
+        env: rule.config.env,
+        signal,
+        ...this.#job,
+        ...extra,
+      };
+      return unlessAborted(Promise.resolve(handler?.(given)), signal);
+    });
+  }
+
+  /** Runs the command to its end. */
+  run(output?: string): Promise<void> {
+    return this.#bounded(async (signal) => {
+      const command = this.#start(signal, 'ignore', output);
+      command.child.stdout?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
+      const status = await command.exited.finally(() => this.#awaitLastWords(command));
+      if (status !== 0) throw new CommandFailed(command.child.spawnfile, status, '');
+    });
+  }
+
+  /** Pipes `input` through the command. `stop` is another reason to end it. */
+  filter(input: Bytes, write: (bytes: Uint8Array) => Promise<void>, stop?: AbortSignal): Promise<void> {
+    return this.#bounded(async (signal) => {
+      let command: Command | undefined;
+      try {
+        for await (const chunk of filterThrough((stopped) => (command = this.#start(stopped, 'pipe')), input, signal))
+          await write(chunk);
+      } finally {
+        if (command) await this.#awaitLastWords(command);
+      }
+    }, stop);
+  }
+
+  /** The end of what the command printed. */
+  get printed(): string {
+    return this.#printed.trim();
+  }
+
+  #bounded<T>(work: (signal: AbortSignal) => Promise<T>, stop?: AbortSignal): Promise<T> {
+    const { limit, shutdown, rule } = this.#context;
+    const { timeoutMs } = rule.config;
+    return limit(async () => {
+      const ended = linkedController(this.#hold.signal, shutdown, stop);
+      const expire = (): void => ended.abort(new Error(`timed out after ${formatDuration(timeoutMs ?? 0)}`));
+      const timer = timeoutMs === undefined ? undefined : setTimeout(expire, timeoutMs);
+      try {
+        ended.signal.throwIfAborted();
+        return await work(ended.signal);
+      } finally {
+        clearTimeout(timer);
+        ended.unlink();
+      }
+    });
+  }
+
+  #start(signal: AbortSignal, stdin: 'pipe' | 'ignore', output?: string): Command {
+    const { name, env, cwd } = this.#context.rule.config;
+    const values = { ...this.#values, ...(output !== undefined && { output }) };
+    const command = new Command(
+      (this.argv ?? []).map((template) => fillArgument(template, values)),
+      {
+        stdio: [stdin, 'pipe', 'pipe'],
+        cwd,
+        signal,
+        lease: this.#hold,
+        env: {
+          ...environmentWithoutSecrets(),
+          ...env,
+          ...heldEnvironment(outerLocks()),
+          PATHLOCK_RULE: name,
+          PATHLOCK_JOB_ID: this.#job.jobId,
+          PATHLOCK_ATTEMPT: String(this.#job.attempt),
+        },
+      },
+    );
+    this.#printed = '';
+    command.child.stderr?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
+    return command;
+  }
+
+  #keep(text: string): void {
+    this.#printed = (this.#printed + text).slice(-MOST_PRINTED_CHARACTERS);
+  }
+
+  async #awaitLastWords(command: Command): Promise<void> {
+    await command.lastWords();
+    command.child.stdout?.destroy();
+    command.child.stderr?.destroy();
+  }
+}

@@ -1,0 +1,89 @@
+import { hash } from 'node:crypto';
+import path from 'node:path';
+import type { Disposal, RuleConfig } from '../config/config.js';
+import { placesInside, placesWrittenBy } from '../config/loops.js';
+import { fill, type Placeholders, splitTemplate } from '../config/placeholders.js';
+import { type Selection, Selector } from '../config/selection.js';
+import type { Mount } from '../files/mount.js';
+import { childOf, relativeTo } from '../share/paths.js';
+import { hasCode, PathlockError } from '../support/errors.js';
+
+/** What other hosts, and `pathlock why`, need to know of a rule. No command goes into the database. */
+export interface PublicRule extends Selection {
+  batch: boolean;
+  onSuccess: Disposal['kind'];
+  onFailure: Disposal['kind'];
+}
+
+/** A rule with its places resolved in its share, so that it means the same wherever that is mounted. */
+export class Rule {
+  readonly config: RuleConfig;
+  readonly published: PublicRule;
+  readonly selector: Selector;
+  /** The watched folder's real path. */
+  readonly dir: string;
+  /** Differs between hosts that disagree about what the rule does. */
+  readonly fingerprint: string;
+  /** Each place's template, share-relative. */
+  readonly #places: Map<string, string>;
+
+  private constructor(config: RuleConfig, root: string, watch: string, places: Map<string, string>) {
+    const { include, exclude, marker, stableForMs, action, onSuccess, onFailure } = config;
+    const own = placesInside(
+      `/${watch}`,
+      [...places.values()].map((place) => splitTemplate(`/${place}`).fixed),
+    );
+    this.config = config;
+    this.dir = childOf(root, watch);
+    this.#places = places;
+    this.published = {
+      watch,
+      include,
+      exclude,
+      own,
+      marker,
+      stableForMs,
+      batch: action.kind === 'batch',
+      onSuccess: onSuccess.kind,
+      onFailure: onFailure.kind,
+    };
+    this.selector = new Selector(this.published);
+    const program =
+      action.program &&
+      ('argv' in action.program
+        ? action.program.argv.map((word) => word.replaceAll(root, ''))
+        : path.basename(action.program.module));
+    this.fingerprint = hash(
+      'sha256',
+      JSON.stringify([this.published, action.kind, [...places.values()], program]),
+    ).slice(0, 16);
+  }
+
+  static async resolve(config: RuleConfig, mount: Pick<Mount, 'disk' | 'share'>): Promise<Rule> {
+    const locate = (given: string): Promise<string> =>
+      mount.disk.call('locate', given).catch(async (error: unknown) => {
+        if (!hasCode(error, 'NOT_A_SHARE')) throw error;
+        await mount.disk.call('probe', undefined);
+        throw new PathlockError('BAD_CONFIG', `rule ${config.name}: ${error.message}`, {
+          hint: 'A rule writes only within the share that it watches.',
+          path: given,
+        });
+      });
+    const places = new Map<string, string>();
+    for (const place of placesWrittenBy(config)) {
+      const { fixed, rest } = splitTemplate(place);
+      places.set(place, childOf(await locate(fixed), rest));
+    }
+    return new Rule(config, mount.share.root, await locate(config.watch), places);
+  }
+
+  selects(sharePath: string): boolean {
+    const relative = relativeTo(this.published.watch, sharePath);
+    return Boolean(relative && !this.selector.rejects(relative));
+  }
+
+  /** The share-relative path that one of the config's places stands for. */
+  place(template: string, values: Placeholders): string {
+    return path.normalize(fill(this.#places.get(template) ?? template, values));
+  }
+}

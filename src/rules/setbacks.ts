@@ -1,0 +1,52 @@
+import type { Hold } from '../locks/hold.js';
+import { Postpone } from '../queue/job.js';
+import { keyOf } from '../share/key.js';
+import { childOf } from '../share/paths.js';
+import { CommandFailed } from '../support/command/command.js';
+import { explain, hasCode, PathlockError } from '../support/errors.js';
+import { storable } from '../support/text.js';
+import { now, pause } from '../support/time.js';
+import type { RuleContext } from './context.js';
+import { Displaced } from './jobs.js';
+
+const BUSY_PATIENCE_MS = 1000;
+const BUSY_RETRY_MS = 500;
+const OUTAGE_RETRY_MS = 1000;
+const MOST_ERROR_CHARACTERS = 6000;
+
+/** Locks a path for a job. One that is busy goes back to the queue rather than keep a slot. */
+export async function lockForJob({ locks, mount, rule, shutdown }: RuleContext, path: string): Promise<Hold> {
+  const target = { key: keyOf(mount.share.id, path), path: childOf(mount.share.root, path) };
+  const hold = await locks.acquire([target], { timeout: BUSY_PATIENCE_MS, outer: [] });
+  // The fence does not cover what a `run` does, so holders from before a database restart have to be over.
+  const { kind } = rule.config.action;
+  if ((kind === 'run' || kind === 'batch') && hold.unsettledUntil > now())
+    await pause(hold.unsettledUntil - now(), shutdown);
+  return hold;
+}
+
+/** Trouble that is not the file's fault, and so uses up no attempt. */
+export function asPostponement({ shutdown }: RuleContext, error: unknown): Postpone | undefined {
+  if (error instanceof Postpone) return error;
+  if (shutdown.aborted) return new Postpone('its agent was stopped', 0);
+  if (error instanceof Displaced) return new Postpone(error.message, Math.random() * BUSY_RETRY_MS);
+  if (hasCode(error, 'TIMEOUT', 'CONFLICT')) return new Postpone(error.message, BUSY_RETRY_MS);
+  const outages = [
+    'DATABASE_UNREACHABLE',
+    'UNSAFE_DATABASE',
+    'WRONG_DATABASE',
+    'LOCK_LOST',
+    'NOT_A_SHARE',
+    'SHARE_HUNG',
+    'OUTCOME_UNKNOWN',
+    'CLOSED',
+  ] as const;
+  return hasCode(error, ...outages) ? new Postpone(error.message, OUTAGE_RETRY_MS) : undefined;
+}
+
+/** A failure, with the end of what the command printed. */
+export function describeFailure(error: unknown, printed: string): string {
+  const isHandlersOwn = error instanceof Error && !(error instanceof PathlockError) && error.name !== 'Error';
+  const cause = error instanceof CommandFailed ? error.message : isHandlersOwn ? String(error) : explain(error);
+  return storable(printed ? `${cause}\n${printed}` : cause, MOST_ERROR_CHARACTERS).replace(/\p{Cs}/gu, '\ufffd');
+}

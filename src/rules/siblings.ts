@@ -1,0 +1,110 @@
+import { Selector } from '../config/selection.js';
+import type { Database } from '../db/database.js';
+import { relativeTo } from '../share/paths.js';
+import type { Memory, Outcome } from './history.js';
+import type { KnownRule } from './registry.js';
+import { requeueSql } from './sightings.js';
+
+const ROWS = 'rule_id = any($1::int[]) and path = $2';
+
+/** The other rules on a share, on this host or any other that is running, and what one rule owes them. */
+export class Siblings {
+  readonly #database: Database;
+  readonly #own: KnownRule;
+  #others: { rule: KnownRule; selector: Selector }[] = [];
+  #definitions = '';
+
+  constructor(database: Database, own: KnownRule) {
+    this.#database = database;
+    this.#own = own;
+  }
+
+  update(running: KnownRule[]): void {
+    const others = running.filter(({ id, shareId }) => shareId === this.#own.shareId && id !== this.#own.id);
+    const definitions = JSON.stringify(others);
+    if (definitions !== this.#definitions)
+      this.#others = others.map((rule) => ({ rule, selector: new Selector(rule.selection) }));
+    this.#definitions = definitions;
+  }
+
+  /**
+   * Decides, under the file's lock, who moves or deletes a version that this rule has finished with. Nobody does before
+   * all have had it, and a success does not take away what another rule has failed on. A move goes before a deletion.
+   * Resolves to whether this rule does; if it falls to another, that one is woken.
+   */
+  async mayDispose(path: string, digest: string, outcome: Outcome): Promise<boolean> {
+    const others = this.#taking(path).filter(({ selection }) => !selection.batch);
+    if (others.length === 0) return true;
+    const rows = await this.#database.query<Memory & { id: number }>(
+      {
+        name: 'siblings',
+        text: `select rule_id as id, digest, rewritten, outcome, intent from pathlock.history where ${ROWS}`,
+      },
+      [others.map(({ id }) => id), path],
+    );
+    const finished = rows.filter((row) => !row.intent && (row.digest === digest || row.rewritten === digest));
+    if (finished.length < others.length) return false;
+
+    const all = [
+      { rule: this.#own, outcome },
+      ...others.map((rule) => ({ rule, outcome: finished.find(({ id }) => id === rule.id)?.outcome })),
+    ];
+    const deciding = all.some((each) => each.outcome === 'failed') ? 'failed' : 'succeeded';
+    const wants = (kind: string): KnownRule | undefined =>
+      all.find(
+        (each) =>
+          each.outcome === deciding && each.rule.selection[deciding === 'failed' ? 'onFailure' : 'onSuccess'] === kind,
+      )?.rule;
+    const disposer = wants('move') ?? wants('delete');
+    if (disposer && disposer !== this.#own)
+      await this.#database.query(requeueSql(`pathlock.history where ${ROWS}`), [[disposer.id], path]);
+    return disposer === this.#own;
+  }
+
+  /** Tells rules that have had one version that its rewrite is not a new one. It does no harm if that never lands. */
+  async announceRewrite(path: string, from: string, to: string): Promise<void> {
+    await this.#update(path, 'digest = $3, rewritten = $4', '$3 in (digest, rewritten)', [from, to]);
+  }
+
+  /** The same content at this path will be a new delivery to them too. */
+  async announceRemoval(path: string): Promise<void> {
+    await this.#update(
+      path,
+      'digest = null, rewritten = null, outcome = null, error = null, delivery = gen_random_uuid()',
+      'true',
+      [],
+      true,
+    );
+  }
+
+  /** Keeps this rule from taking a file that it is about to write among its own inputs. */
+  async announceOwnOutput(path: string, digest: string): Promise<void> {
+    await this.#database.query(
+      `insert into pathlock.history (rule_id, path, rewritten, outcome) values ($1, $2, $3, 'skipped')
+       on conflict (rule_id, path) do update set rewritten = excluded.rewritten, outcome = excluded.outcome, error = null, owner = null`,
+      [this.#own.id, path, digest],
+    );
+  }
+
+  async #update(
+    path: string,
+    changes: string,
+    condition: string,
+    values: string[],
+    exceptBatches = false,
+  ): Promise<void> {
+    const ids = this.#taking(path).flatMap(({ id, selection }) => (exceptBatches && selection.batch ? [] : id));
+    if (ids.length > 0)
+      await this.#database.query(
+        `update pathlock.history set ${changes}, owner = null where ${ROWS} and ${condition}`,
+        [ids, path, ...values],
+      );
+  }
+
+  #taking(path: string): KnownRule[] {
+    return this.#others.flatMap(({ rule, selector }) => {
+      const relative = relativeTo(rule.selection.watch, path);
+      return relative && !selector.rejects(relative) ? rule : [];
+    });
+  }
+}

@@ -1,0 +1,64 @@
+import type { Database } from '../db/database.js';
+import { CHANNEL } from '../queue/limits.js';
+import type { Sighting } from '../watch/protocol.js';
+import { queueOf, RULE_QUEUE_PREFIX } from './registry.js';
+
+const PAGE = 10_000;
+
+// Of all the agents that report one signature, the first changes `seen`, and only that one queues a job.
+const RECORD = {
+  name: 'record sightings',
+  text: `
+    with sightings as materialized (
+      select path collate "C" as path, signature, settling from unnest($3::text[], $4::text[], $5::float8[]) as given (path, signature, settling)
+    ), news as materialized (
+      select sightings.*, nextval('pathlock.queue_id_seq') as job_id from sightings
+        left join lateral (select seen, true as known from pathlock.history where rule_id = $1 and path = sightings.path offset 0) as history on true
+      where case when signature is null then known and seen is distinct from 'gone' else seen is distinct from signature end
+    ), recorded as (
+      insert into pathlock.history as history (rule_id, path, seen, job_id)
+      select $1, path, coalesce(signature, 'gone'), job_id from news order by path
+      on conflict (rule_id, path) do update set seen = excluded.seen, job_id = excluded.job_id where history.seen is distinct from excluded.seen
+      returning job_id
+    ), queued as (
+      insert into pathlock.queue (id, queue, message, bytes, run_at) overriding system value
+      select job_id, $2, json_build_object('path', path, 'signature', signature, 'skip', $6::boolean), length(path), now() + nullif(settling, 0) * interval '1 ms'
+      from news where job_id in (table recorded)
+      returning 1
+    )
+    select pg_notify('${CHANNEL}', $2) where exists (table queued)`,
+};
+
+/** Queues a job for each file whose signature is news. */
+export async function recordSightings(
+  database: Database,
+  ruleId: number,
+  sightings: Sighting[],
+  skip = false,
+): Promise<void> {
+  const columns = [0, 1, 2].map((column) => sightings.map((sighting) => sighting[column]));
+  await database.query(RECORD, [ruleId, queueOf(ruleId), ...columns, skip]);
+}
+
+/** What has been reported for a rule, in the pages that a watcher takes. */
+export async function* knownSignatures(database: Database, ruleId: number): AsyncGenerator<string> {
+  for (let after = ''; ;) {
+    const [page] = await database.query<{ entries: string[] | null; last: string }>(
+      `select json_agg(entry) as entries, max(path) as last
+       from (select path, coalesce(seen, '') as seen from pathlock.history where rule_id = $1 and path > $2 order by path limit ${PAGE}) as page,
+         lateral (values (path), (seen)) as fields (entry)`,
+      [ruleId, after],
+    );
+    if (!page?.entries) return;
+    yield page.entries.join('\0');
+    after = page.last;
+  }
+}
+
+/** SQL that queues a job for each row of `rows`, a relation with the history's rule_id, path and seen. */
+export function requeueSql(rows: string): string {
+  return `
+    insert into pathlock.queue (queue, message, bytes)
+    select '${RULE_QUEUE_PREFIX}' || rule_id, json_build_object('path', path, 'signature', seen), length(path) from ${rows}
+    returning pg_notify('${CHANNEL}', queue)`;
+}

@@ -1,0 +1,58 @@
+import { FSWatcher } from 'chokidar';
+
+export interface HintListener {
+  /** Something may have happened to a name. */
+  touched(folder: string, name: string): void;
+  /** A folder is watched from now on. What happened in it before went unheard. */
+  watching(folder: string): void;
+  failed(error: unknown): void;
+}
+
+/** chokidar would list and stat every entry of each folder that it watches, which the scanner has just done. */
+class FolderWatcher extends FSWatcher {
+  override createScanStream(): undefined {
+    return undefined;
+  }
+}
+
+/**
+ * The kernel's word on local changes. It is only a hint: other hosts' writes and an overflow are silent.
+ * This leans on `raw` and `createScanStream`, which chokidar may change, so its version is pinned.
+ */
+export class Hints {
+  /** Each watched folder's inode number. */
+  readonly #watched = new Map<string, number>();
+  readonly #watcher: FSWatcher;
+
+  constructor(listener: HintListener) {
+    this.#watcher = new FolderWatcher({
+      backend: 'native',
+      depth: 0,
+      atomic: false,
+      followSymlinks: false,
+      ignored: (path) => !this.#watched.has(path),
+    })
+      .on('raw', (_event, name, details) => {
+        const { watchedPath } = details as { watchedPath?: string };
+        if (watchedPath !== undefined && name && !name.startsWith('.pathlock')) listener.touched(watchedPath, name);
+      })
+      .on('addDir', (folder) => listener.watching(folder))
+      .on('error', (error) => listener.failed(error));
+  }
+
+  /** Call on every scan: a watch dies with its folder, and another folder may take the name. */
+  watch(folder: string, inode: number): void {
+    if (this.#watched.get(folder) === inode) return;
+    this.unwatch(folder);
+    this.#watched.set(folder, inode);
+    this.#watcher.add(folder);
+  }
+
+  unwatch(folder: string): void {
+    if (this.#watched.delete(folder)) this.#watcher.unwatch(folder);
+  }
+
+  unwatchAll(): void {
+    for (const folder of [...this.#watched.keys()]) this.unwatch(folder);
+  }
+}

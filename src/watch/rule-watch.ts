@@ -1,0 +1,131 @@
+import { setImmediate as breathe } from 'node:timers/promises';
+import type { Selection } from '../config/selection.js';
+import { assertMounted } from '../share/find.js';
+import type { ShareRoot } from '../share/marker.js';
+import { relativeTo } from '../share/paths.js';
+import { ignore } from '../support/async.js';
+import { fileError } from '../support/errno.js';
+import { explain, messageOf } from '../support/errors.js';
+import { now } from '../support/time.js';
+import { Hints } from './hints.js';
+import { Outbox } from './outbox.js';
+import type { Command, Report, ScanSummary } from './protocol.js';
+import { Scanner } from './scanner.js';
+
+/** Long enough for a file's create, write and close to arrive as one. */
+const GATHER_MS = 10;
+const BREATH_MS = 10;
+
+/** One rule's scans and hints, on the watching thread. */
+export class RuleWatch {
+  readonly #share: ShareRoot;
+  readonly #rule: number;
+  readonly #report: (report: Report) => void;
+  readonly #scanner: Scanner;
+  readonly #outbox: Outbox;
+  readonly #hints: Hints | undefined;
+  #touched = new Map<string, Set<string>>();
+  #changes = 0;
+  #warnedOfHints = false;
+
+  constructor(
+    share: ShareRoot,
+    rule: number,
+    selection: Selection,
+    withHints: boolean,
+    report: (report: Report) => void,
+  ) {
+    this.#share = share;
+    this.#rule = rule;
+    this.#report = report;
+    this.#outbox = new Outbox((sightings) => report({ kind: 'changes', rule, sightings }));
+    this.#scanner = new Scanner(share.root, selection, {
+      changed: (sighting) => {
+        this.#changes++;
+        this.#outbox.add(sighting);
+      },
+      problem: (path, message) => report({ kind: 'problem', rule, path, message }),
+      entering: (folder, inode) => this.#hints?.watch(folder, inode),
+      left: (folder) => this.#hints?.unwatch(folder),
+    });
+    if (!withHints) return;
+    this.#hints = new Hints({
+      touched: (folder, name) => this.#gather(folder, name),
+      watching: (folder) => this.#gather(folder, ''),
+      failed: (error) => this.#warnOfHints(error),
+    });
+  }
+
+  async obey(command: Command): Promise<void> {
+    if (command.kind === 'ack') return this.#outbox.acknowledge();
+    if (command.kind === 'scan')
+      return this.#report({ kind: 'scanned', rule: this.#rule, summary: await this.#scanAll() });
+    if (command.first) this.#scanner.forgetFiles();
+    const fields = command.entries.split('\0');
+    for (let index = 1; index < fields.length; index += 2) this.#scanner.know(fields[index - 1]!, fields[index]!);
+  }
+
+  async #scanAll(): Promise<ScanSummary> {
+    const started = now();
+    const changesBefore = this.#changes;
+    let failure: string | undefined;
+    try {
+      assertMounted(this.#share);
+      await this.#run(this.#scanner.scan());
+    } catch (error) {
+      failure = explain(fileError('CANNOT_OPEN', 'watch', this.#scanner.top, error));
+      // An unmount has ended the watches without a word.
+      this.#hints?.unwatchAll();
+    }
+    const durationMs = now() - started;
+    await this.#outbox.drain();
+    return {
+      files: this.#scanner.fileCount,
+      changes: this.#changes - changesBefore,
+      durationMs,
+      ...(failure && { failure }),
+    };
+  }
+
+  async #run(scan: Generator<void>): Promise<void> {
+    for (let breathed = now(); !scan.next().done;) {
+      if (now() - breathed < BREATH_MS) continue;
+      this.#outbox.flush();
+      await (this.#outbox.isFull ? this.#outbox.drain() : breathe());
+      breathed = now();
+    }
+    this.#outbox.flush();
+  }
+
+  /** The empty name stands for a folder that has only now come under watch. */
+  #gather(folder: string, name: string): void {
+    if (this.#touched.size === 0) setTimeout(() => this.#followHints(), GATHER_MS);
+    const names = this.#touched.get(folder) ?? new Set();
+    this.#touched.set(folder, names.add(name));
+  }
+
+  #followHints(): void {
+    const touched = this.#touched;
+    this.#touched = new Map();
+    for (const [folder, names] of touched) {
+      for (const name of names) {
+        const toScan = name === '' ? this.#ifChangedSinceListed(folder) : this.#scanner.hint(folder, name);
+        // A failure here is one that the next full scan meets too, and reports.
+        if (toScan !== undefined) this.#run(this.#scanner.scan(toScan, false)).catch(ignore);
+      }
+    }
+    this.#outbox.flush();
+  }
+
+  #ifChangedSinceListed(folder: string): string | undefined {
+    const relative = relativeTo(this.#scanner.top, folder);
+    return relative !== undefined && this.#scanner.mayHaveGrown(relative) ? relative : undefined;
+  }
+
+  #warnOfHints(error: unknown): void {
+    if (this.#warnedOfHints) return;
+    this.#warnedOfHints = true;
+    const message = `some changes will be found only by scans (${messageOf(error)}); if that is the limit, raise fs.inotify.max_user_watches`;
+    this.#report({ kind: 'problem', rule: this.#rule, path: this.#scanner.top, message });
+  }
+}

@@ -1,0 +1,225 @@
+import fs from 'node:fs';
+import { type Selection, Selector } from '../config/selection.js';
+import { deliverySignature, settlingMs } from '../share/file-facts.js';
+import { filesystemOf, refreshNow } from '../share/filesystem.js';
+import { childOf, relativeTo } from '../share/paths.js';
+import { errnoOf, GONE, ignoring } from '../support/errno.js';
+import type { Sighting } from './protocol.js';
+
+export interface ScanListener {
+  changed(sighting: Sighting): void;
+  problem(path: string, message: string): void;
+  /** A folder is about to be listed. `identity` differs if it has been replaced. */
+  entering(absolute: string, identity: number): void;
+  left(absolute: string): void;
+}
+
+interface Folder {
+  /** Each file's signature, as last reported. */
+  files: Map<string, string>;
+  subfolders: Set<string>;
+  /** Its ctime when it was listed, unless that was too recent to show a further change. */
+  listedAt?: number | undefined;
+}
+
+/** A file that is there, but whose marker is not. */
+const UNREADY = '';
+/** PostgreSQL cannot index much more. */
+const LONGEST_PATH_BYTES = 2000;
+const TICK_MS = 20;
+const FILES_PER_SLICE = 2000;
+
+/** Compares one rule's folder with what is known of it. Paths in here are relative to that folder. */
+export class Scanner {
+  readonly #selection: Selection;
+  readonly #selector: Selector;
+  readonly #top: string;
+  readonly #listener: ScanListener;
+  readonly #folders = new Map<string, Folder>();
+  /** The file that each awaited marker would make ready. */
+  readonly #awaitedMarkers = new Map<string, string>();
+  #complaints = new Set<string>();
+
+  constructor(root: string, selection: Selection, listener: ScanListener) {
+    this.#selection = selection;
+    this.#selector = new Selector(selection);
+    this.#top = childOf(root, selection.watch);
+    this.#listener = listener;
+  }
+
+  get top(): string {
+    return this.#top;
+  }
+
+  get fileCount(): number {
+    let count = 0;
+    for (const { files } of this.#folders.values()) count += files.size;
+    return count;
+  }
+
+  forgetFiles(): void {
+    for (const { files } of this.#folders.values()) files.clear();
+  }
+
+  /** A file that the rule no longer selects is left out, so that its history is there if the rule takes it again. */
+  know(sharePath: string, signature: string): void {
+    const relative = relativeTo(this.#selection.watch, sharePath);
+    if (!relative) return;
+    const [folder, name] = split(relative);
+    if (!this.#selector.skips(relative, name)) this.#folderAt(folder)?.files.set(name, signature);
+  }
+
+  /** Scans a folder and all below it, pausing often so that hints are not held up. */
+  *scan(relative = '', deep = true): Generator<void> {
+    const folder = this.#folderAt(relative);
+    const entries = folder && this.#list(folder, relative);
+    if (!folder || !entries) return;
+    const unseen = new Set([...folder.files.keys(), ...folder.subfolders]);
+    const subfolders: string[] = [];
+    for (const [index, entry] of entries.entries()) {
+      const { name } = entry;
+      const known = entry.isDirectory() ? folder.subfolders.has(name) : folder.files.has(name);
+      if (known) unseen.delete(name);
+      if (entry.isDirectory()) {
+        if (deep || !known) subfolders.push(name);
+      } else if (known || !this.#selector.skips(childOf(relative, name), name)) {
+        this.#examine(folder, relative, name);
+      }
+      if (index % FILES_PER_SLICE === FILES_PER_SLICE - 1) yield;
+    }
+    // A listing can miss a name that is being replaced, so each is looked up before it counts as gone.
+    for (const name of unseen) this.#recheck(folder, relative, name);
+    yield;
+    for (const name of subfolders) yield* this.scan(childOf(relative, name));
+  }
+
+  /** Looks at one name that the kernel has mentioned. Gives its path if it is a folder, which then needs a scan. */
+  hint(absoluteFolder: string, name: string): string | undefined {
+    const relative = relativeTo(this.#top, absoluteFolder);
+    const folder = relative === undefined ? undefined : this.#folders.get(relative);
+    if (relative === undefined || !folder) return undefined;
+    const entry = childOf(relative, name);
+    if (this.#selector.isMarker(name)) {
+      const waiting = this.#awaitedMarkers.get(entry);
+      if (waiting !== undefined) this.#examine(folder, relative, waiting);
+    }
+    if (this.#selector.shuns(entry, name)) return undefined;
+    return this.#recheck(folder, relative, name)?.isDirectory() ? entry : undefined;
+  }
+
+  /** Whether a folder may have gained a name since it was listed. */
+  mayHaveGrown(relative: string): boolean {
+    const stats = this.#stat(relative);
+    return typeof stats === 'object' && stats.ctimeMs !== this.#folders.get(relative)?.listedAt;
+  }
+
+  #recheck(folder: Folder, relative: string, name: string): fs.Stats | undefined {
+    const entry = childOf(relative, name);
+    const stats = this.#stat(entry);
+    if (stats === 'unknown') return undefined;
+    if (!stats?.isDirectory() && folder.subfolders.delete(name)) this.#dropFolder(entry);
+    if (!this.#selector.skips(entry, name))
+      this.#compare(folder, relative, name, stats?.isDirectory() ? undefined : stats);
+    return stats;
+  }
+
+  #examine(folder: Folder, relative: string, name: string): void {
+    const stats = this.#stat(childOf(relative, name));
+    if (stats !== 'unknown') this.#compare(folder, relative, name, stats);
+  }
+
+  #compare(folder: Folder, relative: string, name: string, stats: fs.Stats | undefined): void {
+    const markerName = this.#selector.markerFor(name);
+    const markerPath = markerName && childOf(relative, markerName);
+    if (!stats?.isFile()) {
+      const entry = childOf(relative, name);
+      if (stats) this.#complain(entry, 'it is not a regular file, so it is neither followed nor opened');
+      else if (name.includes('\ufffd')) this.#complain(entry, 'its name is not UTF-8; rename it');
+      if (markerPath) this.#awaitedMarkers.delete(markerPath);
+      if (folder.files.delete(name)) this.#report(entry, null, 0);
+      return;
+    }
+    const marker = markerPath ? this.#stat(markerPath) : undefined;
+    if (marker === 'unknown') return;
+    if (markerPath) this.#awaitedMarkers.set(markerPath, name);
+    const signature = markerPath && !marker ? UNREADY : deliverySignature(stats, marker);
+    if (folder.files.get(name) === signature) return;
+    const entry = childOf(relative, name);
+    if (Buffer.byteLength(childOf(this.#selection.watch, entry)) > LONGEST_PATH_BYTES) {
+      return this.#complain(entry, `its path in the share is longer than ${LONGEST_PATH_BYTES} bytes`);
+    }
+    folder.files.set(name, signature);
+    if (signature !== UNREADY) this.#report(entry, signature, settlingMs(stats, marker, this.#selection.stableForMs));
+  }
+
+  #list(folder: Folder, relative: string): fs.Dirent[] | undefined {
+    const absolute = childOf(this.#top, relative);
+    try {
+      const stats = fs.lstatSync(absolute);
+      if (!stats.isDirectory()) return undefined;
+      this.#listener.entering(absolute, stats.ino);
+      folder.listedAt = Math.abs(Date.now() - stats.ctimeMs) > TICK_MS ? stats.ctimeMs : undefined;
+      // With one-second timestamps, a cached listing can miss a change for good.
+      if (stats.mtimeMs % 1000 === 0 && stats.ctimeMs % 1000 === 0 && filesystemOf(absolute).cached)
+        refreshNow(absolute);
+      return fs.readdirSync(absolute, { withFileTypes: true });
+    } catch (error) {
+      const errno = errnoOf(error);
+      if (relative === '' || errno === undefined) throw error;
+      if (relative.includes('\ufffd')) this.#complain(relative, 'its name is not UTF-8; rename it');
+      else if (!GONE.includes(errno)) this.#complain(relative, `the folder cannot be listed (${errno})`);
+      return undefined;
+    }
+  }
+
+  /** An error is no proof that a file has gone. */
+  #stat(relative: string): fs.Stats | undefined | 'unknown' {
+    try {
+      return ignoring(['ENOTDIR', 'ENAMETOOLONG'], () =>
+        fs.lstatSync(childOf(this.#top, relative), { throwIfNoEntry: false }),
+      );
+    } catch (error) {
+      if (errnoOf(error) !== 'ESTALE') this.#complain(relative, `it cannot be examined (${errnoOf(error)})`);
+      return 'unknown';
+    }
+  }
+
+  /** The record of a folder, made on demand, unless the rule does not walk it. */
+  #folderAt(relative: string): Folder | undefined {
+    let folder = this.#folders.get(relative);
+    if (folder) return folder;
+    if (relative !== '') {
+      const [above, name] = split(relative);
+      const parent = this.#selector.shuns(relative, name) ? undefined : this.#folderAt(above);
+      if (!parent) return undefined;
+      parent.subfolders.add(name);
+    }
+    this.#folders.set(relative, (folder = { files: new Map(), subfolders: new Set() }));
+    return folder;
+  }
+
+  #dropFolder(relative: string): void {
+    const folder = this.#folders.get(relative);
+    if (!folder) return;
+    for (const name of [...folder.files.keys()]) this.#compare(folder, relative, name, undefined);
+    for (const name of folder.subfolders) this.#dropFolder(childOf(relative, name));
+    this.#folders.delete(relative);
+    this.#listener.left(childOf(this.#top, relative));
+  }
+
+  #report(relative: string, signature: string | null, settling: number): void {
+    this.#listener.changed([childOf(this.#selection.watch, relative), signature, settling]);
+  }
+
+  #complain(relative: string, message: string): void {
+    if (this.#complaints.has(relative)) return;
+    if (this.#complaints.size > 100_000) this.#complaints = new Set();
+    this.#complaints.add(relative);
+    this.#listener.problem(childOf(this.#top, relative), message);
+  }
+}
+
+function split(relative: string): [folder: string, name: string] {
+  const cut = relative.lastIndexOf('/');
+  return [relative.slice(0, Math.max(cut, 0)), relative.slice(cut + 1)];
+}
