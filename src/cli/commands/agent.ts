@@ -1,0 +1,44 @@
+import { runDaemon } from '../../agent/daemon.js';
+import { dryRun } from '../../agent/dry-run.js';
+import { createLog } from '../../agent/log.js';
+import { describeSummary, runOnce } from '../../agent/once.js';
+import { configFile } from '../../config/environment.js';
+import { loadConfig } from '../../config/load.js';
+import { Database } from '../../db/database.js';
+import { loadHandler } from '../../rules/program.js';
+import { ignore } from '../../support/async.js';
+import { PathlockError } from '../../support/errors.js';
+import { plural } from '../../support/text.js';
+import type { DatabaseFlags } from '../options.js';
+import { say } from '../output.js';
+import { trapSignals } from '../signals.js';
+
+export async function agent(flags: DatabaseFlags & { once?: boolean; dryRun?: boolean }): Promise<number> {
+  let reload = ignore;
+  if (!flags.once && !flags.dryRun) process.on('SIGHUP', () => reload());
+  const config = loadConfig(configFile(flags.config));
+  if (config.rules.length === 0)
+    throw new PathlockError('BAD_CONFIG', `${config.file} has no rules`, {
+      hint: 'Add one under rules:, as in the examples that come with pathlock.',
+    });
+  const database = await Database.find({ database: flags.database, config: config.file });
+  if (flags.dryRun) {
+    const count = await dryRun(config, database, (line) => void say(line).catch(ignore));
+    await say(`dry run: ${plural(count, 'job')} would run`);
+    return 0;
+  }
+
+  await Promise.all(config.rules.map(loadHandler));
+  // A log that nobody reads any more is no reason to stop working.
+  process.stderr.on('error', ignore);
+  const log = createLog(config.logLevel);
+  const signals = trapSignals(flags.once ? undefined : ['SIGTERM', 'SIGINT']);
+  if (!flags.once) {
+    await runDaemon(config, database, log, { ...signals, onReload: (listener) => (reload = listener) });
+    return 0;
+  }
+  const summary = await runOnce(config, database, log, signals);
+  await say(describeSummary(summary));
+  signals.stop.throwIfAborted();
+  return summary.failed + summary.left > 0 ? 1 : 0;
+}

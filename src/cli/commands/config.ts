@@ -1,0 +1,20 @@
+import { configFile } from '../../config/environment.js';
+import { loadConfig } from '../../config/load.js';
+import { configJsonSchema } from '../../config/schema.js';
+import { parseUrl } from '../../db/address.js';
+import { plural } from '../../support/text.js';
+import type { DatabaseFlags } from '../options.js';
+import { say, sayJson } from '../output.js';
+
+export async function check(file: string | undefined, flags: DatabaseFlags): Promise<void> {
+  const config = loadConfig(configFile(file ?? flags.config));
+  if (config.database !== undefined) parseUrl(config.database, config.file);
+  await say(
+    `${config.file} is valid, with ${plural(config.rules.length, 'rule')}${config.rules.length > 0 ? ':' : ''}`,
+  );
+  for (const { name, action, watch } of config.rules) await say(`  ${name}: ${action.kind} on ${watch}`);
+}
+
+export function schema(): Promise<void> {
+  return sayJson(configJsonSchema());
+}

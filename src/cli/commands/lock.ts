@@ -1,0 +1,150 @@
+import { dirname } from 'node:path';
+import { Database, wrongDatabase } from '../../db/database.js';
+import { type LockablePath, lockPaths } from '../../files/path-locks.js';
+import type { Hold } from '../../locks/hold.js';
+import { LockManager } from '../../locks/lock-manager.js';
+import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
+import { Period } from '../../locks/period.js';
+import { refreshNow } from '../../share/filesystem.js';
+import { findShare } from '../../share/find.js';
+import { type Key, keyOf } from '../../share/key.js';
+import { Locator, statIfThere } from '../../share/locate.js';
+import { absoluteFrom, childOf } from '../../share/paths.js';
+import { Command } from '../../support/command/command.js';
+import { terminalState } from '../../support/command/process-tree.js';
+import { hasCode, invalidArgument, PathlockError } from '../../support/errors.js';
+import { now } from '../../support/time.js';
+import type { DatabaseFlags } from '../options.js';
+import { note, say } from '../output.js';
+import { ENDING_SIGNALS, trapSignals } from '../signals.js';
+import { describeHolders, waitNotice } from '../waiting.js';
+
+interface Flags extends DatabaseFlags {
+  shared?: boolean;
+  nonblock?: boolean;
+  timeout?: number;
+  wait?: number;
+  conflictExitCode: number;
+  verbose?: boolean;
+  also?: string[];
+  oncePer?: number;
+  unlock?: boolean;
+  fork: boolean;
+}
+
+const FORWARDED_SIGNALS = [...ENDING_SIGNALS, 'SIGQUIT', 'SIGUSR1', 'SIGUSR2'] as const;
+
+export async function lock(path: string, words: string[], flags: Flags): Promise<number> {
+  const argv = commandFrom(path, words, flags);
+  const paths = [path, ...(flags.also ?? [])].map(lockable);
+  const keys = (): Key[] => paths.map(({ share, given, locate }) => keyOf(share.id, locate(given)));
+  const database = await Database.find(flags, paths[0]!.share);
+  const stranger = paths.find(({ share }) => share.databaseId !== paths[0]!.share.databaseId);
+  if (stranger) throw wrongDatabase(database.address.label, stranger.share.root);
+
+  const locks = new LockManager(database);
+  const timeout = flags.nonblock ? 0 : (flags.timeout ?? flags.wait);
+  const notice = waitNotice(locks, path, keys, flags.verbose);
+  let hold: Hold | undefined;
+  try {
+    const session = await locks.session();
+    const period = flags.oncePer === undefined ? undefined : await Period.begin(session, keys()[0]!, flags.oncePer);
+    const started = now();
+    const signal = trapSignals().stop;
+    hold = await lockPaths(locks, paths, { shared: flags.shared, timeout, signal, onWait: notice.onWait }).finally(
+      notice.cancel,
+    );
+    if (flags.verbose) await say(`pathlock: getting lock took ${((now() - started) / 1000).toFixed(6)} seconds`);
+    if (await period?.isCovered(await locks.session())) {
+      if (flags.verbose) await say('pathlock: skipping: it has already succeeded in this period');
+      return 0;
+    }
+    if (flags.verbose) await say(`pathlock: executing ${argv[0]}`);
+    // The command reads through this host's caches, which the lock alone does not renew.
+    for (const each of paths) refreshAround(each);
+    signal.throwIfAborted();
+    const status = await run(argv, hold);
+    if (status === 0) await period?.cover(await locks.session());
+    return status;
+  } catch (error) {
+    if (hold || !hasCode(error, 'TIMEOUT')) throw error;
+    if (flags.verbose)
+      note(
+        `${timeout === 0 ? 'failed to get lock' : 'timeout while waiting to get lock'}: ${await describeHolders(locks, keys())}`,
+      );
+    return flags.conflictExitCode;
+  } finally {
+    await hold?.release();
+    await Promise.all([locks.close(), database.close()]);
+  }
+}
+
+/** A signal is passed on. If it ends the command, the command's descendants are stopped before the lock goes. */
+async function run(argv: string[], hold: Hold): Promise<number> {
+  const env = { ...process.env, ...heldEnvironment([...hold.asOuterLocks(), ...outerLocks()]) };
+  const command = new Command(argv, { stdio: 'inherit', env, signal: hold.signal, lease: hold, interactive: true });
+  let interrupted = false;
+  for (const signal of FORWARDED_SIGNALS) {
+    process.on(signal, () => {
+      interrupted ||= !signal.startsWith('SIGUSR');
+      const cameFromKeyboard = (signal === 'SIGINT' || signal === 'SIGQUIT') && terminalState() === 'foreground';
+      if (!cameFromKeyboard) command.forward(signal);
+    });
+  }
+  const status = await command.exited;
+  // After a stall, the guard may have stopped the command before we knew of the loss.
+  const { lost } = hold;
+  if (interrupted || lost) await command.stop();
+  if (lost) throw lost;
+  return status;
+}
+
+function commandFrom(path: string, words: string[], { unlock, fork, shared, oncePer }: Flags): string[] {
+  const wrap = "Put the section in a command: pathlock lock PATH sh -c '...'. The lock is released when it exits.";
+  if (unlock)
+    throw invalidArgument(
+      '-u is not supported: the lock belongs to a database session, which ends with its command',
+      wrap,
+    );
+  if (!fork)
+    throw invalidArgument(
+      '-F is not supported: pathlock has to stay alive to keep the lock and its lease',
+      'Leave it out: signals and the exit code are passed through.',
+    );
+  if (words.length === 0 && /^\d+$/.test(path))
+    throw invalidArgument(
+      'a file descriptor cannot be locked: the lock belongs to a database session, not to an open file',
+      wrap,
+    );
+  if (shared && oncePer !== undefined) throw invalidArgument('--once-per needs an exclusive lock', 'Leave out -s.');
+  if (words[0] === '-c' || words[0] === '--command') {
+    if (words.length !== 2)
+      throw invalidArgument(`${words[0]} takes exactly one command`, 'Put quotes around the whole of it.');
+    return [process.env.SHELL || '/bin/sh', '-c', words[1]!];
+  }
+  const argv = words[0] === '--' ? words.slice(1) : words;
+  if (argv.length === 0)
+    throw invalidArgument('there is no command to run', 'Write: pathlock lock PATH COMMAND [ARGUMENT...]');
+  return argv;
+}
+
+/** This process has nothing else to do, so it resolves paths itself instead of starting a thread. */
+function lockable(path: string): Omit<LockablePath, 'locate'> & { locate: (given: string) => string } {
+  const given = absoluteFrom(process.cwd(), path);
+  const share = findShare(given);
+  return { share, given, locate: (file) => new Locator(share).locate(file).relative };
+}
+
+function refreshAround({ share, given, locate }: ReturnType<typeof lockable>): void {
+  const real = childOf(share.root, locate(given));
+  const refreshDownTo = (folder: string): void => {
+    if (folder !== share.root && !statIfThere(folder)) refreshDownTo(dirname(folder));
+    if (statIfThere(folder)?.isDirectory()) return refreshNow(folder);
+    throw new PathlockError('CANNOT_OPEN', `cannot lock ${given}: there is no folder ${folder}`, {
+      hint: 'Check the path, or create the folder first.',
+      path: given,
+    });
+  };
+  if (real !== share.root) refreshDownTo(dirname(real));
+  if (statIfThere(real)?.isDirectory()) refreshNow(real);
+}

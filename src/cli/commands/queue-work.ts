@@ -1,0 +1,133 @@
+import type { Database } from '../../db/database.js';
+import { Claimants } from '../../queue/claimant.js';
+import { consume, type ConsumeOptions } from '../../queue/consumer.js';
+import { type Job, Postpone, USUAL_KEEP_DONE_MS, USUAL_RETRY } from '../../queue/job.js';
+import { checkQueueName } from '../../queue/limits.js';
+import { linkedController } from '../../support/async.js';
+import { Command, CommandFailed } from '../../support/command/command.js';
+import { explain, hasCode, messageOf } from '../../support/errors.js';
+import { printableLines } from '../../support/text.js';
+import { LONGEST_TIMER_MS, now } from '../../support/time.js';
+import { withDatabase } from '../database.js';
+import type { DatabaseFlags } from '../options.js';
+import { note, write } from '../output.js';
+import { trapSignals } from '../signals.js';
+
+interface WorkFlags extends DatabaseFlags {
+  concurrency: number;
+  attempts?: number;
+  backoff?: number;
+  untilEmpty?: boolean;
+}
+
+const MOST_REASON_CHARACTERS = 2000;
+
+/** The message is finished only once it has been printed. */
+export async function pop(name: string, flags: DatabaseFlags & { timeout?: number | true }): Promise<number> {
+  const interrupted = trapSignals().stop;
+  const stop = linkedController(interrupted);
+  const waitMs = flags.timeout === true ? Infinity : (flags.timeout ?? 0);
+  const deadline = now() + waitMs;
+  let timer: NodeJS.Timeout | undefined;
+  let popped = false;
+  let failure: { error: unknown } | undefined;
+  const fail = (error: unknown): void => stop.abort((failure ??= { error }));
+
+  await consumeQueue(name, flags, () => ({
+    concurrency: 1,
+    retry: USUAL_RETRY,
+    stop: stop.signal,
+    async handler({ message }) {
+      stop.abort();
+      const text = asText(message);
+      await write(`${process.stdout.isTTY ? printableLines(text) : text}\n`).catch((error: unknown) => {
+        fail(error);
+        throw new Postpone('nobody was reading the output of pop', 0);
+      });
+      popped = true;
+    },
+    onIdle() {
+      if (waitMs <= LONGEST_TIMER_MS) timer ??= setTimeout(() => stop.abort(), Math.max(deadline - now(), 0));
+    },
+    onError: fail,
+  })).finally(() => clearTimeout(timer));
+  if (failure) throw failure.error;
+  if (!popped) interrupted.throwIfAborted();
+  return popped ? 0 : 1;
+}
+
+export async function work(name: string, argv: string[], flags: WorkFlags): Promise<void> {
+  const signals = trapSignals();
+  const stop = linkedController(signals.stop);
+  await consumeQueue(name, flags, (database, claimants) => ({
+    concurrency: flags.concurrency,
+    retry: { attempts: flags.attempts ?? USUAL_RETRY.attempts, backoff: flags.backoff ?? USUAL_RETRY.backoff },
+    stop: stop.signal,
+    async handler(job) {
+      try {
+        await runCommand(argv, job, database, claimants, signals.hurry);
+      } catch (error) {
+        if (hasCode(error, 'CANNOT_RUN')) stop.abort(error);
+        if (hasCode(error, 'CANNOT_RUN') || signals.hurry.aborted) throw new Postpone(messageOf(error), 0);
+        note(`message ${job.id}, attempt ${job.attempt}: ${messageOf(error).split('\n')[0]}`);
+        throw error;
+      }
+    },
+    onIdle: flags.untilEmpty ? () => stop.abort() : undefined,
+    onError: (error) => note(explain(error)),
+  }));
+  if (hasCode(stop.signal.reason, 'CANNOT_RUN')) throw stop.signal.reason;
+}
+
+/** The command does not outlive its claim. The end of its stderr becomes the reason for a failure. */
+async function runCommand(
+  argv: string[],
+  job: Job,
+  { leaseMs }: Database,
+  claimants: Claimants,
+  hurry: AbortSignal,
+): Promise<void> {
+  const { session } = await claimants.get();
+  const ended = linkedController(job.signal, hurry);
+  try {
+    const command = new Command(argv, {
+      stdio: ['pipe', 'inherit', 'pipe'],
+      env: { ...process.env, PATHLOCK_JOB_ID: String(job.id), PATHLOCK_ATTEMPT: String(job.attempt) },
+      signal: ended.signal,
+      lease: { leaseMs, validUntil: () => session.validUntil, sockets: () => [session.socketDescriptor ?? []].flat() },
+    });
+    let printed = '';
+    command.child.stdin?.end(asText(job.message));
+    command.child.stderr?.on('data', (chunk: Buffer) => {
+      process.stderr.write(chunk);
+      printed = (printed + chunk.toString()).slice(-MOST_REASON_CHARACTERS);
+    });
+    const status = await command.exited;
+    if (status === 0) return;
+    await command.lastWords();
+    throw new Error(`${new CommandFailed(argv[0]!, status, '').message}\n${printed}`.trim());
+  } finally {
+    ended.unlink();
+  }
+}
+
+function consumeQueue(
+  name: string,
+  flags: DatabaseFlags,
+  options: (database: Database, claimants: Claimants) => Omit<ConsumeOptions, 'keepDoneMs'>,
+): Promise<void> {
+  checkQueueName(name);
+  return withDatabase(flags, async (database) => {
+    const claimants = new Claimants(database);
+    // An outage before any work has been done is the caller's to know of.
+    await claimants.get();
+    await consume(database, claimants, name, {
+      ...options(database, claimants),
+      keepDoneMs: USUAL_KEEP_DONE_MS,
+    }).finally(() => claimants.close());
+  });
+}
+
+function asText(message: unknown): string {
+  return typeof message === 'string' ? message : JSON.stringify(message);
+}

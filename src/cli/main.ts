@@ -1,0 +1,48 @@
+import { CommanderError } from 'commander';
+import { CommandFailed } from '../support/command/command.js';
+import { isErrno } from '../support/errno.js';
+import { exitCodes, PathlockError } from '../support/errors.js';
+import { stuckThreads } from '../support/stuck-threads.js';
+import { printable, printableLines } from '../support/text.js';
+import { buildProgram } from './program.js';
+import { Interrupted } from './signals.js';
+
+const INTERNAL_ERROR = 70;
+/** How long leftovers, such as a rule module's timers, may keep a finished command from exiting. */
+const LINGER_MS = 500;
+
+async function main(): Promise<void> {
+  try {
+    await buildProgram().parseAsync();
+  } catch (error) {
+    process.exitCode = report(error);
+  }
+  if (stuckThreads.size > 0) setTimeout(exitInSpiteOfStuckThreads, LINGER_MS);
+  else setTimeout(exitOnceFlushed, LINGER_MS).unref();
+}
+
+function report(error: unknown): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : exitCodes.INVALID_ARGUMENT;
+  if (error instanceof Interrupted) return error.status;
+  if (isErrno(error, 'EPIPE')) return new Interrupted('SIGPIPE').status;
+  if (!(error instanceof PathlockError)) {
+    console.error(
+      `pathlock: internal error: ${printableLines(error instanceof Error ? (error.stack ?? '') : String(error))}`,
+    );
+    return INTERNAL_ERROR;
+  }
+  const message = 'mistakes' in error ? printableLines(error.message) : `pathlock: ${printable(error.message)}`;
+  console.error(`${message}\n  ${printable(error.hint)}`);
+  return error instanceof CommandFailed ? error.status : exitCodes[error.code];
+}
+
+function exitOnceFlushed(): void {
+  process.stdout.write('', () => process.stderr.write('', () => process.exit()));
+}
+
+function exitInSpiteOfStuckThreads(): void {
+  if (stuckThreads.size > 0) process.kill(process.pid, 'SIGKILL');
+  exitOnceFlushed();
+}
+
+void main();

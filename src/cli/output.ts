@@ -1,0 +1,35 @@
+import { ignore } from '../support/async.js';
+import { printable } from '../support/text.js';
+
+/** Resolves once the text has been handed over, and rejects if nobody is reading. */
+export function write(text: string): Promise<void> {
+  if (process.stdout.listenerCount('error') === 0) process.stdout.on('error', ignore);
+  return new Promise((resolve, reject) => process.stdout.write(text, (error) => (error ? reject(error) : resolve())));
+}
+
+/** Prints lines that may have names or messages in them. */
+export function say(...lines: string[]): Promise<void> {
+  return write(lines.map((line) => `${printable(line)}\n`).join(''));
+}
+
+export function sayJson(value: unknown): Promise<void> {
+  return say(...JSON.stringify(value, undefined, 2).split('\n'));
+}
+
+export function note(message: string): void {
+  console.error(`pathlock: ${printable(message)}`);
+}
+
+/** Lines in columns. The first row is the heading. */
+export function table(rows: (string | number)[][]): string[] {
+  const cells = rows.map((row) => row.map((cell) => printable(String(cell))));
+  const widths = cells[0]!.map((_, column) =>
+    cells.reduce((widest, row) => Math.max(widest, row[column]?.length ?? 0), 0),
+  );
+  return cells.map((row) =>
+    row
+      .map((cell, column) => cell.padEnd(widths[column]!))
+      .join('  ')
+      .trimEnd(),
+  );
+}

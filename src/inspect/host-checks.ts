@@ -1,0 +1,121 @@
+import fs from 'node:fs';
+import path from 'node:path';
+import { relativeTo } from '../share/paths.js';
+import { errnoOf, ignoring } from '../support/errno.js';
+import { fail, type Finding, ok, warn } from './finding.js';
+
+const PROVEN = /^(ext4|nfs4?|cifs|smb3|fuse\.glusterfs|fuse\.bindfs)$/;
+const LOCAL = /^(xfs|btrfs|zfs|f2fs|tmpfs|overlay)$/;
+const FOLDERS_COUNTED = 20_000;
+
+const RISKY_OPTIONS: { types: RegExp; option: RegExp; level: Finding['level']; why: string; cure: string }[] = [
+  { types: /./, option: /^ro$/, level: 'fail', why: 'nothing can be written', cure: 'Mount it rw.' },
+  {
+    types: /^nfs/,
+    option: /^soft(err)?$/,
+    level: 'fail',
+    why: 'a rename that timed out can still land later',
+    cure: 'Mount it hard.',
+  },
+  {
+    types: /^nfs/,
+    option: /^nocto$/,
+    level: 'fail',
+    why: 'opening a file does not fetch its latest content',
+    cure: 'Mount it without nocto.',
+  },
+  {
+    types: /^(cifs|smb3)/,
+    option: /^cache=(loose|ro|singleclient)$/,
+    level: 'fail',
+    why: 'reads can be stale',
+    cure: 'Mount it with cache=strict.',
+  },
+  {
+    types: /^(cifs|smb3)/,
+    option: /^nostrictsync$/,
+    level: 'fail',
+    why: 'a sync does not reach the disk',
+    cure: 'Mount it without nostrictsync.',
+  },
+  {
+    types: /^(ext4|btrfs)/,
+    option: /^(nobarrier|barrier=0)$/,
+    level: 'warn',
+    why: 'a sync may not survive a power cut',
+    cure: 'Mount it with barriers.',
+  },
+];
+
+/** `mounts` is the text of proc_mounts(5). */
+export function checkMount(root: string, mounts: string): Finding[] {
+  const unescape = (field: string): string =>
+    field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8)));
+  const around = mounts
+    .split('\n')
+    .map((line) => line.split(' ').map(unescape))
+    .filter(([, at]) => at !== undefined && relativeTo(at, root) !== undefined);
+  // The deepest, and of those stacked on one folder the latest.
+  const [source, at, type, options] = around.sort((a, b) => a[1]!.length - b[1]!.length).at(-1) ?? [];
+  if (type === undefined || options === undefined)
+    return [warn('filesystem', 'cannot tell its type', 'pathlock will take every precaution, and be slower for it.')];
+
+  const text = `${type}, from ${source}, mounted at ${at}`;
+  const risks = options.split(',').flatMap((option) =>
+    RISKY_OPTIONS.filter((risk) => risk.types.test(type) && risk.option.test(option)).map(({ level, why, cure }) => ({
+      check: 'mount options',
+      level,
+      text: `${option}: ${why}`,
+      cure,
+    })),
+  );
+  return [
+    PROVEN.test(type) || LOCAL.test(type)
+      ? ok('filesystem', text)
+      : warn(
+          'filesystem',
+          `${text}: not one that pathlock has been tested on`,
+          'It needs an atomic rename and an exclusive create; object stores have neither.',
+        ),
+    ...(risks.length > 0 ? risks : [ok('mount options', 'none that are risky')]),
+  ];
+}
+
+export function checkPermissions(folder: string): Finding {
+  try {
+    fs.accessSync(folder, fs.constants.R_OK | fs.constants.W_OK | fs.constants.X_OK);
+  } catch (error) {
+    return fail(
+      'permissions',
+      `this user cannot list and write ${folder} (${errnoOf(error)})`,
+      'An update replaces its file, so it needs write access to the folder.',
+    );
+  }
+  return fs.statSync(folder).mode & 0o1000
+    ? warn(
+        'permissions',
+        `${folder} is sticky, so users cannot replace each other's files`,
+        'Use chmod -t, and a common group.',
+      )
+    : ok('permissions', `this user can write ${folder}`);
+}
+
+/** An agent needs a watch for each folder. */
+export function checkInotify(folder: string): Finding {
+  const limit = Number(
+    ignoring(['ENOENT'], () => fs.readFileSync('/proc/sys/fs/inotify/max_user_watches').toString()) ?? Infinity,
+  );
+  const folders = [folder];
+  for (const parent of folders) {
+    if (folders.length >= FOLDERS_COUNTED) break;
+    for (const entry of ignoring(['EACCES', 'ENOENT', 'ESTALE'], () =>
+      fs.readdirSync(parent, { withFileTypes: true }),
+    ) ?? []) {
+      if (entry.isDirectory() && !entry.name.startsWith('.')) folders.push(path.join(parent, entry.name));
+    }
+  }
+  const text = `${folders.length}${folders.length >= FOLDERS_COUNTED ? ' or more' : ''} folders, and a limit of ${limit} watches`;
+  return folders.length < limit / 2
+    ? ok('inotify', text)
+    : warn('inotify', text, 'Raise fs.inotify.max_user_watches, or local changes will wait for a scan.');
+}

@@ -1,0 +1,164 @@
+import path from 'node:path';
+import { Selector } from '../config/selection.js';
+import type { Database } from '../db/database.js';
+import type { Mount } from '../files/mount.js';
+import { describeUser, listLockUsers } from '../locks/holders.js';
+import type { Memory } from '../rules/history.js';
+import { listAgents, MISSING_AFTER_MS } from '../rules/presence.js';
+import { type KnownRule, knownRules } from '../rules/registry.js';
+import { Version } from '../rules/version.js';
+import { keyOf } from '../share/key.js';
+import { statIfThere } from '../share/locate.js';
+import { childOf, relativeTo } from '../share/paths.js';
+import { formatDuration } from '../support/time.js';
+
+export interface Explanation {
+  /** About the file itself. */
+  notes: string[];
+  rules: { name: string; verdict: string; detail?: string | undefined }[];
+}
+
+interface Trace extends Memory {
+  seen: string | null;
+  host: string | null;
+  finishedAt: Date | null;
+  job: { status: string; attempts: number; error: string | null; dueInMs: number | null } | null;
+}
+
+type Verdict = Omit<Explanation['rules'][number], 'name'>;
+
+/** Why a file has or has not been handled. It needs no config: agents record what their rules select. */
+export async function explainPath(mount: Mount, database: Database, given: string): Promise<Explanation> {
+  const { root, id: shareId } = mount.share;
+  const folder = await mount.disk.call('locate', `${path.dirname(given)}/.`).catch(() => undefined);
+  const relative =
+    folder === undefined || statIfThere(given)?.isDirectory()
+      ? await mount.disk.call('locate', given)
+      : childOf(folder, path.basename(given));
+  const [rules, agents, users] = await Promise.all([
+    knownRules(database, shareId),
+    listAgents(database),
+    database.session().then((session) => listLockUsers(session, [keyOf(shareId, relative)])),
+  ]);
+  const file = childOf(root, relative);
+  const stats = statIfThere(file);
+  const explanation: Explanation = {
+    notes: users.map(
+      (user) =>
+        `${user.state === 'holding' ? 'locked' : 'awaited'} by ${describeUser(user)}${user.ageMs === null ? '' : ` for ${formatDuration(user.ageMs)}`}`,
+    ),
+    rules: [],
+  };
+  if (stats && !stats.isFile()) {
+    explanation.notes.push(
+      stats.isDirectory()
+        ? 'it is a folder: ask about a file in it'
+        : 'it is not a regular file, so no rule follows or opens it',
+    );
+    return explanation;
+  }
+  if (!stats) explanation.notes.push('there is no such file now');
+
+  for (const rule of rules.filter(({ selection }) => relativeTo(selection.watch, relative))) {
+    const isRun = agents.some(
+      (agent) => agent.lastSeenMs < MISSING_AFTER_MS && agent.rules.some(({ id }) => id === rule.id),
+    );
+    const { verdict, detail } = await judge(mount, database, rule, relative);
+    explanation.rules.push({
+      name: rule.name,
+      verdict: isRun || /^(done|not taken)/.test(verdict) ? verdict : `${verdict} (no agent runs this rule now)`,
+      detail,
+    });
+  }
+  if (explanation.rules.length === 0) explanation.notes.push('no rule watches its folder: no agent has run with one');
+  return explanation;
+}
+
+async function judge(mount: Mount, database: Database, rule: KnownRule, relative: string): Promise<Verdict> {
+  const selector = new Selector(rule.selection);
+  const rejection = selector.rejects(relativeTo(rule.selection.watch, relative)!);
+  if (rejection) return { verdict: `not taken: ${rejection}` };
+
+  const markerName = selector.markerFor(path.basename(relative));
+  const trace = await readTrace(database, rule.id, relative);
+  let version: Version | undefined;
+  try {
+    version = await Version.open(mount, childOf(mount.share.root, relative), markerName);
+  } catch {
+    return (trace && judgeJob(trace)) ?? { verdict: 'this user cannot read it' };
+  }
+  if (!version) return judgeAbsent(database, rule, relative);
+  try {
+    if (markerName && !version.marker) return { verdict: `awaiting its marker ${markerName}` };
+    const isSeen = trace?.seen === version.signature;
+    const ofJob = isSeen ? judgeJob(trace) : undefined;
+    if (ofJob) return ofJob;
+    const isFinished =
+      trace?.outcome && (isSeen || [trace.digest, trace.rewritten].includes(await version.digest().catch(() => '')));
+    if (isFinished) return judgeFinished(rule, trace);
+    const ageMs = Date.now() - version.content.facts.ctimeMs;
+    if (ageMs < rule.selection.stableForMs)
+      return { verdict: `still changing: it has to stay as it is for ${formatDuration(rule.selection.stableForMs)}` };
+    return {
+      verdict: `${trace?.outcome ? 'changed since it was last handled, and this version is ' : ''}not seen yet: the next scan will find it`,
+    };
+  } finally {
+    await version.content.close();
+  }
+}
+
+function judgeJob({ job }: Trace): Verdict | undefined {
+  if (!job || job.status === 'done') return undefined;
+  const { status, attempts, error, dueInMs } = job;
+  const detail = error ?? undefined;
+  if (status === 'running') return { verdict: `running now (attempt ${Math.max(attempts, 1)})` };
+  if (status === 'failed') return { verdict: `failed after ${attempts} attempts; pathlock retry tries again`, detail };
+  const when = dueInMs !== null && dueInMs > 0 ? `in ${formatDuration(dueInMs)}` : 'now';
+  if (attempts > 0) return { verdict: `attempt ${attempts} failed; the next is due ${when}`, detail };
+  if (error !== null) return { verdict: 'queued, and put off', detail };
+  return { verdict: when === 'now' ? 'queued' : `still changing, or settling: it runs ${when} if it stays as it is` };
+}
+
+function judgeFinished({ selection }: KnownRule, { outcome, host, finishedAt, error }: Trace): Verdict {
+  const when = finishedAt ? ` at ${finishedAt.toISOString()} on ${host}` : '';
+  if (outcome === 'failed') return { verdict: `failed${when}; pathlock retry tries again`, detail: error ?? undefined };
+  if (outcome === 'skipped') return { verdict: "not taken: it was there before the rule, or is the rule's own output" };
+  if (selection.batch) return { verdict: `done: counted towards a run for its folder${when}` };
+  return {
+    verdict: `done${when}${selection.onSuccess === 'keep' ? '' : '; it stays until the other rules that take it have succeeded too'}`,
+  };
+}
+
+async function judgeAbsent(database: Database, { id, selection }: KnownRule, relative: string): Promise<Verdict> {
+  const [aside] = await database.query<{ movedTo: string; error: string; host: string; at: Date }>(
+    'select moved_to as "movedTo", error, host, at from pathlock.set_aside where rule_id = $1 and path = $2 order by id desc limit 1',
+    [id, relative],
+  );
+  if (aside)
+    return {
+      verdict: `failed at ${aside.at.toISOString()} on ${aside.host}, and moved to ${aside.movedTo}; pathlock retry brings it back`,
+      detail: aside.error,
+    };
+  const [left] = await database.query<{ movedTo: string | null; host: string; at: Date }>(
+    'select moved_to as "movedTo", host, at from pathlock.departures where rule_id = $1 and path = $2',
+    [id, relative],
+  );
+  if (left)
+    return {
+      verdict: `done at ${left.at.toISOString()} on ${left.host}, and ${left.movedTo === null ? 'deleted' : `moved to ${left.movedTo}`}`,
+    };
+  return {
+    verdict: `not taken: it is not there${selection.onSuccess === 'keep' ? '' : ', and was not handled in the last week'}`,
+  };
+}
+
+async function readTrace(database: Database, ruleId: number, relative: string): Promise<Trace | undefined> {
+  const [trace] = await database.query<Trace>(
+    `select seen, digest, rewritten, outcome, error, host, finished_at as "finishedAt",
+       (select json_build_object('status', status, 'attempts', attempts, 'error', job.error, 'dueInMs', 1000 * date_part('epoch', run_at - now()))
+        from pathlock.queue as job where id = job_id) as job
+     from pathlock.history where rule_id = $1 and path = $2`,
+    [ruleId, relative],
+  );
+  return trace;
+}
