@@ -23,7 +23,9 @@ export async function findDatabaseSetting({ database, config }: DatabaseChoice):
 
   const credentials = variable('CREDENTIALS_DIRECTORY');
   const credential = credentials && path.join(credentials, CREDENTIAL);
-  if (credential && fs.existsSync(credential)) return fromUrlFile(credential);
+  const supplied = credential && fs.existsSync(credential) ? await fromUrlFile(credential) : undefined;
+  // The unit falls back to a blank one.
+  if (supplied?.url) return supplied;
 
   const named = [config, variable('PATHLOCK_CONFIG') ?? (fs.existsSync(DEFAULT_CONFIG_FILE) && DEFAULT_CONFIG_FILE)];
   for (const file of named) {

@@ -1,5 +1,6 @@
 import { Worker } from 'node:worker_threads';
 import type { ShareRoot } from '../share/marker.js';
+import { endsWithin } from '../support/async.js';
 import { closedError, PathlockError } from '../support/errors.js';
 import { bundledProgram } from '../support/package.js';
 import { stuckThreads } from '../support/stuck-threads.js';
@@ -39,6 +40,7 @@ const MOST_THREADS = 4;
 const MOST_CALLS_IN_A_BATCH = 256;
 /** Another thread is started only once calls have been held up for this long. */
 const HELD_UP_MS = 25;
+const CLOSING_MS = 1000;
 const SPARE_THREAD_IDLE_MS = 10_000;
 /** The slowest disk that is not taken for hung. */
 const SLOWEST_BYTES_PER_MS = 1000;
@@ -57,6 +59,7 @@ export class Disk {
   #watchdog: NodeJS.Timeout | undefined;
   #heldUpSince = 0;
   #lastCrowded = 0;
+  #lastCall: Promise<unknown> = Promise.resolve();
   #closed = false;
 
   constructor(place: string, timeoutMs: number) {
@@ -81,7 +84,7 @@ export class Disk {
     request: Request<Name>,
     options?: CallOptions<Result<Name>>,
   ): Promise<Result<Name>> {
-    return this.#enqueue(name, request, options) as Promise<Result<Name>>;
+    return (this.#lastCall = this.#enqueue(name, request, options)) as Promise<Result<Name>>;
   }
 
   assertResponsive(): void {
@@ -89,6 +92,8 @@ export class Disk {
   }
 
   async close(): Promise<void> {
+    // Calls are answered in order, so this waits for the clean-up that is under way.
+    if (this.stalledMs > 0) await endsWithin(CLOSING_MS, this.#lastCall);
     this.#closed = true;
     clearInterval(this.#watchdog);
     for (const call of this.#waiting.splice(0)) call.reject(closedError('the share'));

@@ -55,22 +55,36 @@ export class Lane {
   async #takeTurn(): Promise<string | undefined> {
     const { given, relative, real, key } = this.#file;
     let hold: Hold | undefined;
-    let redos: number;
+    let commit: Commit | undefined;
+    let turn: Turn | undefined;
+    let failure: { error: unknown } | undefined;
     try {
       hold = await this.#lock();
       if (!hold) return undefined;
-      const makeFolder = [...this.#waiting.keys()].some(({ options }) => options.makeFolder);
-      const commit = await Commit.stage(this.#services, hold, { given, relative, key, makeFolder });
-      if (typeof commit === 'string') return commit;
-      redos = await this.#apply(commit, hold);
+      const [first] = this.#waiting.keys();
+      const staged = await Commit.stage(this.#services, hold, {
+        given,
+        relative,
+        key,
+        makeFolder: first?.options.makeFolder ?? false,
+      });
+      if (typeof staged === 'string') return staged;
+      commit = staged;
+      turn = new Turn(commit, hold);
+      await turn.run((accepts) => this.#takeNext(accepts));
     } catch (error) {
-      const failure = fileError('WRITE_FAILED', 'write', real, error);
-      redos = this.#retryOrFail(this.#takeAll(), failure);
+      failure = { error: commit ? commit.explain(error) : fileError('WRITE_FAILED', 'write', real, error) };
     } finally {
+      await commit?.abandon();
       if (hold) this.#services.sweeper.usedFor(real);
+      // Callers need not wait for the unlock, but their next call must find it under way.
       void hold?.release();
     }
-    if (redos > 1) await pause(Math.random() * 2 ** redos);
+
+    this.#trying = true;
+    const edits = turn?.taken ?? this.#takeAll();
+    if (failure) await this.#retryOrFail(edits, failure.error);
+    else for (const edit of edits) settle(edit);
     return undefined;
   }
 
@@ -92,28 +106,8 @@ export class Lane {
     }
   }
 
-  /** Resolves to the most times that any of its edits has now been put back. */
-  async #apply(commit: Commit, hold: Hold): Promise<number> {
-    const turn = new Turn(commit, hold);
-    try {
-      await turn.run((accepts) => this.#takeNext(accepts));
-    } catch (error) {
-      await commit.abandon();
-      void hold.release();
-      return this.#retryOrFail(turn.taken, commit.explain(error));
-    }
-    await commit.abandon();
-    // Callers need not wait for the unlock, but their next call must find it under way.
-    void hold.release();
-    this.#trying = true;
-    for (const { failure, resolve, reject } of turn.taken) {
-      if (failure) reject(failure.error);
-      else resolve();
-    }
-    return 0;
-  }
-
-  #retryOrFail(edits: PendingEdit[], error: unknown): number {
+  /** Those that go again go first, after a pause that grows if they keep meeting someone. */
+  async #retryOrFail(edits: PendingEdit[], error: unknown): Promise<void> {
     const again = edits.filter((edit) => {
       if (error instanceof IntentsRefused) {
         if (error.refusals.has(edit)) edit.reject(error.refusals.get(edit));
@@ -125,10 +119,10 @@ export class Lane {
     });
     const later = [...this.#waiting];
     this.#waiting.clear();
-    this.#trying = true;
     for (const edit of again) this.add(edit);
     for (const [edit, stopClock] of later) this.#waiting.set(edit, stopClock);
-    return again.reduce((most, { redos }) => Math.max(most, redos), 0);
+    const redos = again[0]?.redos ?? 0;
+    if (redos > 1) await pause(Math.random() * 2 ** redos);
   }
 
   #takeNext(accepts: (edit: PendingEdit) => boolean): PendingEdit | undefined {
@@ -183,4 +177,9 @@ export class Lane {
       giveUp(error);
     }
   }
+}
+
+function settle({ failure, resolve, reject }: PendingEdit): void {
+  if (failure) reject(failure.error);
+  else resolve();
 }

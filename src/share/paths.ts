@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { fileError, GONE, ignoring } from '../support/errno.js';
-import { invalidArgument } from '../support/errors.js';
+import { invalidArgument, PathlockError } from '../support/errors.js';
 
 const MISSING = [...GONE, 'ENOTDIR'];
 const MOST_SYMLINKS = 40;
@@ -24,6 +24,13 @@ export function relativeTo(outer: string, inner: string): string | undefined {
   if (inner === outer) return '';
   const prefix = outer === '' || outer === '/' ? outer : `${outer}/`;
   return inner.startsWith(prefix) ? inner.slice(prefix.length) : undefined;
+}
+
+export function missingFolder(file: string, folder: string): PathlockError {
+  return new PathlockError('CANNOT_OPEN', `cannot use ${file}: there is no folder ${folder}`, {
+    hint: 'Check the path, or create the folder first.',
+    path: file,
+  });
 }
 
 /** Like realpath(3), for a path whose end, or a symlink's target, may not exist yet. */

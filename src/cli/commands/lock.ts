@@ -9,10 +9,10 @@ import { refreshNow } from '../../share/filesystem.js';
 import { findShare } from '../../share/find.js';
 import { type Key, keyOf } from '../../share/key.js';
 import { Locator, statIfThere } from '../../share/locate.js';
-import { absoluteFrom, childOf } from '../../share/paths.js';
+import { absoluteFrom, childOf, missingFolder } from '../../share/paths.js';
 import { Command } from '../../support/command/command.js';
 import { terminalState } from '../../support/command/process-tree.js';
-import { hasCode, invalidArgument, PathlockError } from '../../support/errors.js';
+import { hasCode, invalidArgument } from '../../support/errors.js';
 import { now } from '../../support/time.js';
 import type { DatabaseFlags } from '../options.js';
 import { note, say } from '../output.js';
@@ -140,10 +140,7 @@ function refreshAround({ share, given, locate }: ReturnType<typeof lockable>): v
   const refreshDownTo = (folder: string): void => {
     if (folder !== share.root && !statIfThere(folder)) refreshDownTo(dirname(folder));
     if (statIfThere(folder)?.isDirectory()) return refreshNow(folder);
-    throw new PathlockError('CANNOT_OPEN', `cannot lock ${given}: there is no folder ${folder}`, {
-      hint: 'Check the path, or create the folder first.',
-      path: given,
-    });
+    throw missingFolder(given, folder);
   };
   if (real !== share.root) refreshDownTo(dirname(real));
   if (statIfThere(real)?.isDirectory()) refreshNow(real);

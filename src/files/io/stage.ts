@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import { type FileFacts, factsOf } from '../../share/file-facts.js';
 import type { Key } from '../../share/key.js';
 import { refuseOwnFiles } from '../../share/locate.js';
-import { childOf } from '../../share/paths.js';
+import { childOf, missingFolder } from '../../share/paths.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { copyAccess } from './access.js';
 import { attemptsIn, evict, type Eviction } from './eviction.js';
@@ -53,6 +53,8 @@ export function* stage(step: Step, request: StageRequest): Stepped<StageResult> 
   if (stats) refuseIrregular(attempt.target, stats);
   else if (request.makeFolder) makeFolders(folder);
   else if (!step.once(`exists ${folder}`, () => fs.existsSync(folder))) yield* refreshDownTo(step, folder);
+
+  if (!stats && !fs.existsSync(folder)) throw missingFolder(attempt.target, folder);
 
   const viaAside = filesystemOf(folder).renameCanDelete;
   const descriptor = inStagingFolder(step, staging, () => {
