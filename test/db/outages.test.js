@@ -1,0 +1,107 @@
+import { expect } from 'vitest';
+import { Cluster, sql } from '../support/cluster.js';
+import { Proxy } from '../support/proxy.js';
+import { range, test, until } from '../support/world.js';
+
+async function ownCluster(world) {
+  const cluster = await Cluster.create();
+  world.defer(() => cluster.destroy());
+  await world.bind(await cluster.createDatabase());
+  return cluster;
+}
+
+const appender = async ({ share, fs, given }) => {
+  const acknowledged = [];
+  for (let count = 0; !fs.existsSync('../enough'); count++) {
+    await share.append('log', `${given}.${count}\n`).then(
+      () => acknowledged.push(`${given}.${count}`),
+      () => {},
+    );
+  }
+  return acknowledged;
+};
+
+/** Runs writers and an agent through `upset`, and checks that each acknowledged line is there once. */
+async function survive(world, upset) {
+  const agent = await world.agent(world.config({ mergeInto: 'ledger', onSuccess: 'delete' }));
+  const writers = range(3).map((given) => world.script(appender, { given }));
+  const progress = () => {
+    const from = world.lines('log').length;
+    return until(
+      'every writer gets on',
+      () =>
+        new Set(
+          world
+            .lines('log')
+            .slice(from)
+            .map((line) => line[0]),
+        ).size === 3,
+    );
+  };
+  await progress();
+  for (const index of range(20)) world.deliver(`in/${index}`, `${index}\n`);
+  await upset();
+  await progress();
+  world.write('../enough', '');
+  const acknowledged = await Promise.all(writers.map(async ({ done }) => JSON.parse((await done).stdout)));
+  expect(world.lines('log').sort()).toEqual(acknowledged.flat().sort());
+  await until('the inbox is empty', () => world.list('in').length === 0);
+  expect([world.lines('ledger').sort(), agent.isRunning]).toEqual([range(20).map(String).sort(), true]);
+}
+
+test('L6: a crash and restart in mid-update loses and doubles nothing, and agents reconnect', async ({ world }) => {
+  const cluster = await ownCluster(world);
+  await survive(world, async () => {
+    await cluster.stop('SIGQUIT');
+    await cluster.start();
+  });
+});
+
+test('L5 and L6: a standby is refused; once promoted it takes over, and unfenced locks wait out a lease', async ({
+  world,
+}) => {
+  const primary = await ownCluster(world);
+  const standby = await primary.standby();
+  world.defer(() => standby.destroy());
+  const standbyUrl = world.url.replace(`:${primary.port}`, `:${standby.port}`);
+  expect(await world.cli(['lock', '--database', standbyUrl, 'f', 'true'])).toMatchObject({
+    status: 78,
+    stderr: expect.stringContaining('is a standby'),
+  });
+
+  await sql(primary.adminUrl(), `alter system set synchronous_standby_names = '*'`);
+  await sql(primary.adminUrl(), 'select pg_reload_conf()');
+  const address = await Proxy.to(world.url);
+  world.defer(() => address.close());
+  world.env.PATHLOCK_DATABASE_URL = address.url;
+  await survive(world, async () => {
+    await primary.stop('SIGQUIT');
+    address.targetPort = standby.port;
+    await standby.promote();
+  });
+  const waited = `psql -XAt ${standbyUrl} -c "select now() - since >= interval '3 s' from pathlock.epoch"`;
+  expect((await world.cli(['lock', '-n', 'f', 'sh', '-c', waited], { env: { PATHLOCK_LEASE: '3s' } })).stdout).toBe(
+    't\n',
+  );
+});
+
+test('after a clean restart too, an unfenced lock waits out a lease, even under -n', async ({ world }) => {
+  const cluster = await ownCluster(world);
+  await cluster.stop();
+  await cluster.start();
+  const waited = `psql -XAt ${world.url} -c "select now() - pg_postmaster_start_time() >= interval '2 s'"`;
+  expect((await world.cli(['lock', '-n', 'f', 'sh', '-c', waited], { env: { PATHLOCK_LEASE: '2s' } })).stdout).toBe(
+    't\n',
+  );
+});
+
+test('an agent that starts before its database waits for it', async ({ world }) => {
+  const cluster = await ownCluster(world);
+  await cluster.stop();
+  const config = world.config({ mergeInto: 'ledger', onSuccess: 'delete' });
+  world.write('in/a', 'a');
+  expect((await world.once(config)).status).toBe(75);
+  await world.start(['agent', '--config', config]).prints('waiting for the database');
+  await cluster.start();
+  await until('it is merged', () => world.read('ledger') === 'a');
+});

@@ -1,0 +1,105 @@
+import { describe, expect } from 'vitest';
+import { increment, range, test } from '../support/world.js';
+
+const PRETEND_CIFS = { call: 'statfs', every: true, then: 'pretend', type: 0xfe534d42 };
+
+const adder = ({ share }) =>
+  share
+    .update('n', (text) => String(Number(text ?? 0) + 100))
+    .then(
+      () => 'acknowledged',
+      (error) => error.code,
+    );
+
+describe('U4: a writer that is frozen past its lease cannot publish over its successor', () => {
+  // The last two are past every check that a process could make: only the fence stops them.
+  test.for([
+    ['after reading', '0', { call: 'write', path: 'stage/' }],
+    ['at the rename', '0', { call: 'rename', path: 'stage/' }],
+    ['at the link that creates the file', undefined, { call: 'link', path: 'stage/' }],
+  ])('%s', async ([, initial, fault], { world }) => {
+    if (initial) world.write('n', initial);
+    const frozen = world.script(adder, { faults: [{ ...fault, then: 'stop' }], env: { PATHLOCK_LEASE: '1s' } });
+    await frozen.stopped();
+    const share = await world.open();
+    for (let count = 0; count < 10; count++) await share.update('n', increment);
+    await share.close();
+    frozen.kill('SIGCONT');
+    expect((await frozen.done).stdout).toBe('"acknowledged"\n');
+    expect([world.read('n'), world.list()]).toEqual(['110', ['n']]);
+  });
+});
+
+test('a write under a lock that was lost meanwhile is refused', async ({ world }) => {
+  const [first, second] = [await world.open(), await world.open()];
+  const outcome = first.withLock('n', async () => {
+    const stale = await first.read('n');
+    await world.terminateHolders();
+    await world.script(({ share }) => share.write('n', 'successor')).done;
+    await first.write('n', increment(stale));
+  });
+  await expect(outcome).rejects.toMatchObject({ code: 'LOCK_LOST' });
+  expect(await second.read('n')).toBe('successor');
+});
+
+describe('a call that succeeds and reports an error is not repeated', () => {
+  test.for([
+    ['rename', '0', 'ENOENT'],
+    ['rename', '0', 'EIO'],
+    ['link', undefined, 'EEXIST'],
+  ])('%s on %s, with %s', async ([call, initial, errno], { world }) => {
+    if (initial) world.write('n', initial);
+    const { stdout } = await world.script(adder, { faults: [{ call, then: 'failAfter', errno }] }).done;
+    expect([stdout, world.read('n'), world.list()]).toEqual(['"acknowledged"\n', '100', ['n']]);
+  });
+});
+
+test('a caller is told when the outcome cannot be known', async ({ world }) => {
+  world.write('n', '0');
+  // The rename lands; before it reports an error, the lock is lost and a successor replaces the result.
+  const faults = [
+    { call: 'rename', then: 'failAfter', errno: 'ENOENT' },
+    { call: 'rmdir', path: 'aside', then: 'stop' },
+  ];
+  const frozen = world.script(adder, { faults });
+  await frozen.stopped();
+  await world.terminateHolders();
+  await (await world.open()).update('n', increment);
+  frozen.kill('SIGCONT');
+  expect([(await frozen.done).stdout, world.read('n')]).toEqual(['"OUTCOME_UNKNOWN"\n', '101']);
+});
+
+test('a writer that dies with its target aside, as on CIFS, loses nothing', async ({ world }) => {
+  world.write('n', '7');
+  await world.script(adder, { faults: [PRETEND_CIFS, { call: 'rename', path: 'aside', then: 'killAfter' }] }).done;
+  expect(world.read('n')).toBeUndefined();
+  const share = await world.open();
+  expect(await share.read('n')).toBe('7');
+  await share.close();
+  expect(world.list()).toEqual(['n']);
+});
+
+test('U8: a hung mount fails its callers, frees its lock and piles nothing up', async ({ world }) => {
+  const faults = [{ call: 'fsync', then: 'hang', until: `${world.top}/back` }];
+  const hung = world.script(
+    async ({ share, fs, given }) => {
+      const codeOf = (call) =>
+        call.then(
+          () => 'ok',
+          (error) => error.code,
+        );
+      const first = await codeOf(share.write('f', 'late'));
+      const threads = fs.readdirSync('/proc/self/task').length;
+      const later = await Promise.all(Array.from({ length: 200 }, (_, index) => codeOf(share.read(`f${index}`))));
+      console.log(first, ...new Set(later), fs.readdirSync('/proc/self/task').length - threads);
+      while (!fs.existsSync(given) || (await codeOf(share.read('f'))) !== 'ok')
+        await new Promise((resolve) => setTimeout(resolve, 20));
+    },
+    { faults, given: `${world.top}/back`, env: { PATHLOCK_IO_TIMEOUT: '2s' } },
+  );
+  await hung.prints('OUTCOME_UNKNOWN SHARE_HUNG 0');
+  const share = await world.open();
+  await Promise.all(range(3).map(() => share.update('f', increment)));
+  world.write('../back', '');
+  expect([await hung.exited, world.read('f')]).toEqual([0, '3']);
+});

@@ -1,0 +1,323 @@
+import fs from 'node:fs';
+import { describe, expect } from 'vitest';
+import { CLI, isAlive } from '../support/child.js';
+import { range, test, until } from '../support/world.js';
+
+const shell = (script, ...args) => ['sh', '-c', script, 'sh', ...args];
+const ONE_TRY = { retry: { attempts: 1 } };
+
+describe('W2: a file that changes while its rule runs keeps its new content, which gets its own run', () => {
+  test.for([
+    ['update', (filter) => ({ update: filter }), { 'in/f': 'NEW' }],
+    [
+      'output and delete',
+      (filter) => ({ run: filter, output: 'out/{name}', onSuccess: 'delete' }),
+      { 'in/f': undefined, 'out/f': 'NEW' },
+    ],
+    [
+      'run and archive',
+      (filter) => ({ run: filter, onSuccess: { moveTo: 'done' } }),
+      { 'in/f': undefined, 'done/f': 'new', 'done/f.1': undefined },
+    ],
+  ])('%s', async ([, rule, expected], { world }) => {
+    const gate = world.gate();
+    const config = world.config(
+      rule(shell(`old=$(cat "$1"); echo $old >> runs; ${gate.wait}; printf $old | tr a-z A-Z`, '{path}')),
+    );
+    world.write('in/f', 'old');
+    const running = world.once(config);
+    await gate.reached();
+    world.deliver('in/f', 'new');
+    gate.open();
+    expect([(await running).status, world.runs()]).toEqual([0, ['old', 'new']]);
+    expect(Object.fromEntries(Object.keys(expected).map((file) => [file, world.read(file)]))).toEqual(expected);
+  });
+
+  test('replaced at the very moment that it is taken away', async ({ world }) => {
+    const config = world.config({ mergeInto: 'ledger', onSuccess: 'delete' });
+    world.write('in/f', 'old\n');
+    const agent = world.start(['agent', '--config', config, '--once'], {
+      faults: [{ call: 'rename', path: 'taken', then: 'stop' }],
+    });
+    await agent.stopped();
+    world.deliver('in/f', 'new\n');
+    expect([await agent.kill('SIGCONT'), world.lines('ledger'), world.list('in')]).toEqual([0, ['old', 'new'], []]);
+  });
+});
+
+describe('W6: rules that rewrite a file do so once per outside edit', () => {
+  const stamp = (mark) => shell(`cat; printf ${mark}`);
+  test('the same rule on two hosts', async ({ world }) => {
+    const config = world.config({ update: stamp('+') });
+    await world.agents(2, config);
+    for (const edit of ['a', 'b', 'b']) {
+      world.deliver('in/f', edit);
+      await until('it is rewritten', () => world.read('in/f') !== edit);
+      await world.settled(config);
+      expect(world.read('in/f')).toBe(`${edit}+`);
+    }
+  });
+
+  test('a different rule on each host', async ({ world }) => {
+    const configs = ['A', 'B'].map((name) => world.config({ name, update: stamp(name) }, {}, `${name}.yaml`));
+    for (const config of configs) await world.agent(config);
+    world.deliver('in/f', 'x');
+    await until('both have had it', () => world.read('in/f').length >= 3);
+    for (const config of configs) await world.settled(config);
+    expect(world.read('in/f')).toMatch(/^x(AB|BA)$/);
+  });
+});
+
+test('W7: a killed agent takes its command along, and another redoes the job under the same id', async ({ world }) => {
+  const gate = world.gate();
+  const config = world.config({
+    run: shell(
+      `echo "$PATHLOCK_JOB_ID $PATHLOCK_ATTEMPT $$" >> runs; echo half > "$1"; ${gate.wait}; echo whole > "$1"`,
+      '{output}',
+    ),
+    output: 'out/{name}',
+    ...ONE_TRY,
+  });
+  world.write('in/f', 'x');
+  const victim = await world.agent(config);
+  await gate.reached();
+  await world.agent(config);
+  await victim.kill();
+  await until('it is taken over', () => world.runs().length === 2);
+  const [first, second] = world.runs().map((line) => line.split(' '));
+  expect([second[0], first[1], second[1], isAlive(first[2]), world.read('out/f')]).toEqual([
+    first[0],
+    '1',
+    '2',
+    false,
+    undefined,
+  ]);
+  gate.open();
+  await until('the output is there', () => world.read('out/f') === 'whole\n');
+});
+
+test('W8: the same name and content, delivered again, runs again under a new id, and the archive keeps both', async ({
+  world,
+}) => {
+  const config = world.config({ run: world.recorder('$PATHLOCK_JOB_ID'), onSuccess: { moveTo: 'done/{date}' } });
+  await world.agents(2, config);
+  for (const round of [1, 2, 3]) {
+    world.deliver('in/sub/a.csv', 'same');
+    await until('it is archived', () => world.list('done').filter((name) => name.endsWith('.csv')).length === round);
+  }
+  const day = world.list('done')[0];
+  expect([day, world.list(`done/${day}/sub`), new Set(world.runs()).size]).toEqual([
+    expect.stringMatching(/^\d{4}-\d\d-\d\d$/),
+    ['a.1.csv', 'a.2.csv', 'a.csv'],
+    3,
+  ]);
+});
+
+test('W11: waiting for a locked or unreadable file uses up no attempt', async ({ world }) => {
+  const config = world.config({ run: world.recorder('$(basename $1) $PATHLOCK_ATTEMPT'), ...ONE_TRY });
+  for (const name of ['locked', 'unreadable']) world.write(`in/${name}`, 'x');
+  const lock = await (await world.open()).lock('in/locked');
+  const agent = await world.agent(config, {
+    faults: [{ call: 'open', path: 'unreadable', then: 'fail', errno: 'EACCES' }],
+  });
+  await until(
+    'both have been put off',
+    async () => (await world.sql('select from pathlock.queue where error is not null')).length === 2,
+  );
+  await lock.release();
+  await until('both have run', () => world.runs().length === 2);
+  expect([world.runs().sort(), agent.stderr.match(/waiting until it is readable/g).length]).toEqual([
+    ['locked 1', 'unreadable 1'],
+    1,
+  ]);
+});
+
+test('W13: an archive, an output or a merge target inside the watched folder makes no loop', async ({ world }) => {
+  const config = world.config([
+    { watch: 'a', mergeInto: 'a/ledger', onSuccess: { moveTo: 'a/done/{date}' } },
+    { watch: 'b', run: ['cat', '{path}'], output: 'b/out/{name}' },
+    { watch: 'c', run: ['cat', '{path}'], output: '{path}.copy' },
+  ]);
+  for (const folder of 'abc') world.write(`${folder}/f`, 'x');
+  expect((await world.once(config)).stdout).toMatch(/^3 done, 0 failed/);
+  expect([world.read('a/ledger'), world.list('b'), world.list('c')]).toEqual([
+    'x',
+    ['f', 'out', 'out/f'],
+    ['f', 'f.copy'],
+  ]);
+});
+
+test('a failure is retried, set aside with the end of its stderr, and brought back by retry', async ({ world }) => {
+  const script = `echo $PATHLOCK_JOB_ID >> runs; test -e mended || { yes noise | head -c 1000000; echo "$WHY"; exit 3; } >&2`;
+  const config = world.config({
+    run: shell(script),
+    env: { WHY: 'bad header' },
+    ready: { marker: '{name}.done' },
+    retry: { attempts: 2, backoff: '10ms' },
+    onSuccess: 'delete',
+    onFailure: { moveTo: 'failed' },
+  });
+  world.write('in/sub/f', 'x');
+  world.write('in/sub/f.done', '');
+  const { status, stdout, stderr } = await world.once(config);
+  expect([status, stdout, world.list('failed/sub'), world.runs()]).toEqual([
+    1,
+    expect.stringMatching(/^0 done, 1 failed/),
+    ['f', 'f.done', 'f.error'],
+    [world.runs()[0], world.runs()[0]],
+  ]);
+  expect(world.read('failed/sub/f.error')).toMatch(/^sh exited with 3\n[^]*bad header\n$/);
+  expect(stderr.length).toBeLessThan(15_000);
+  await world.settled(config);
+
+  world.write('../mended', '');
+  expect((await world.cli(['retry', '--rule', 'rule0'])).stdout).toContain('1 job queued again');
+  await world.settled(config);
+  expect([world.runs().length, world.list('failed'), world.list('in')]).toEqual([3, ['sub'], ['sub']]);
+});
+
+test('a failed file that stays is not run again until it changes or is retried', async ({ world }) => {
+  const config = world.config({ update: shell('echo ran >> runs'), ...ONE_TRY });
+  world.write('in/f', 'precious');
+  expect(await world.once(config)).toMatchObject({ status: 1, stderr: expect.stringContaining('allowEmpty') });
+  fs.utimesSync(world.path('in/f'), 5, 5);
+  await world.settled(config);
+  await world.cli(['retry', 'in/f']);
+  expect([(await world.once(config)).status, world.runs().length, world.read('in/f')]).toEqual([1, 2, 'precious']);
+  expect(await world.cli(['retry', '--rule', 'rul0'])).toMatchObject({
+    status: 64,
+    stderr: expect.stringContaining('Did you mean rule0?'),
+  });
+});
+
+test('a timeout stops the whole process tree, and a slow rule holds up no other', async ({ world }) => {
+  const config = world.config([
+    { watch: 'slow', run: shell('setsid sleep 60 & echo $! >> runs; wait'), timeout: '300ms', ...ONE_TRY },
+    { watch: 'stuck', run: ['sleep', '60'], concurrency: 1 },
+    { mergeInto: 'ledger', onSuccess: 'delete' },
+  ]);
+  for (const file of ['slow/f', 'stuck/a', 'stuck/b', 'in/f']) world.write(file, 'x');
+  await (await world.agent(config)).prints('timed out after 300ms');
+  await until('the quick rule is done', () => world.read('ledger') === 'x');
+  expect(world.runs().filter(isAlive)).toEqual([]);
+});
+
+test('a lost lock stops the command, and costs no attempt', async ({ world }) => {
+  const config = world.config({ run: shell('echo "$$ $PATHLOCK_ATTEMPT" >> runs; sleep 60'), ...ONE_TRY });
+  world.write('in/f', 'x');
+  await world.agent(config);
+  await until('it runs', () => world.runs().length === 1);
+  await world.terminateHolders();
+  await until('it runs again', () => world.runs().length === 2);
+  expect(
+    world
+      .runs()
+      .map((line) => line.split(' '))
+      .map(([pid, attempt]) => [isAlive(pid), attempt]),
+  ).toEqual([
+    [false, '1'],
+    [true, '1'],
+  ]);
+});
+
+test('rules on one file take turns, and it leaves only when all have had it', async ({ world }) => {
+  const exclusive = (name) => world.recorder(`${name} $(cat $1)`, 'mkdir "$1.part" && sleep 0.05 && rmdir "$1.part"');
+  const config = world.config([
+    { run: exclusive('deleter'), onSuccess: 'delete', ...ONE_TRY },
+    { run: exclusive('archiver'), onSuccess: { moveTo: 'done' }, ...ONE_TRY },
+    { run: exclusive('latecomer'), ready: { stableFor: '600ms' }, ...ONE_TRY },
+  ]);
+  for (const name of 'abc') world.write(`in/${name}`, name);
+  await Promise.all([world.settled(config), world.settled(config)]);
+  expect(world.runs().sort()).toEqual(
+    ['archiver', 'deleter', 'latecomer'].flatMap((rule) => [...'abc'].map((name) => `${rule} ${name}`)),
+  );
+  expect([world.list('in'), world.list('done')]).toEqual([[], [...'abc']]);
+});
+
+test('a burst gives one run under the lock of its folder, a file during it one more, and so does a deletion', async ({
+  world,
+}) => {
+  const gate = world.gate();
+  const config = world.config({
+    batch: { quietFor: '700ms' },
+    run: shell(`ls "$1" | wc -l >> runs; ${gate.wait}`, '{dir}'),
+  });
+  await world.agents(2, config);
+  for (const index of range(40)) world.deliver(`in/${index}`, 'x');
+  await gate.reached();
+  expect(await (await world.open()).tryLock('in')).toBeUndefined();
+  world.deliver('in/late', 'x');
+  gate.open();
+  await world.settled(config);
+  fs.utimesSync(world.path('in/0'), 5, 5);
+  await world.settled(config);
+  fs.rmSync(world.path('in/late'));
+  await world.settled(config);
+  expect(world.runs()).toEqual(['40', '41', '40']);
+});
+
+test('maxWait ends a burst that never goes quiet', async ({ world }) => {
+  await world.agent(world.config({ batch: { quietFor: '1h', maxWait: '100ms' }, run: shell('echo ran >> runs') }));
+  world.deliver('in/f', 'x');
+  await until('it has run', () => world.runs().length === 1);
+});
+
+test('modules run in the agent, and may use pathlock under the lock of their job', async ({ world }) => {
+  const module = (name, source) => ({ module: world.write(`../${name}.mjs`, source) });
+  const config = world.config([
+    { watch: 'a', update: module('upper', 'export default ({ content }) => content.toString().toUpperCase()') },
+    {
+      watch: 'b',
+      mergeInto: 'sum',
+      initial: '0',
+      with: module('add', 'export default ({ content, relpath }) => String(Number(content) + Number(relpath))'),
+    },
+    {
+      watch: 'c',
+      run: module('convert', 'export default ({ env, attempt, rule }) => `${env.GREETING} ${attempt} ${rule}`'),
+      env: { GREETING: 'hi' },
+      output: 'out/{stem}.txt',
+    },
+    {
+      watch: 'd',
+      run: module(
+        'nested',
+        `import { openShare } from '${CLI}/../../index.js';
+      export default async ({ path }) => { const share = await openShare(path); await share.withLock(path, () => share.write('nested', 'ok')); await share.close(); }`,
+      ),
+    },
+    {
+      watch: 'e',
+      run: [process.execPath, CLI, 'lock', '--database', world.url, '{path}', 'touch', world.path('nested-command')],
+    },
+  ]);
+  for (const file of ['a/f', 'c/f.png', 'd/f', 'e/f', ...range(100).map((index) => `b/${index}`)])
+    world.write(file, 'x');
+  await world.settled(config);
+  expect(['a/f', 'sum', 'out/f.txt', 'nested', 'nested-command'].map((file) => world.read(file))).toEqual([
+    'X',
+    '4950',
+    'hi 1 rule2',
+    'ok',
+    '',
+  ]);
+});
+
+test('a large file is merged and rewritten without being held in memory', async ({ world }) => {
+  const size = 200 << 20;
+  const config = world.config([
+    { watch: 'a', update: shell('cat; printf end') },
+    { watch: 'b', mergeInto: 'ledger', onSuccess: 'delete' },
+    { watch: 'c', run: shell('grep VmHWM /proc/$PPID/status > runs') },
+  ]);
+  for (const file of ['a/f', 'b/f']) fs.truncateSync(world.write(file, ''), size);
+  await world.agent(config);
+  await until('both are done', () => fs.statSync(world.path('a/f')).size === size + 3 && world.list('b').length === 0);
+  world.write('c/f', 'x');
+  await until('it has reported', () => world.runs().length);
+  expect([fs.statSync(world.path('ledger')).size, Number(/\d+/.exec(world.runs())) * 1024 < size]).toEqual([
+    size,
+    true,
+  ]);
+});
