@@ -13,7 +13,7 @@ export class Proxy {
     proxy.targetPort = Number(new URL(url).port);
     proxy.server = net.createServer({ noDelay: true }, (client) => proxy.#link(client, delayMs)).listen(0, host);
     await once(proxy.server, 'listening');
-    proxy.url = url.replace(/@[^/]*/, `@${host}:${proxy.server.address().port}`);
+    proxy.url = url.replace(/127\.0\.0\.1:\d+/, `${host}:${proxy.server.address().port}`);
     return proxy;
   }
 

@@ -1,0 +1,75 @@
+import { execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
+import { Child, CLI, PROJECT } from '../test/support/child.js';
+import { Cluster, freePort, sql } from '../test/support/cluster.js';
+
+/** The servers, folders and processes of one run. */
+export class Bench {
+  top = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), 'pathlock-bench-')));
+  #children = new Set();
+  #shares = 0;
+
+  static async start() {
+    const bench = new Bench();
+    bench.cluster = await Cluster.create();
+    const port = await freePort();
+    await bench
+      .spawn(['redis-server', '--bind', '127.0.0.1', '--port', String(port), '--save', ''])
+      .prints('Ready to accept');
+    bench.redisUrl = `redis://127.0.0.1:${port}`;
+    return bench;
+  }
+
+  sql(text, values, url = this.cluster.adminUrl()) {
+    return sql(url, text, values);
+  }
+
+  /** A new database with a new share. */
+  async place(parent = this.top) {
+    const url = await this.cluster.createDatabase();
+    const root = path.join(parent, `share${this.#shares++}`);
+    const env = { PATH: process.env.PATH, PATHLOCK_DATABASE_URL: url };
+    execFileSync(process.execPath, [CLI, 'init', root], { env });
+    return { url, root, env, sql: (text, values) => sql(url, text, values) };
+  }
+
+  spawn(argv, options) {
+    const child = new Child(argv, { cwd: PROJECT, ...options });
+    this.#children.add(child);
+    void child.exited.then(() => this.#children.delete(child));
+    return child;
+  }
+
+  /** One of programs/, which answers each line of JSON with one. */
+  program(name, setup) {
+    const child = this.spawn([
+      name.endsWith('.py') ? 'python3' : process.execPath,
+      `${PROJECT}/bench/programs/${name}`,
+      JSON.stringify(setup),
+    ]);
+    child.ask = (request) =>
+      new Promise((resolve, reject) => {
+        child.stdout = '';
+        const listen = () =>
+          child.stdout.endsWith('\n') && (child.process.stdout.off('data', listen), resolve(JSON.parse(child.stdout)));
+        child.process.stdout.on('data', listen);
+        void child.done.then(({ stderr }) => reject(new Error(`${name} ended: ${stderr}`)));
+        child.process.stdin.write(`${JSON.stringify(request)}\n`);
+      });
+    return child;
+  }
+
+  agent({ env }, config, ...flags) {
+    const file = path.join(this.top, `config-${this.#shares}.yaml`);
+    fs.writeFileSync(file, JSON.stringify({ logLevel: 'info', ...config }));
+    return this.spawn([process.execPath, CLI, 'agent', '--config', file, ...flags], { env });
+  }
+
+  async stop() {
+    await Promise.all([...this.#children].map((child) => child.kill()));
+    await this.cluster.destroy();
+    fs.rmSync(this.top, { recursive: true, force: true, maxRetries: 5 });
+  }
+}
