@@ -1,11 +1,12 @@
 import { setMaxListeners } from 'node:events';
+import path from 'node:path';
 import type { Config } from '../config/config.js';
 import type { Database } from '../db/database.js';
 import type { Mount } from '../files/mount.js';
 import { LockManager } from '../locks/lock-manager.js';
 import { Claimants } from '../queue/claimant.js';
 import { ruleBacklogs } from '../rules/backlog.js';
-import type { ShareReport } from '../rules/presence.js';
+import type { AgentReport, ShareReport } from '../rules/presence.js';
 import { removeAbandonedScratch } from '../rules/scratch.js';
 import { endsWithin, unlessAborted } from '../support/async.js';
 import { explain, hasCode } from '../support/errors.js';
@@ -32,6 +33,7 @@ export class Agent implements MetricsSource {
   readonly #peers: Peers;
   readonly #crews = new Map<Mount, Crew>();
   readonly #draining = new Set<Promise<void>>();
+  #rules: AgentReport['rules'] = [];
   #shareTroubles: ShareReport[] = [];
   #databaseTrouble: string | undefined;
   #stopping = false;
@@ -147,7 +149,18 @@ export class Agent implements MetricsSource {
 
   async #meetPeers({ live }: Survey, crews: Crew[]): Promise<void> {
     const members = crews.flatMap((crew) => crew.members);
+    const running = members.map(({ known: { id, name }, context }) => ({
+      id,
+      name,
+      fingerprint: context.rule.fingerprint,
+    }));
+    // A rule whose share is down here still has a claim on its files.
+    const resting = this.#rules.filter(
+      ({ name }) => this.config.rules.some((rule) => rule.name === name) && !running.some((rule) => rule.name === name),
+    );
+    this.#rules = [...running, ...resting];
     const elsewhere = await this.#peers.exchange({
+      config: path.resolve(this.config.file),
       shares: [
         ...live.map(({ mount }): ShareReport => ({ root: mount.share.root, state: 'up' })),
         ...this.#shareTroubles,
@@ -155,9 +168,9 @@ export class Agent implements MetricsSource {
           blind ? [{ root: context.rule.dir, state: 'down', detail: blind }] : [],
         ),
       ],
-      rules: members.map(({ known: { id, name }, context }) => ({ id, name, fingerprint: context.rule.fingerprint })),
+      rules: this.#rules,
     });
-    for (const crew of crews) crew.introduce(elsewhere);
+    for (const crew of crews) await crew.introduce(elsewhere);
   }
 
   #dismiss(mount: Mount, crew: Crew): void {

@@ -70,10 +70,10 @@ export class Crew {
   }
 
   /** Tells each rule which others are running, here or elsewhere. */
-  introduce(elsewhere: KnownRule[]): void {
+  async introduce(elsewhere: KnownRule[]): Promise<void> {
     const here = this.members.map(({ known }) => known);
     const running = [...here, ...elsewhere.filter((rule) => !here.some(({ id }) => id === rule.id))];
-    for (const { context } of this.members) context.siblings.update(running);
+    for (const { context } of this.members) await context.siblings.update(running);
   }
 
   startWorking(): void {
@@ -125,10 +125,13 @@ export class Crew {
     const { files, durationMs, failure } = summary;
     if (failure && failure !== member.blind) log.warn({ message: failure, rule: known.name });
     member.blind = failure;
+    // A folder that is not there yet has no existing files: what it gets later is new.
+    if (!known.scanned && (!failure || summary.missing)) {
+      await markScanned(database, known.id);
+      known.scanned = true;
+    }
     if (failure) return summary;
 
-    if (!known.scanned) await markScanned(database, known.id);
-    known.scanned = true;
     metrics?.scanned(known.name, durationMs);
     const message = `${isFirst ? 'watching' : 'scanned'} ${plural(files, 'file')} (${formatDuration(durationMs)})`;
     log.log({ level: isFirst ? 'info' : 'debug', message, rule: known.name, path: context.rule.dir });

@@ -13,11 +13,13 @@ import type { Log } from './log.js';
 export interface OnceSummary {
   succeeded: number;
   failed: number;
-  /** Unreadable files, and retries that are not due for a while. */
+  /** Files that are unreadable, locked or still changing, and retries that are not due for a while. */
   left: number;
   durationMs: number;
 }
 
+/** How long files that keep changing or stay locked are waited for, when nothing else gets done. */
+const PATIENCE_MS = 60_000;
 const POLL_MS = 40;
 const PROGRESS_MS = 250;
 
@@ -58,28 +60,39 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
     checkedAt = now();
   };
 
-  for (let round = 0, left = 0; ; round++) {
+  const { rules } = agent.config;
+  const longestWaitMs = Math.max(
+    ...rules.map(({ stableForMs, action }) => stableForMs + (action.kind === 'batch' ? action.quietForMs : 0)),
+  );
+  let left = 0;
+  // The bound is for a file that is written to for ever; no chain of rules is longer.
+  for (let round = 0; round < rules.length + 3; round++) {
     await checkShares();
     const scans = await Promise.all(agent.crews.flatMap((crew) => crew.members.map((member) => crew.scan(member))));
     const failure = scans.find((scan) => scan.failure)?.failure;
     if (failure)
       throw new PathlockError('BAD_CONFIG', failure, { hint: "Create the folder, or correct the rule's watch." });
-    if (round > 0 && scans.every(({ changes }) => changes === 0)) return left;
+    if (round > 0 && scans.every(({ changes }) => changes === 0)) break;
 
-    for (let busy = true; busy;) {
+    for (let progress = { count: -1, at: 0 }; ; await pause(POLL_MS, ended)) {
       ended.throwIfAborted();
       await checkShares();
-      ({ busy, left } = await unfinishedWork(
+      const work = await unfinishedWork(
         agent.services.database,
         agent.members.map(({ known }) => known.id),
-      ));
+      );
+      const { succeeded, failed } = agent.services.events.totals;
+      if (progress.count !== succeeded + failed) progress = { count: succeeded + failed, at: now() };
+      left = work.delayed;
+      if (!work.active && !work.dueSoon) break;
+      if (!work.active && now() - progress.at > longestWaitMs + PATIENCE_MS) return left;
       if (process.stderr.isTTY && now() - shownAt > PROGRESS_MS) {
         shownAt = now();
         await showProgress(agent);
       }
-      if (busy) await pause(POLL_MS, ended);
     }
   }
+  return left;
 }
 
 async function showProgress(agent: Agent): Promise<void> {

@@ -19,14 +19,14 @@ export class Peers {
   readonly #database: Database;
   readonly #log: Log;
   #disagreements: string[] = [];
-  #announced = false;
+  #report: AgentReport | undefined;
 
   constructor(database: Database, log: Log) {
     this.#database = database;
     this.#log = log;
   }
 
-  /** Resolves to the rules that other agents run. */
+  /** Resolves to the rules that other agents run, or have run lately. */
   async exchange(report: AgentReport): Promise<KnownRule[]> {
     const database = this.#database;
     const [, everyone, rules] = await Promise.all([
@@ -34,15 +34,17 @@ export class Peers {
       listAgents(database),
       knownRules(database),
     ]);
-    this.#announced = true;
-    // An agent that was killed on this host need not be missed for an hour.
-    const dead = everyone.filter(({ id, host, pid }) => id !== this.#id && host === hostname() && !isRunning(pid));
-    if (dead.length > 0)
+    this.#report = report;
+    const replaced = everyone.filter(
+      ({ id, host, config, stopped, pid }) =>
+        id !== this.#id && host === hostname() && config === report.config && (stopped || !isRunning(pid)),
+    );
+    if (replaced.length > 0)
       await withdrawAgents(
         database,
-        dead.map(({ id }) => id),
+        replaced.map(({ id }) => id),
       );
-    const agents = everyone.filter((agent) => !dead.includes(agent));
+    const agents = everyone.filter((agent) => !replaced.includes(agent));
 
     const disagreements = findDisagreements(agents).map(describeDisagreement);
     for (const message of disagreements.filter((found) => !this.#disagreements.includes(found))) {
@@ -56,6 +58,6 @@ export class Peers {
   }
 
   async leave(): Promise<void> {
-    if (this.#announced) await withdrawAgents(this.#database, [this.#id]);
+    if (this.#report) await announceAgent(this.#database, this.#id, { ...this.#report, stopped: true });
   }
 }

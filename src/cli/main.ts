@@ -1,7 +1,9 @@
+import { isUtf8 } from 'node:buffer';
+import fs from 'node:fs';
 import { CommanderError } from 'commander';
 import { CommandFailed } from '../support/command/command.js';
-import { isErrno } from '../support/errno.js';
-import { exitCodes, PathlockError } from '../support/errors.js';
+import { ignoring, isErrno } from '../support/errno.js';
+import { exitCodes, invalidArgument, PathlockError } from '../support/errors.js';
 import { stuckThreads } from '../support/stuck-threads.js';
 import { printable, printableLines } from '../support/text.js';
 import { buildProgram } from './program.js';
@@ -13,12 +15,24 @@ const LINGER_MS = 500;
 
 async function main(): Promise<void> {
   try {
+    refuseMangledArguments();
     await buildProgram().parseAsync();
   } catch (error) {
     process.exitCode = report(error);
   }
   if (stuckThreads.size > 0) setTimeout(exitInSpiteOfStuckThreads, LINGER_MS);
   else setTimeout(exitOnceFlushed, LINGER_MS).unref();
+}
+
+/** Node has replaced whatever is not UTF-8, so such an argument would name another file. */
+function refuseMangledArguments(): void {
+  const mangled = process.argv.find((argument) => argument.includes('\ufffd'));
+  if (
+    mangled === undefined ||
+    isUtf8(ignoring(['ENOENT'], () => fs.readFileSync('/proc/self/cmdline')) ?? new Uint8Array())
+  )
+    return;
+  throw invalidArgument(`the argument ${mangled} is not UTF-8`, 'Rename the file, for instance with convmv.');
 }
 
 function report(error: unknown): number {

@@ -28,6 +28,7 @@ export interface RuleConfig {
   retry: { attempts: number; backoff: number };
   onSuccess: Disposal;
   onFailure: Disposal;
+  sharedArchives: string[];
   env: Record<string, string>;
   /** Where commands run: the config file's folder. */
   cwd: string;
@@ -103,6 +104,7 @@ function ruleWithDefaults(rule: TypedRule, cwd: string): RuleConfig {
     retry: { attempts: rule.retry?.attempts ?? 3, backoff: rule.retry?.backoff ?? 1000 },
     onSuccess: disposal(rule.onSuccess),
     onFailure: disposal(rule.onFailure),
+    sharedArchives: [],
     env: rule.env ?? {},
     cwd,
   };

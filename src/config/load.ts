@@ -1,6 +1,6 @@
 import { PathlockError } from '../support/errors.js';
 import { type Config, withDefaults } from './config.js';
-import { findLoop } from './loops.js';
+import { findLoop, findSharedArchives } from './loops.js';
 import { describeIssues, type Mistake } from './mistakes.js';
 import { checkCombination, checkContent } from './rule-checks.js';
 import { configSchema, type TypedConfig } from './schema.js';
@@ -36,6 +36,7 @@ export function loadConfig(file: string): Config {
   const config = withDefaults(typed, file);
   refuse(rules.flatMap((rule, index) => inRule(index, checkContent(rule, config.rules[index]!))));
 
+  for (const rule of config.rules) rule.sharedArchives = findSharedArchives(rule, config.rules);
   const loop = findLoop(config.rules);
   if (loop) {
     const message = `these rules would feed each other for ever: ${loop.map(({ name }) => name).join(' -> ')}. Narrow an include, or send the files elsewhere`;

@@ -3,14 +3,43 @@ import type { RuleConfig } from './config.js';
 import { filePlaceholders, fill, splitTemplate } from './placeholders.js';
 import { Selector } from './selection.js';
 
+function archivesOf({ onSuccess, onFailure }: RuleConfig): string[] {
+  return [onSuccess, onFailure].flatMap((disposal) => (disposal.kind === 'move' ? disposal.folder : []));
+}
+
 /** The places that a rule writes to, as path templates. */
-export function placesWrittenBy({ action, onSuccess, onFailure }: RuleConfig): string[] {
-  const archives = [onSuccess, onFailure].flatMap((disposal) => (disposal.kind === 'move' ? disposal.folder : []));
-  return [
-    ...archives,
-    ...(action.kind === 'merge' ? [action.target] : []),
-    ...(action.kind === 'run' && action.output ? [action.output] : []),
-  ];
+function placesWrittenBy(rule: RuleConfig): string[] {
+  const { action } = rule;
+  const product = action.kind === 'merge' ? action.target : action.kind === 'run' ? action.output : undefined;
+  return [...archivesOf(rule), ...(product ? [product] : [])];
+}
+
+/** The places that a rule must not take files from. */
+export function placesShunnedBy(rule: RuleConfig): string[] {
+  return [...placesWrittenBy(rule), ...rule.sharedArchives];
+}
+
+/** Where other rules archive files that this one takes too. It has had those files, and must not have them again there. */
+export function findSharedArchives(rule: RuleConfig, rules: RuleConfig[]): string[] {
+  const takes = takerOf(rule);
+  const overlapping = rules.filter((other) => other !== rule && placesInside(rule.watch, archivesOf(other)).length > 0);
+  return overlapping.flatMap((other) => {
+    const examples = [other.watch, rule.watch].flatMap((watch) =>
+      [...rule.include, ...other.include].flatMap(examplesOf).map((name) => path.join(watch, name)),
+    );
+    return examples.filter(takes).some(takerOf(other))
+      ? archivesOf(other).filter((place) => placesInside(rule.watch, [place]).length > 0)
+      : [];
+  });
+}
+
+function takerOf(rule: RuleConfig): (file: string) => boolean {
+  const own = placesInside(
+    rule.watch,
+    placesShunnedBy(rule).map((place) => splitTemplate(place).fixed),
+  );
+  const selector = new Selector({ ...rule, own });
+  return (file) => placesInside(rule.watch, [file]).some((relative) => !selector.rejects(relative));
 }
 
 /** Those of some places that lie strictly inside a watched folder, relative to it. */
@@ -22,17 +51,8 @@ export function placesInside(watch: string, places: string[]): string[] {
 
 /** Follows made-up files from rule to rule. Gives the first chain of rules that a file would go round for ever. */
 export function findLoop(rules: RuleConfig[]): RuleConfig[] | undefined {
-  const selectors = new Map(
-    rules.map((rule) => {
-      const own = placesInside(
-        rule.watch,
-        placesWrittenBy(rule).map((place) => splitTemplate(place).fixed),
-      );
-      return [rule, new Selector({ ...rule, own })];
-    }),
-  );
-  const takes = (rule: RuleConfig, file: string): boolean =>
-    placesInside(rule.watch, [file]).some((relative) => !selectors.get(rule)?.rejects(relative));
+  const takers = new Map(rules.map((rule) => [rule, takerOf(rule)]));
+  const takes = (rule: RuleConfig, file: string): boolean => takers.get(rule)!(file);
   const harmless = new Set<string>();
 
   const follow = (chain: RuleConfig[], file: string): RuleConfig[] | undefined => {
@@ -61,9 +81,7 @@ export function findLoop(rules: RuleConfig[]): RuleConfig[] | undefined {
 
 function productsOf(rule: RuleConfig, file: string): string[] {
   const values = filePlaceholders(rule.watch, path.relative(rule.watch, file));
-  const archives = [rule.onSuccess, rule.onFailure].flatMap((disposal) =>
-    disposal.kind === 'move' ? disposal.folder : [],
-  );
+  const archives = archivesOf(rule);
   return placesWrittenBy(rule).map((place) =>
     path.join(fill(place, values), archives.includes(place) ? values.relpath : ''),
   );

@@ -28,6 +28,24 @@ export function* checkCombination(rule: TypedRule): Generator<Mistake> {
     if (rule.batch && rule[key] && rule[key] !== 'keep')
       yield { keys: [key], message: 'does not go with batch, which runs for the folder as a whole' };
   }
+  for (const key of ['mergeInto', 'output'] as const) {
+    if (rule[key]?.endsWith('/'))
+      yield { keys: [key], message: `must name a file${key === 'output' ? `, like "${rule[key]}{relpath}"` : ''}` };
+  }
+  if (
+    rule.output &&
+    rule.onSuccess === 'delete' &&
+    !placeholdersIn(rule.output).some((name) => ['path', 'relpath', 'name', 'stem'].includes(name))
+  ) {
+    yield {
+      keys: ['output'],
+      message:
+        'each file would replace the output of the one before, whose source is deleted. Put {name} or {stem} in it',
+    };
+  }
+  const folder = rule.include?.find((glob) => glob.endsWith('/'));
+  if (folder)
+    yield { keys: ['include'], message: `a pattern matches files. For all in that folder, write "${folder}**"` };
   if (rule.mergeInto && !rule.with && !rule.onSuccess) {
     yield {
       keys: ['mergeInto'],

@@ -35,10 +35,15 @@ const flag = z.union([
   choice('true', 'false', 'yes', 'no').transform((word) => word === 'true' || word === 'yes'),
 ]);
 
-const glob = text.refine(
-  (value) => !/^(\/|!|\.\.\/)/.test(value),
-  'a pattern is relative to the watched folder, and cannot start with /, ../ or !',
-);
+const glob = text
+  .refine(
+    (value) => !/^(\/|!|\.\.\/)/.test(value),
+    'a pattern is relative to the watched folder, and cannot start with /, ../ or !',
+  )
+  .refine(
+    (value) => !value.replace(/\{[^}]*\}/g, '').includes(', '),
+    'give several patterns as a list, like ["*.csv", "*.txt"]',
+  );
 const globs = z.union([z.array(glob).max(1000), glob.transform((one) => [one])]);
 
 const action = z.union(

@@ -6,7 +6,7 @@ export interface Selection {
   watch: string;
   include: string[];
   exclude: string[];
-  /** The rule's own archives, outputs and merge target. */
+  /** The rule's own archives, outputs and merge target, and where other rules archive its files. */
   own: string[];
   marker?: string | undefined;
   stableForMs: number;
@@ -52,7 +52,7 @@ export class Selector {
   shuns(relative: string, name: string): string | undefined {
     if (this.#junk.test(name))
       return `it is on the junk list, as ${JUNK.find((glob) => compile(glob).test(name))?.replaceAll('\\', '')}`;
-    if (this.#selection.own.includes(relative)) return "it is the rule's own output";
+    if (this.#selection.own.includes(relative)) return 'it is where files are archived or written';
     const excluded = this.#exclude.find(({ pattern, byName }) =>
       pattern.test((byName ? name : relative).normalize('NFC')),
     );
@@ -83,9 +83,5 @@ export class Selector {
   /** The name of the marker that a file waits for. */
   markerFor(name: string): string | undefined {
     return this.#selection.marker && fill(this.#selection.marker, nameParts(name));
-  }
-
-  isMarker(name: string): boolean {
-    return this.#marker?.test(name) ?? false;
   }
 }

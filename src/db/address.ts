@@ -42,12 +42,7 @@ export function parseUrl(url: string, from: string): ClientConfig {
     hint: 'Write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any @ / ? # or % in the password percent-encoded.',
   });
   // An @ after the host means that a password has spilled into the parts that messages show.
-  if (
-    !/^postgres(ql)?:\/\//i.test(url) ||
-    /\/\/[^/?#]*:[^/?#@]*[/?#].*@/.test(url.replace(/^(.*?\/\/)[^/?#]*@/, '$1'))
-  ) {
-    throw malformed;
-  }
+  if (!/^postgres(ql)?:\/\/[^/?#]*([/?#][^@]*)?$/i.test(url)) throw malformed;
   try {
     // pg means verify-full by these modes too, and prints a warning to say so.
     return toClientConfig(parse(url.replace(/(?<=[?&]sslmode=)(prefer|require)(?=&|$)/, 'verify-full')));

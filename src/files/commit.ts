@@ -13,6 +13,7 @@ import type { Evictions } from './evictions.js';
 import { type Attempt, folderOf } from './io/names.js';
 import type { PublishResult } from './io/publish.js';
 import type { Staged, StageRequest, StageResult } from './io/stage.js';
+import { borrowShuttle, returnShuttle, SHUTTLE_BYTES } from './shuttle.js';
 
 export interface CommitServices {
   disk: Disk;
@@ -60,6 +61,8 @@ export class Commit {
   readonly #staged: Staged;
   #state: 'open' | 'sealed' | 'watched' | 'over' = 'open';
   #written = 0;
+  #shuttle: Buffer | undefined;
+  #gathered = 0;
   #writeFailure: Error | undefined;
 
   private constructor(services: CommitServices, hold: Hold, { staged, content }: StageResult & { kind: 'staged' }) {
@@ -75,8 +78,8 @@ export class Commit {
     hold: Hold,
     request: Omit<StageRequest, 'id' | 'stopped'>,
   ): Promise<Commit | string> {
-    const onLate = (late: StageResult): void =>
-      void (late.kind === 'staged' && new Commit(services, hold, late).abandon());
+    const onLate = (late?: StageResult): void =>
+      void (late?.kind === 'staged' && new Commit(services, hold, late).abandon());
     const stopped: string[] = [];
     for (let tries = 0; tries < STAGE_TRIES; tries++) {
       // Without the lock we would only be evicting its rightful holder.
@@ -103,30 +106,38 @@ export class Commit {
     return this.#writeFailure ?? this.base?.readFailure;
   }
 
+  /** The caller may reuse `bytes` once this resolves. */
   async write(bytes: Uint8Array): Promise<void> {
-    const request = { descriptor: this.#staged.descriptor, bytes: joined([bytes]) };
-    await this.#writing(this.#services.disk.call('write', request, { bytes: bytes.length }).then(() => bytes.length));
+    for (let rest = bytes; rest.length > 0;) {
+      const part = rest.subarray(0, SHUTTLE_BYTES - this.#gathered);
+      (this.#shuttle ??= borrowShuttle()).set(part, this.#gathered);
+      rest = rest.subarray(part.length);
+      if ((this.#gathered += part.length) === SHUTTLE_BYTES) await this.#flush();
+    }
   }
 
+  /** Comes before any `write`. */
   async copyBase(): Promise<void> {
     if (this.base?.bytes) await this.write(this.base.bytes);
     else if (this.base) await this.#writing(this.base.copyTo(this.#staged.descriptor));
   }
 
-  /** Makes what was written, and then `tail`, the file's content. `recordIntent` runs once that is safely on disk. */
-  async publish(tail: Uint8Array = NOTHING, recordIntent?: (intent: CommitIntent) => Promise<void>): Promise<void> {
-    const { disk } = this.#services;
+  /** Makes what was written, and then `last`, the file's content. `recordIntent` runs once that is safely on disk. */
+  async publish(last: Uint8Array = NOTHING, recordIntent?: (intent: CommitIntent) => Promise<void>): Promise<void> {
+    const { disk, evictions } = this.#services;
     const staged = this.#staged;
+    const tail = this.#shuttle ? joined([this.#shuttle.subarray(0, this.#gathered), last]) : last;
     const bytes = this.#written + tail.length;
     if (this.base?.bytes === undefined) await this.base?.close();
     await this.assertStillLocked();
     if (recordIntent) {
-      await this.#sealing(() => disk.call('sealForIntent', { staged, tail }, { bytes }));
+      await this.#sealing(() => disk.call('sealForIntent', { staged, tail }, { bytes, mustRun: true }));
       this.#state = 'watched';
       const { target, id, base, facts } = staged;
       await recordIntent({ target, id, base: base && base.ctimeMs < facts.ctimeMs ? base : undefined });
     }
     const byRename = recordIntent !== undefined;
+    const onLate = (): void => void evictions.settle(staged).catch(ignore);
     let result: PublishResult;
     do {
       if (this.#hold.lost) throw new Redo(this.#hold.lost);
@@ -136,11 +147,13 @@ export class Commit {
         validUntil: this.#hold.validUntil(),
         byRename,
       };
-      result = await this.#sealing(() => disk.call('publish', request, { bytes })).catch((error: unknown) => {
-        if (!hasCode(error, 'SHARE_HUNG')) throw error;
-        this.#state = 'over';
-        throw outcomeUnknown(staged.target, error);
-      });
+      result = await this.#sealing(() => disk.call('publish', request, { bytes, mustRun: true, onLate })).catch(
+        (error: unknown) => {
+          if (!hasCode(error, 'SHARE_HUNG')) throw error;
+          this.#state = 'over';
+          throw outcomeUnknown(staged.target, error);
+        },
+      );
     } while (result.kind === 'late');
 
     if (result.kind === 'changed')
@@ -161,6 +174,8 @@ export class Commit {
     const { disk, evictions } = this.#services;
     const state = this.#state;
     this.#state = 'over';
+    if (this.#shuttle && !this.#writeFailure) returnShuttle(this.#shuttle);
+    this.#shuttle = undefined;
     if (this.base?.bytes === undefined) await this.base?.close();
     if (state === 'watched') await evictions.settle(this.#staged).catch(ignore);
     else if (state !== 'over') {
@@ -173,6 +188,12 @@ export class Commit {
   explain(error: unknown): unknown {
     if (!isErrno(error, ...GONE)) return fileError('WRITE_FAILED', 'write', this.#staged.target, error);
     return this.#fenced();
+  }
+
+  async #flush(): Promise<void> {
+    const request = { descriptor: this.#staged.descriptor, bytes: this.#shuttle! };
+    this.#gathered = 0;
+    await this.#writing(this.#services.disk.call('write', request).then(() => SHUTTLE_BYTES));
   }
 
   async #writing(written: Promise<number>): Promise<void> {

@@ -3,8 +3,9 @@ import { ignore } from '../support/async.js';
 import { PathlockError } from '../support/errors.js';
 import type { Disk } from './disk.js';
 import type { Opened } from './io/reading.js';
+import { borrowShuttle, returnShuttle } from './shuttle.js';
 
-const CHUNK_BYTES = 512 << 10;
+const COPY_STEP_BYTES = 32 << 20;
 /** Node's strings end just short of 512 MiB. */
 const MOST_BYTES_IN_MEMORY = 500 << 20;
 
@@ -49,21 +50,37 @@ export class Content {
         path: this.#path,
       });
     }
-    const bytes = await this.#read(0, size + 1);
+    const bytes = asBuffer(
+      await this.#reading(this.#disk.call('read', { descriptor: this.#open(), length: size + 1 }, { bytes: size })),
+    );
     if (bytes.length <= size) return bytes;
     const pieces = [bytes];
-    for await (const chunk of this.chunks(bytes.length)) pieces.push(chunk);
+    for await (const chunk of this.copies(bytes.length)) pieces.push(chunk);
     return joined(pieces);
   }
 
+  /** Each chunk is overwritten by the next. */
   async *chunks(position = 0): AsyncGenerator<Buffer, void, void> {
     if (this.bytes) return yield this.bytes;
-    for (let chunk; (chunk = await this.#read(position, CHUNK_BYTES)).length > 0; position += chunk.length) yield chunk;
+    const into = borrowShuttle();
+    for (
+      let count;
+      (count = await this.#reading(this.#disk.call('readInto', { descriptor: this.#open(), position, into }))) > 0;
+      position += count
+    ) {
+      yield into.subarray(0, count);
+    }
+    returnShuttle(into);
+  }
+
+  /** Chunks that the caller may keep. */
+  async *copies(position = 0): AsyncGenerator<Buffer, void, void> {
+    for await (const chunk of this.chunks(position)) yield Buffer.from(chunk);
   }
 
   /** Appends a large file to an open one without passing it through this thread. */
   async copyTo(to: number): Promise<number> {
-    const length = CHUNK_BYTES * 64;
+    const length = COPY_STEP_BYTES;
     for (let position = 0; ; position += length) {
       const copied = await this.#disk.call('copy', { from: this.#open(), to, position, length }, { bytes: length });
       if (copied < length) return position + copied;
@@ -79,11 +96,10 @@ export class Content {
     await this.#disk.call('close', descriptor, { mustRun: true }).catch(ignore);
   }
 
-  async #read(position: number, length: number): Promise<Buffer> {
-    const read = this.#disk.call('read', { descriptor: this.#open(), position, length }, { bytes: length });
+  async #reading<T>(read: Promise<T>): Promise<T> {
     this.#reads.add(read);
     try {
-      return asBuffer(await read);
+      return await read;
     } catch (error) {
       throw (this.readFailure = error as Error);
     } finally {

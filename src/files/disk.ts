@@ -1,6 +1,6 @@
 import { Worker } from 'node:worker_threads';
 import type { ShareRoot } from '../share/marker.js';
-import { endsWithin } from '../support/async.js';
+import { atEndOfTick, endsWithin } from '../support/async.js';
 import { closedError, PathlockError } from '../support/errors.js';
 import { bundledProgram } from '../support/package.js';
 import { stuckThreads } from '../support/stuck-threads.js';
@@ -17,9 +17,9 @@ type Result<Name extends keyof Operations> =
 export interface CallOptions<Value> {
   /** How much data it may have to move or sync, which extends its deadline. */
   bytes?: number;
-  /** Cleans up after a result that comes when its caller has given up. */
-  onLate?: (value: Value) => void;
-  /** Queue it even behind a hung call. For clean-up, of which there is one per thing that was opened. */
+  /** Cleans up after a call that ends when its caller has given up. It gets nothing if the call failed. */
+  onLate?: (value: Value | undefined) => void;
+  /** Queue it even behind a hung call. For calls that close something, of which there is one per thing that was opened. */
   mustRun?: boolean;
 }
 
@@ -29,6 +29,7 @@ interface Call {
   options: CallOptions<never> | undefined;
   resolve: (value: unknown) => void;
   reject: (reason: unknown) => void;
+  givenUp?: true;
 }
 
 interface Thread {
@@ -121,11 +122,10 @@ export class Disk {
     });
   }
 
-  /** Dispatches after the current promise jobs, so that callers woken together share a batch. */
   #schedule(): void {
     if (this.#scheduled) return;
     this.#scheduled = true;
-    queueMicrotask(() => process.nextTick(() => this.#dispatch()));
+    atEndOfTick(() => this.#dispatch());
   }
 
   #dispatch(): void {
@@ -170,15 +170,16 @@ export class Disk {
   }
 
   #finish(thread: Thread, { values, errors }: Replies): void {
-    const { calls = [], hung = false } = thread.busy ?? {};
+    const calls = thread.busy?.calls ?? [];
     thread.busy = undefined;
     stuckThreads.delete(thread.worker);
     thread.worker.unref();
     if (this.#closed) void thread.worker.terminate();
     for (const [index, error] of errors) calls[index]?.reject(fromWire(error));
-    calls.forEach((call, index) => call.resolve(values[index]));
-    if (hung)
-      calls.forEach(({ options }, index) => values[index] !== undefined && options?.onLate?.(values[index] as never));
+    calls.forEach((call, index) =>
+      call.givenUp ? call.options?.onLate?.(values[index] as never) : call.resolve(values[index]),
+    );
+
     if (this.#waiting.length > 0) this.#schedule();
   }
 
@@ -188,7 +189,10 @@ export class Disk {
       busy.hung = true;
       stuckThreads.add(worker);
       worker.unref();
-      for (const call of [...busy.calls, ...this.#waiting]) call.reject(this.#hungError());
+      for (const call of [...busy.calls, ...this.#waiting]) {
+        call.givenUp = true;
+        call.reject(this.#hungError());
+      }
       this.#waiting = this.#waiting.filter(({ options }) => options?.mustRun);
     }
     this.#dispatch();

@@ -28,6 +28,12 @@ export class Editor {
     const loans = around.map(({ owner }) => owner?.borrow());
     const done = new Promise<void>((resolve, reject) => {
       const given = absoluteFrom(this.#share.root, path);
+      if (/\/\.?$/.test(given)) {
+        throw new PathlockError('CANNOT_OPEN', `${given} names a folder`, {
+          hint: 'Give the path of a file.',
+          path: given,
+        });
+      }
       const patience = new Patience(options, options.onWait);
       const context = new AsyncResource('pathlock.edit');
       const edit: PendingEdit = { change, options, patience, around, context, redos: 0, resolve, reject };

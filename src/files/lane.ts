@@ -1,7 +1,7 @@
 import type { Hold } from '../locks/hold.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import type { Key } from '../share/key.js';
-import { onAbort } from '../support/async.js';
+import { atEndOfTick, onAbort } from '../support/async.js';
 import { fileError } from '../support/errno.js';
 import { pause } from '../support/time.js';
 import { Commit, type CommitServices, Redo } from './commit.js';
@@ -77,8 +77,7 @@ export class Lane {
     } finally {
       await commit?.abandon();
       if (hold) this.#services.sweeper.usedFor(real);
-      // Callers need not wait for the unlock, but their next call must find it under way.
-      void hold?.release();
+      if (hold) await release(hold);
     }
 
     this.#trying = true;
@@ -182,4 +181,10 @@ export class Lane {
 function settle({ failure, resolve, reject }: PendingEdit): void {
   if (failure) reject(failure.error);
   else resolve();
+}
+
+/** Callers need not wait for the unlock, but it has to be on its way: their next step may block this thread. */
+function release(hold: Hold): Promise<void> {
+  const released = hold.release();
+  return hold.unlocksInOrder ? new Promise(atEndOfTick) : released;
 }

@@ -6,7 +6,7 @@ import { keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom } from '../share/paths.js';
 import { fileError, isErrno } from '../support/errno.js';
-import { PathlockError } from '../support/errors.js';
+import { hasCode, PathlockError } from '../support/errors.js';
 import { Content } from './content.js';
 import type { Disk } from './disk.js';
 import { Editor } from './editor.js';
@@ -55,8 +55,8 @@ export class Mount {
 
   /** The caller closes the content, if it gets any. */
   look(request: LookRequest): Promise<Sight> {
-    const onLate = (late: Sight): void =>
-      void (late.kind === 'file' && new Content(this.disk, request.given, late.content).close());
+    const onLate = (late?: Sight): void =>
+      void (late?.kind === 'file' && new Content(this.disk, request.given, late.content).close());
     return this.disk.call('look', request, { onLate });
   }
 
@@ -67,7 +67,14 @@ export class Mount {
     const key = around.length > 0 && keyOf(this.share.id, await this.#locate(given));
     const outer = around.find((lock) => lock.key === key);
     // A write that follows under the same lock must not be based on what a displaced writer can still replace.
-    if (outer && !outer.shared && !outer.rewriting) return this.#readBehindFence(given);
+    if (outer && !outer.shared && !outer.rewriting) {
+      try {
+        return await this.#readBehindFence(given);
+      } catch (error) {
+        // Where we cannot stage, no write can follow.
+        if (!hasCode(error, 'CANNOT_OPEN', 'WRITE_FAILED')) throw error;
+      }
+    }
 
     for (let tries = 1; ; tries++) {
       try {

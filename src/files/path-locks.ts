@@ -40,6 +40,7 @@ export async function lockPaths(locks: LockManager, paths: LockablePath[], optio
         if (hold.unsettledUntil > now()) await pause(hold.unsettledUntil - now(), options.signal);
         if (hold.isNested) await hold.confirmOuterLocks();
         options.signal?.throwIfAborted();
+        if (hold.isNested) hold.watchOuterLocks();
         if (!hold.lost) return hold;
       }
     } catch (error) {

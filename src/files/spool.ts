@@ -2,13 +2,12 @@ import { randomUUID } from 'node:crypto';
 import fs from 'node:fs/promises';
 import os from 'node:os';
 import path from 'node:path';
+import { untilAborted } from '../support/async.js';
 import { fileError } from '../support/errno.js';
 import { invalidArgument } from '../support/errors.js';
 import { joined } from './content.js';
 import type { Change, EditOptions } from './edit.js';
 import type { Editor } from './editor.js';
-
-export type Chunks = AsyncIterable<string | Uint8Array> | Iterable<string | Uint8Array>;
 
 const IN_MEMORY_BYTES = 8 << 20;
 const CHUNK_BYTES = 1 << 20;
@@ -30,15 +29,14 @@ export async function editFromStream(
   editor: Editor,
   file: string,
   kind: 'append' | 'replace',
-  source: Chunks,
+  source: AsyncIterable<string | Uint8Array>,
   options: EditOptions,
 ): Promise<void> {
   let pieces: Uint8Array[] = [];
   let held = 0;
   let spool: fs.FileHandle | undefined;
   try {
-    for await (const chunk of source) {
-      options.signal?.throwIfAborted();
+    for await (const chunk of untilAborted(source, options.signal)) {
       const bytes = Buffer.from(toBytes(chunk));
       pieces.push(bytes);
       if ((held += bytes.length) < (spool ? CHUNK_BYTES : IN_MEMORY_BYTES)) continue;

@@ -13,7 +13,7 @@ interface Settings {
   connectionsUsed: number;
 }
 
-/** What a busy agent uses: three of its own, and eight to wait on. */
+/** What a busy agent uses: three of its own, and usually up to eight to wait on. */
 const CONNECTIONS_PER_PROCESS = 11;
 
 /** Connecting has ruled out a standby, an old server and an unsafe pooler. */

@@ -15,17 +15,13 @@ export async function checkFence(mount: Mount, folder: string): Promise<Finding>
   await mount.editor.edit(given, { kind: 'replace', bytes: Buffer.from('first') });
   const hold = await mount.lock([given], {});
   try {
-    for (const content of ['late', 'successor']) {
-      const commit = (await Commit.stage(mount, hold, request)) as Commit;
-      commits.push(commit);
-      await commit.write(Buffer.from(content));
-    }
+    while (commits.length < 2) commits.push((await Commit.stage(mount, hold, request)) as Commit);
     const [late, successor] = commits as [Commit, Commit];
-    const refused = await late.publish().then(
+    const refused = await late.publish(Buffer.from('late')).then(
       () => false,
       (error: unknown) => late.explain(error) instanceof Redo,
     );
-    if (refused) await successor.publish();
+    if (refused) await successor.publish(Buffer.from('successor'));
     return refused && (await mount.read(given))?.toString() === 'successor'
       ? ok('fence', 'a displaced writer was refused, and its successor published')
       : fail(

@@ -1,13 +1,7 @@
 import type { Database } from '../db/database.js';
 import { listLockUsers, type LockUser } from '../locks/holders.js';
 import { type RuleBacklog, ruleBacklogs } from '../rules/backlog.js';
-import {
-  describeDisagreement,
-  findDisagreements,
-  listAgents,
-  MISSING_AFTER_MS,
-  type ShareReport,
-} from '../rules/presence.js';
+import { describeDisagreement, findDisagreements, isLive, listAgents, type ShareReport } from '../rules/presence.js';
 import { knownRules } from '../rules/registry.js';
 
 export interface Status {
@@ -29,7 +23,7 @@ export async function readStatus(database: Database): Promise<Status> {
     database,
     rules.map(({ id }) => id),
   );
-  const live = agents.filter(({ lastSeenMs }) => lastSeenMs < MISSING_AFTER_MS);
+  const live = agents.filter(isLive);
   const ruleStates = rules.map(({ id, name, shareId, selection }, index) => ({
     ...{ name, shareId, watch: selection.watch || '.' },
     agents: live.filter((agent) => agent.rules.some((rule) => rule.id === id)).length,
@@ -38,17 +32,19 @@ export async function readStatus(database: Database): Promise<Status> {
   const stranded = ruleStates.filter((rule) => rule.agents === 0 && rule.pending + rule.delayed + rule.running > 0);
   return {
     database: database.address.label,
-    agents: agents.map((agent) => {
-      const { host, pid, version, lastSeenMs } = agent;
-      return {
-        host,
-        pid,
-        version,
-        lastSeenMs,
-        missing: !live.includes(agent),
-        rules: agent.rules.map(({ name }) => name),
-      };
-    }),
+    agents: agents
+      .filter(({ stopped }) => !stopped)
+      .map((agent) => {
+        const { host, pid, version, lastSeenMs } = agent;
+        return {
+          host,
+          pid,
+          version,
+          lastSeenMs,
+          missing: !live.includes(agent),
+          rules: agent.rules.map(({ name }) => name),
+        };
+      }),
     shares: live.flatMap(({ host, pid, shares }) => shares.map((share) => ({ ...share, host, pid }))),
     rules: ruleStates,
     locks,

@@ -1,10 +1,11 @@
 import path from 'node:path';
 import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
+import { STAGING_FOLDER, TAKEN } from '../files/io/names.js';
 import type { Mount } from '../files/mount.js';
 import { describeUser, listLockUsers } from '../locks/holders.js';
 import type { Memory } from '../rules/history.js';
-import { listAgents, MISSING_AFTER_MS } from '../rules/presence.js';
+import { isLive, listAgents } from '../rules/presence.js';
 import { type KnownRule, knownRules } from '../rules/registry.js';
 import { Version } from '../rules/version.js';
 import { keyOf } from '../share/key.js';
@@ -60,9 +61,7 @@ export async function explainPath(mount: Mount, database: Database, given: strin
   if (!stats) explanation.notes.push('there is no such file now');
 
   for (const rule of rules.filter(({ selection }) => relativeTo(selection.watch, relative))) {
-    const isRun = agents.some(
-      (agent) => agent.lastSeenMs < MISSING_AFTER_MS && agent.rules.some(({ id }) => id === rule.id),
-    );
+    const isRun = agents.some((agent) => isLive(agent) && agent.rules.some(({ id }) => id === rule.id));
     const { verdict, detail } = await judge(mount, database, rule, relative);
     explanation.rules.push({
       name: rule.name,
@@ -86,6 +85,12 @@ async function judge(mount: Mount, database: Database, rule: KnownRule, relative
     version = await Version.open(mount, childOf(mount.share.root, relative), markerName);
   } catch {
     return (trace && judgeJob(trace)) ?? { verdict: 'this user cannot read it' };
+  }
+  if (!version && trace?.intent?.kind === 'take') {
+    return {
+      verdict: `on its way out, and meanwhile in ${STAGING_FOLDER}/${trace.intent.id}${TAKEN}`,
+      detail: trace.job?.error ?? undefined,
+    };
   }
   if (!version) return judgeAbsent(database, rule, relative);
   try {
@@ -154,7 +159,7 @@ async function judgeAbsent(database: Database, { id, selection }: KnownRule, rel
 
 async function readTrace(database: Database, ruleId: number, relative: string): Promise<Trace | undefined> {
   const [trace] = await database.query<Trace>(
-    `select seen, digest, rewritten, outcome, error, host, finished_at as "finishedAt",
+    `select seen, digest, rewritten, outcome, error, intent, host, finished_at as "finishedAt",
        (select json_build_object('status', status, 'attempts', attempts, 'error', job.error, 'dueInMs', 1000 * date_part('epoch', run_at - now()))
         from pathlock.queue as job where id = job_id) as job
      from pathlock.history where rule_id = $1 and path = $2`,

@@ -1,12 +1,17 @@
 import type { Hold } from '../locks/hold.js';
+import type { LockManager } from '../locks/lock-manager.js';
 import { heldEnvironment, type OuterLock, runInScope } from '../locks/nesting.js';
 import type { Lock } from './types.js';
 
 export class LockHandle implements Lock {
   readonly #hold: Hold;
   readonly #around: OuterLock[];
+  readonly #manager: LockManager;
+  #hasChildren = false;
+  #released: Promise<void> | undefined;
 
-  constructor(hold: Hold, around: OuterLock[]) {
+  constructor(manager: LockManager, hold: Hold, around: OuterLock[]) {
+    this.#manager = manager;
     this.#hold = hold;
     this.#around = around;
   }
@@ -18,6 +23,7 @@ export class LockHandle implements Lock {
   }
 
   get env(): Record<string, string> {
+    this.#hasChildren = true;
     return heldEnvironment(this.#locks());
   }
 
@@ -26,7 +32,9 @@ export class LockHandle implements Lock {
   }
 
   release(): Promise<void> {
-    return this.#hold.release();
+    return (this.#released ??= this.#hasChildren
+      ? this.#manager.releaseAfterChildren(this.#hold)
+      : this.#hold.release());
   }
 
   [Symbol.asyncDispose](): Promise<void> {

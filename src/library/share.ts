@@ -7,7 +7,7 @@ import type { Hold } from '../locks/hold.js';
 import { outerLocks } from '../locks/nesting.js';
 import { keyNumber, keyOf } from '../share/key.js';
 import { absoluteFrom } from '../share/paths.js';
-import { ignore, InFlight } from '../support/async.js';
+import { InFlight, linkedController, unlessAborted, untilAborted } from '../support/async.js';
 import { closedError, hasCode } from '../support/errors.js';
 import { formatJson, parseJson, toText } from './formats.js';
 import { LockHandle } from './lock.js';
@@ -82,16 +82,22 @@ class ShareHandle implements Share {
     const rewrite: Change = {
       kind: 'rewrite',
       async apply({ base, write, signal }) {
-        const input = base && Readable.from(base.chunks(), { objectMode: false }).on('error', ignore);
+        const stop = linkedController(signal);
+        // `pipe` passes no error on, so an output that is fed from a failed input may never end.
+        const input =
+          base &&
+          Readable.from(base.copies(), { objectMode: false }).on(
+            'error',
+            (error) => error.name === 'AbortError' || stop.abort(error),
+          );
         try {
-          const output = await change(input, { signal });
+          const output = await unlessAborted(Promise.resolve(change(input, { signal })), stop.signal);
           if (output === undefined) return false;
-          for await (const chunk of isStream(output) ? output : [output]) {
-            signal.throwIfAborted();
+          for await (const chunk of isStream(output) ? untilAborted(output, stop.signal) : [output])
             await write(toBytes(chunk));
-          }
           return true;
         } finally {
+          stop.unlink();
           input?.destroy();
         }
       },
@@ -118,7 +124,7 @@ class ShareHandle implements Share {
 
   async lock(paths: Paths, options: LockOptions = {}): Promise<Lock> {
     const around = outerLocks();
-    return new LockHandle(await this.#hold(paths, options), around);
+    return new LockHandle(this.#open.locks, await this.#hold(paths, options), around);
   }
 
   tryLock(paths: Paths, options: LockOptions = {}): Promise<Lock | undefined> {
@@ -130,13 +136,13 @@ class ShareHandle implements Share {
 
   async withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options: LockOptions = {}): Promise<T> {
     const hold = await this.#hold(paths, options);
-    const lock = new LockHandle(hold, outerLocks());
+    const lock = new LockHandle(this.#open.locks, hold, outerLocks());
     try {
       const result = await lock.within(() => work(lock));
       if (hold.lost && !hold.released) throw hold.lost;
       return result;
     } finally {
-      await hold.release();
+      await lock.release();
     }
   }
 

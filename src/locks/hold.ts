@@ -26,6 +26,8 @@ export class Hold implements Lease {
   #released: Promise<void> | undefined;
   #loss: { controller: AbortController; stops: (() => void)[] } | undefined;
   #innerSalt: string | undefined;
+  #outerLoss: PathlockError | undefined;
+  #outerWatch: NodeJS.Timeout | undefined;
 
   constructor(keys: HeldKey[], shared: boolean, leaseMs: number, giveBack: () => Promise<void>) {
     this.#keys = keys;
@@ -43,7 +45,7 @@ export class Hold implements Lease {
       const cause = grant.connection.session.lost;
       if (cause) return lockLost(target.path, cause.message, cause);
     }
-    return undefined;
+    return this.#outerLoss;
   }
 
   /** Aborts when any of the locks is lost. */
@@ -51,6 +53,7 @@ export class Hold implements Lease {
     if (!this.#loss) {
       const controller = new AbortController();
       const sessions = this.released ? [] : this.#sessions();
+      if (this.#outerLoss) controller.abort(this.#outerLoss);
       this.#loss = { controller, stops: sessions.map((session) => session.onLoss(() => controller.abort(this.lost))) };
     }
     return this.#loss.controller.signal;
@@ -58,6 +61,11 @@ export class Hold implements Lease {
 
   get isNested(): boolean {
     return this.#keys.some(({ outer }) => outer);
+  }
+
+  /** Whether an unlock that has merely been sent is certain to come before this process's next try. */
+  get unlocksInOrder(): boolean {
+    return this.#keys.every(({ outer, grant }) => !outer && !grant.waited);
   }
 
   /** Until when a holder from before a database restart may still be at work. */
@@ -77,9 +85,16 @@ export class Hold implements Lease {
   async confirmOuterLocks(): Promise<void> {
     for (const { target, outer, grant } of this.#keys) {
       if (outer && !(await isHeldBy(grant.connection.session, outer.key, outer.backendPid))) {
-        throw lockLost(target.path, 'the enclosing lock is no longer held');
+        this.#outerLoss = lockLost(target.path, 'the enclosing lock is no longer held');
+        this.#loss?.controller.abort(this.#outerLoss);
+        throw this.#outerLoss;
       }
     }
+  }
+
+  /** Keeps asking, for work that the fence does not cover. */
+  watchOuterLocks(): void {
+    this.#outerWatch = setInterval(() => void this.confirmOuterLocks().catch(ignore), this.leaseMs / 20).unref();
   }
 
   /** These locks, as code that runs inside them sees them. */
@@ -96,6 +111,11 @@ export class Hold implements Lease {
     }));
   }
 
+  /** What calls inside these locks hold while they run. */
+  innerTargets(): LockTarget[] {
+    return this.asOuterLocks().map(({ innerKey }, index) => ({ key: innerKey, path: this.#keys[index]!.target.path }));
+  }
+
   /** Keeps the locks past `release` until the returned function is called. */
   borrow(): () => void {
     this.#users++;
@@ -103,6 +123,7 @@ export class Hold implements Lease {
   }
 
   release(): Promise<void> {
+    clearInterval(this.#outerWatch);
     if (!this.#released) this.#loss?.stops.forEach((stop) => stop());
     return (this.#released ??= this.#leave());
   }

@@ -3,7 +3,7 @@ import { sqlState } from '../db/errors.js';
 import type { Session } from '../db/session.js';
 import { SessionSlot } from '../db/session-slot.js';
 import { type Key, keyNumber } from '../share/key.js';
-import { linkedController, unlessAborted } from '../support/async.js';
+import { ignore, linkedController, unlessAborted } from '../support/async.js';
 import { hasCode, invalidArgument, PathlockError } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
 import { type HeldKey, Hold } from './hold.js';
@@ -16,7 +16,6 @@ import type { Grant, LockObserver, LockTarget } from './types.js';
 import { WaitPool } from './wait-pool.js';
 
 export const MOST_LOCKS = 512;
-const WAITING_SESSIONS = 8;
 const OVERFLOW_RETRY_MS = 50;
 const QUERY_CANCELED = '57014';
 
@@ -43,7 +42,7 @@ export class LockManager {
     this.#main = new SessionSlot(
       async () => new MainSession(await database.connect({ leased: true }), database.address.label),
     );
-    this.#pool = new WaitPool(database, WAITING_SESSIONS);
+    this.#pool = new WaitPool(database);
   }
 
   /** The main session, for quick statements. */
@@ -66,6 +65,13 @@ export class LockManager {
     } finally {
       patience.stop();
     }
+  }
+
+  /** Releases a hold whose locks other processes were let into, once none of them is inside any more. */
+  async releaseAfterChildren(hold: Hold): Promise<void> {
+    const options = { outer: hold.asOuterLocks(), signal: hold.signal };
+    const inner = hold.lost ? undefined : await this.acquire(hold.innerTargets(), options).catch(ignore);
+    await Promise.all([hold.release(), inner?.release()]);
   }
 
   /** Ends the sessions. Locks that are still held are lost. */
@@ -138,7 +144,7 @@ export class LockManager {
   async #unlock(grant: Grant, local: LocalLock): Promise<void> {
     const unlocked = grant.unlock();
     // On the main session the next caller's try travels behind this unlock. On another, it could overtake it.
-    if (grant.connection !== this.#main.current?.connection) await unlocked;
+    if (grant.waited) await unlocked;
     local.leave();
     await unlocked;
     grant.connection.session.release();

@@ -34,7 +34,7 @@ export class MainSession {
   readonly connection: Connection;
   readonly session: Session;
   readonly #label: string;
-  readonly #steps = new Batcher<string, boolean>((steps) => this.#send(steps));
+  readonly #steps = new Batcher<string, boolean>((steps) => this.#send(steps), { overlaps: true });
   readonly #readers = new Map<Key, number>();
 
   constructor(connection: Connection, label: string) {

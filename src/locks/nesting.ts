@@ -47,6 +47,11 @@ export function outerLocks(): OuterLock[] {
     : locks.filter(({ owner, ownerPid }) => (owner ? !owner.released : isRunning(ownerPid)));
 }
 
+/** Those that this process was started inside of. */
+export function inheritedLocks(): OuterLock[] {
+  return nesting().inherited.filter(({ ownerPid }) => isRunning(ownerPid));
+}
+
 export function runInScope<T>(scope: Scope, work: () => T): T {
   return nesting().scope.run(scope, work);
 }

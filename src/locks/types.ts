@@ -10,6 +10,8 @@ export interface LockTarget {
 /** One key, granted by the database to one session. */
 export interface Grant {
   connection: Connection;
+  /** It is on a waiting session of its own, not on the main one. */
+  waited?: true;
   /** Never rejects: a lock that cannot be unlocked goes with its session. */
   unlock(): Promise<void>;
 }

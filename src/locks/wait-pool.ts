@@ -10,6 +10,9 @@ const WAIT = { name: 'wait', text: 'select pg_advisory_lock($1)' };
 const WAIT_SHARED = { name: 'wait shared', text: 'select pg_advisory_lock_shared($1)' };
 const UNLOCK = { name: 'unlock', text: 'select pg_advisory_unlock_all()' };
 
+const MOST_WAITING = 8;
+/** A session keeps the lock that it has won, so winners count too, but do not take the place of waiters until here. */
+const MOST_SESSIONS = 32;
 const IDLE_MS = 5000;
 const CANCEL_RETRY_MS = 20;
 const CANCEL_PATIENCE_MS = 500;
@@ -23,11 +26,11 @@ export class WaitPool {
   readonly #line = new Line();
   readonly #idle: { connection: Connection; timer: NodeJS.Timeout }[] = [];
   readonly #all = new Set<Session>();
-  #freeSeats: number;
+  #waiting = 0;
+  #holding = 0;
 
-  constructor(database: Database, size: number) {
+  constructor(database: Database) {
     this.#database = database;
-    this.#freeSeats = size;
   }
 
   /** The right to one session, which `wait` or `giveUpSeat` uses up. */
@@ -40,7 +43,7 @@ export class WaitPool {
   }
 
   giveUpSeat(): void {
-    this.#freeSeats++;
+    this.#waiting--;
     this.#line.advance();
   }
 
@@ -53,7 +56,7 @@ export class WaitPool {
     const waiting = session.block(shared ? WAIT_SHARED : WAIT, [keyNumber(key)]);
     try {
       await unlessAborted(waiting, signal);
-      return { connection, unlock };
+      return { connection, waited: true, unlock };
     } catch (error) {
       const timer = setTimeout(() => session.destroy(), CANCEL_PATIENCE_MS);
       await cancel(waiting, session, main);
@@ -63,6 +66,8 @@ export class WaitPool {
       throw error;
     } finally {
       stopFollowing();
+      this.#holding++;
+      this.giveUpSeat();
     }
   }
 
@@ -72,7 +77,9 @@ export class WaitPool {
   }
 
   #trySeat(): boolean {
-    return this.#freeSeats > 0 && this.#freeSeats-- > 0;
+    const isFree = this.#waiting < MOST_WAITING && this.#waiting + this.#holding < MOST_SESSIONS;
+    if (isFree) this.#waiting++;
+    return isFree;
   }
 
   #takeIdle(): Connection | undefined {
@@ -105,7 +112,8 @@ export class WaitPool {
     } catch {
       connection.session.destroy();
     }
-    this.giveUpSeat();
+    this.#holding--;
+    this.#line.advance();
   }
 }
 

@@ -13,6 +13,8 @@ export interface Claimant {
   id: number;
   /** Aborts when the session is lost, and the claims with it. */
   signal: AbortSignal;
+  /** Whether a job that is suspected of crashing its consumer is running here, from any queue. */
+  hasSuspect: boolean;
 }
 
 /** The one claimant that a process's consumers share. It also hears of new messages. */
@@ -54,6 +56,6 @@ export class Claimants {
       lost.abort(new PathlockError('LOCK_LOST', `lost the claim on the job: ${cause.message}`, { hint, cause }));
       for (const { wake } of this.#listeners) wake();
     });
-    return { session, id, signal: lost.signal };
+    return { session, id, signal: lost.signal, hasSuspect: false };
   }
 }

@@ -61,17 +61,16 @@ export async function consume(
   }
 }
 
+/** The first pruning comes at once, for consumers that never run for long. */
 async function pruneUntil(
   ended: AbortSignal,
   database: Database,
   queue: string,
-  { keepDoneMs, onError }: ConsumeOptions,
+  { keepDoneMs }: ConsumeOptions,
 ): Promise<void> {
-  const everyMs = Math.min(Math.max(keepDoneMs, 100), PRUNE_EVERY_MS);
-  // The first comes soon, for consumers that never run for long.
-  await pause(Math.min(everyMs, 2000), ended);
   while (!ended.aborted) {
-    const rows = await database.query<{ count: number }>(PRUNE, [queue, keepDoneMs, PRUNED_AT_ONCE]).catch(onError);
-    if (rows?.[0]?.count !== PRUNED_AT_ONCE) await pause(everyMs, ended);
+    // An outage is the consumer's to report.
+    const rows = await database.query<{ count: number }>(PRUNE, [queue, keepDoneMs, PRUNED_AT_ONCE]).catch(() => []);
+    if (rows[0]?.count !== PRUNED_AT_ONCE) await pause(Math.min(Math.max(keepDoneMs, 100), PRUNE_EVERY_MS), ended);
   }
 }

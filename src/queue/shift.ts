@@ -97,7 +97,11 @@ export class Shift {
     if (now() >= this.#tendAt) await this.#tend();
     if (this.#mayHaveRecovered && this.#room() > 0) {
       const room = this.#room();
-      const claims = await this.#claims.claimRecovered(room, [...this.#running].some(({ suspect }) => suspect) ? 0 : 1);
+      const { claimant } = this.#claims;
+      const maySuspect = !claimant.hasSuspect;
+      claimant.hasSuspect = true;
+      const claims = await this.#claims.claimRecovered(room, maySuspect ? 1 : 0);
+      if (maySuspect) claimant.hasSuspect = claims.some(({ suspect }) => suspect);
       this.#mayHaveRecovered = claims.length === room;
       for (const claim of claims) this.#start(claim);
     }
@@ -163,7 +167,10 @@ export class Shift {
     const ended = now();
     this.#prefetch.record(ended - started);
     this.#running.delete(claim);
-    this.#mayHaveRecovered ||= claim.suspect;
+    if (claim.suspect) {
+      this.#claims.claimant.hasSuspect = false;
+      this.#mayHaveRecovered = true;
+    }
     if (ended - this.#breathedAt < BREATH_MS) this.#startPrefetched();
     this.#bell.ring();
   }

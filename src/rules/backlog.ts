@@ -33,21 +33,25 @@ export async function ruleBacklogs(database: Database, ruleIds: number[]): Promi
   }));
 }
 
-/** Whether `--once` has anything to wait for and, if not, how many jobs it leaves behind. */
-export async function unfinishedWork(database: Database, ruleIds: number[]): Promise<{ busy: boolean; left: number }> {
+export interface UnfinishedWork {
+  /** A job is running or ready. */
+  active: boolean;
+  /** A delayed job is worth waiting for. */
+  dueSoon: boolean;
+  /** Counted only when nothing is active. */
+  delayed: number;
+}
+
+export async function unfinishedWork(database: Database, ruleIds: number[]): Promise<UnfinishedWork> {
   const pending = `pathlock.queue where queue = any($1) and status = 'pending'`;
-  const stuck = `(starts_with(coalesce(error, ''), '${UNREADABLE}') or attempts > 0 and run_at > now() + ${WORTH_WAITING_MS} * interval '1 ms')`;
-  const [work] = await database.query<{ busy: boolean; left: number }>(
-    {
-      name: 'unfinished work',
-      text: `
-        select busy, case when busy then 0 else (select count(*)::int from ${pending} and run_at is not null) end as left
-        from (select exists (select from pathlock.queue where queue = any($1) and status = 'running')
-                  or exists (select from ${pending} and run_at is null and caution = 0)
-                  or exists (select from ${pending} and run_at is null and caution > 0)
-                  or exists (select from ${pending} and run_at is not null and not ${stuck}) as busy offset 0) as state`,
-    },
-    [ruleIds.map(queueOf)],
-  );
+  const stuck = `starts_with(coalesce(error, ''), '${UNREADABLE}') or attempts > 0 and run_at > now() + ${WORTH_WAITING_MS} * interval '1 ms'`;
+  const text = `
+    select active, "dueSoon", delayed
+    from (select exists (select from pathlock.queue where queue = any($1) and status = 'running')
+              or exists (select from ${pending} and run_at is null and caution = 0)
+              or exists (select from ${pending} and run_at is null and caution > 0) as active offset 0) as state,
+      lateral (select count(*) filter (where not (${stuck})) > 0 as "dueSoon", count(*)::int as delayed
+               from ${pending} and run_at is not null and not active) as later`;
+  const [work] = await database.query<UnfinishedWork>({ name: 'unfinished work', text }, [ruleIds.map(queueOf)]);
   return work!;
 }

@@ -9,7 +9,7 @@ import type { RuleContext } from './context.js';
 import { AttemptFailed } from './jobs.js';
 import { Invocation } from './program.js';
 import { queueOf } from './registry.js';
-import { asPostponement, describeFailure, lockForJob } from './setbacks.js';
+import { asPostponement, describeFailure, lockForJob, scopeOfJob } from './setbacks.js';
 
 // A batch rule counts changes. Each one queues a job that bears its number, and a job yields to a later one unless
 // `maxWait` has run out. A run covers the changes counted before it began.
@@ -32,11 +32,11 @@ export async function noteChange(context: RuleContext): Promise<void> {
 }
 
 export async function runBatchJob(context: RuleContext, job: Job<{ burst: number }>): Promise<void> {
-  const { rule, mount, database, report } = context;
-  if (!rule.published.batch || (await changesDue(context, job.message.burst)) === undefined) return;
+  const { rule, mount, report } = context;
+  if (!rule.published.batch || (await changesDue(context, job)) === undefined) return;
   const hold = await lockForJob(context, rule.published.watch);
   try {
-    const changes = await changesDue(context, job.message.burst);
+    const changes = await changesDue(context, job);
     if (changes === undefined) return;
     await mount.disk.call('refreshFolder', rule.dir);
     const { attempt } = job;
@@ -45,7 +45,7 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
     const started = now();
     try {
       await runInScope(
-        () => hold.asOuterLocks(),
+        () => scopeOfJob(hold),
         () => (invocation.argv ? invocation.run() : invocation.call()),
       );
     } catch (error) {
@@ -53,15 +53,10 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
       const failure = describeFailure(error, invocation.printed);
       const isLast = attempt >= rule.config.retry.attempts;
       report({ kind: isLast ? 'failed' : 'retrying', path: rule.dir, attempt, error: failure });
+      await cover(context, changes, job.id);
       throw isLast ? new GiveUp(failure) : new AttemptFailed(failure);
     }
-    await database.query(
-      `with covered as (
-         delete from pathlock.queue where queue = $3 and status = 'failed' and finished_at is not null and message->>'burst' is not null)
-       update pathlock.rules set changes_run = greatest(changes_run, $2), changed_since = case when changes > $2 then changed_at end
-       where id = $1`,
-      [context.id, changes, queueOf(context.id)],
-    );
+    await cover(context, changes, null);
     if (invocation.printed) report({ kind: 'printed', path: rule.dir, text: invocation.printed });
     report({ kind: 'succeeded', path: rule.dir, durationMs: now() - started });
   } finally {
@@ -69,15 +64,32 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
   }
 }
 
+/** Marks changes as had by a run. If that failed, its job alone tries again; a success makes that needless. */
+async function cover({ database, id }: RuleContext, changes: number, failedJob: number | null): Promise<void> {
+  await database.query(
+    `with outdated as (
+       delete from pathlock.queue where queue = $4 and status = 'failed' and finished_at is not null and message->>'burst' is not null)
+     update pathlock.rules
+     set changes_run = greatest(changes_run, $2), changed_since = case when changes > $2 then changed_at end, owed_by = $3
+     where id = $1`,
+    [id, changes, failedJob, queueOf(id)],
+  );
+}
+
 /** The count of changes that a run would cover, if it is this job's to run now. */
-async function changesDue(context: RuleContext, burst: number): Promise<number | undefined> {
-  const [state] = await context.database.query<{ changes: number; run: number; waitMs: number }>(
+async function changesDue(
+  context: RuleContext,
+  { id, message: { burst } }: Job<{ burst: number }>,
+): Promise<number | undefined> {
+  const [state] = await context.database.query<{ changes: number; run: number; owedBy: number | null; waitMs: number }>(
     {
       name: 'changes due',
-      text: `select changes::float8, changes_run::float8 as run, 1000 * date_part('epoch', ${DUE_AT} - now()) as "waitMs" from pathlock.rules where id = $1`,
+      text: `select changes::float8, changes_run::float8 as run, owed_by::float8 as "owedBy",
+               1000 * date_part('epoch', ${DUE_AT} - now()) as "waitMs" from pathlock.rules where id = $1`,
     },
     timing(context),
   );
+  if (state?.owedBy === id) return state.changes;
   if (!state || burst <= state.run) return undefined;
   if (state.waitMs <= 0) return state.changes;
   if (burst < state.changes) return undefined;

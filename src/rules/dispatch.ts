@@ -4,9 +4,9 @@ import { fileError } from '../support/errno.js';
 import { explain } from '../support/errors.js';
 import { runBatchJob } from './batch-job.js';
 import type { RuleContext } from './context.js';
-import { bringBack } from './disposal.js';
 import { runFileJob } from './file-job.js';
 import { AttemptFailed, type RuleMessage } from './jobs.js';
+import { bringBack } from './set-aside.js';
 import { asPostponement } from './setbacks.js';
 
 /** Attempts beyond a rule's own, for crashes of agents and for trouble in moving a finished file. */

@@ -16,29 +16,38 @@ import type { RuleContext } from './context.js';
 import { dispose, intendDisposal } from './disposal.js';
 import type { Entry, Outcome } from './history.js';
 import { AttemptFailed, type FileMessage, Superseded, UNREADABLE } from './jobs.js';
+import { findDisagreements, listAgents } from './presence.js';
 import { Invocation } from './program.js';
-import { asPostponement, describeFailure, lockForJob } from './setbacks.js';
-import { recordSightings } from './sightings.js';
+import { asPostponement, describeFailure, lockForJob, scopeOfJob } from './setbacks.js';
+import { recordSightings, withdrawSighting } from './sightings.js';
 import { Version } from './version.js';
 
 const LOOK_AGAIN_MS = 100;
+const DISPUTED_RETRY_MS = 1000;
 const UNREADABLE_RETRY_MS = 2000;
 
 /** Handles one sighting of one file, under its lock. Any step may be the last before a crash, and any may be repeated. */
 export async function runFileJob(context: RuleContext, job: Job<FileMessage>): Promise<void> {
-  // The rule has been changed since this was queued.
-  if (!context.rule.selects(job.message.path)) return;
+  if (!context.rule.selects(job.message.path)) return decline(context, job.message);
   const hold = await lockForJob(context, job.message.path);
   try {
     // The claim comes before the file is opened: a try that opened it earlier can then write nothing.
     const fileJob = new FileJob(context, job, hold, await context.history.claim(job.message.path));
     await runInScope(
-      () => hold.asOuterLocks(),
+      () => scopeOfJob(hold),
       () => fileJob.run(),
     );
   } finally {
     void hold.release();
   }
+}
+
+/** The job was queued under another version of the rule. */
+async function decline({ database, id }: RuleContext, { path, signature }: FileMessage): Promise<void> {
+  if (findDisagreements(await listAgents(database)).some((rule) => rule.id === id)) {
+    throw new Postpone('left to a host whose version of the rule takes it', DISPUTED_RETRY_MS * Math.random());
+  }
+  await withdrawSighting(database, id, path, signature);
 }
 
 class FileJob {
@@ -89,7 +98,8 @@ class FileJob {
 
   async #attempt(version: Version, digest: string): Promise<void> {
     const context = this.#context;
-    const { attempt } = this.#job;
+    const { failures } = this.#entry.memory;
+    const attempt = Math.max(this.#job.attempt, failures?.digest === digest ? failures.count + 1 : 1);
     const path = this.#file;
     const jobId = hash('sha256', `${this.#entry.memory.delivery}:${digest}`).slice(0, 32);
     const invocation = new Invocation(context, this.#hold, this.#values, { jobId, attempt });
@@ -105,8 +115,9 @@ class FileJob {
       const failure = describeFailure(error, invocation.printed);
       const isLast = attempt >= context.rule.config.retry.attempts;
       context.report({ kind: isLast ? 'failed' : 'retrying', path, attempt, error: failure });
-      if (!isLast) throw new AttemptFailed(failure);
-      return this.#conclude(version, digest, 'failed', failure);
+      if (isLast) return this.#conclude(version, digest, 'failed', failure);
+      await this.#entry.save({ failures: { digest, count: attempt } });
+      throw new AttemptFailed(failure);
     }
     if (invocation.printed) context.report({ kind: 'printed', path, text: invocation.printed });
     context.report({ kind: 'succeeded', path, durationMs: now() - started });

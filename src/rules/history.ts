@@ -19,7 +19,11 @@ export type Intent =
       signature: string;
       folder?: string | undefined;
       note?: string | undefined;
+      memories?: Recollection[] | undefined;
     };
+
+/** What one rule knew of a file when it was set aside, so that bringing it back repeats nothing that had succeeded. */
+export type Recollection = Pick<Memory, 'digest' | 'rewritten' | 'outcome' | 'delivery'> & { rule_id: number };
 
 /** What a rule knows of one file. */
 export interface Memory {
@@ -31,6 +35,8 @@ export interface Memory {
   error: string | null;
   /** Changes with each version that is done, and so tells two deliveries of the same content apart. */
   delivery: string;
+  /** Counted here as well as in the queue, because a `touch` or `chmod` brings a new job for the same version. */
+  failures: { digest: string; count: number } | null;
   intent: Intent | null;
 }
 
@@ -51,12 +57,12 @@ const CLAIM = {
       insert into pathlock.history as history (rule_id, path, owner)
       select $1, path, owner from json_to_recordset($2) as given (path text, owner uuid)
       on conflict (rule_id, path) do update set owner = excluded.owner
-      returning path, digest, rewritten, outcome, error, delivery, intent)
+      returning path, digest, rewritten, outcome, error, delivery, failures, intent)
     select json_agg(claimed) as rows, set_config('synchronous_commit', 'off', true) from claimed`,
 };
 
 const GIVEN = `json_to_recordset($2) as given (path text, owner uuid, digest text, rewritten text, outcome text, error text,
-                                                 delivery uuid, intent jsonb, finished boolean, seen text, host text, moved_to text)`;
+                                                 delivery uuid, failures jsonb, intent jsonb, finished boolean, seen text, host text, moved_to text)`;
 /** Looks each row up by its key, whatever the planner believes about the table's size. */
 const OWN_ROWS = `
   select given.*, (select ctid from pathlock.history where rule_id = $1 and path = given.path collate "C" and owner = given.owner for update) as place
@@ -66,12 +72,12 @@ const SAVE = {
   name: 'save history',
   text: `
     with saved as (
-      insert into pathlock.history as history (rule_id, path, owner, digest, rewritten, outcome, error, delivery, intent, host, finished_at)
-      select $1, path, owner, digest, rewritten, outcome, error, delivery, intent, host, case when finished then now() end
+      insert into pathlock.history as history (rule_id, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, host, finished_at)
+      select $1, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, host, case when finished then now() end
       from (${OWN_ROWS} offset 0) as own where place is not null
       on conflict (rule_id, path) do update
       set digest = excluded.digest, rewritten = excluded.rewritten, outcome = excluded.outcome, error = excluded.error,
-          delivery = excluded.delivery, intent = excluded.intent, host = coalesce(excluded.host, history.host),
+          delivery = excluded.delivery, failures = excluded.failures, intent = excluded.intent, host = coalesce(excluded.host, history.host),
           finished_at = coalesce(excluded.finished_at, history.finished_at)
       where history.owner = excluded.owner
       returning path)
@@ -151,14 +157,22 @@ export class Entry {
   finish(digest: string, outcome: Outcome, error: string | null = null): Promise<void> {
     const delivery = outcome === 'failed' ? this.memory.delivery : randomUUID();
     return this.save(
-      { digest, rewritten: null, outcome, error, intent: null, delivery },
+      { digest, rewritten: null, outcome, error, failures: null, intent: null, delivery },
       { finished: true, host: hostname() },
     );
   }
 
   /** From now on, any file at this path is a new one. */
   forget(intent: Intent | null = null): Promise<void> {
-    return this.save({ digest: null, rewritten: null, outcome: null, error: null, delivery: randomUUID(), intent });
+    return this.save({
+      digest: null,
+      rewritten: null,
+      outcome: null,
+      error: null,
+      failures: null,
+      delivery: randomUUID(),
+      intent,
+    });
   }
 
   /** Forgets the file that had `signature`, and drops the row unless another has been seen since. */

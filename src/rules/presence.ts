@@ -4,9 +4,9 @@ import { packageVersion } from '../support/package.js';
 
 export const PRESENCE_EVERY_MS = 2000;
 /** An agent that has been silent for longer is shown as missing. */
-export const MISSING_AFTER_MS = 15_000;
-/** Until then, its rules still count: others do not take away files that it has yet to see. */
-export const FORGOTTEN_AFTER_MS = 3_600_000;
+const MISSING_AFTER_MS = 15_000;
+/** Until then, the rules of a silent or stopped agent still count: others do not take away files that it has yet to see. */
+const FORGOTTEN_AFTER_MS = 3_600_000;
 
 export interface ShareReport {
   /** The mount point, or the watched folder while its share has never been found. */
@@ -16,6 +16,9 @@ export interface ShareReport {
 }
 
 export interface AgentReport {
+  /** Its config file. The next agent with that file on its host takes its place. */
+  config: string;
+  stopped?: true;
   shares: ShareReport[];
   rules: { id: number; name: string; fingerprint: string }[];
 }
@@ -26,6 +29,10 @@ export interface AgentRecord extends AgentReport {
   pid: number;
   version: string;
   lastSeenMs: number;
+}
+
+export function isLive({ lastSeenMs, stopped }: AgentRecord): boolean {
+  return !stopped && lastSeenMs < MISSING_AFTER_MS;
 }
 
 export async function announceAgent(database: Database, id: string, report: AgentReport): Promise<void> {
@@ -50,18 +57,18 @@ export async function listAgents(database: Database): Promise<AgentRecord[]> {
 }
 
 /** The rules that live agents define in more than one way, each with the hosts of every variant. */
-export function findDisagreements(agents: AgentRecord[]): { name: string; hosts: string[][] }[] {
-  const variants = new Map<number, { name: string; hosts: Map<string, string[]> }>();
-  for (const { host, pid, rules } of agents.filter(({ lastSeenMs }) => lastSeenMs < MISSING_AFTER_MS)) {
+export function findDisagreements(agents: AgentRecord[]): { id: number; name: string; hosts: string[][] }[] {
+  const variants = new Map<number, { id: number; name: string; hosts: Map<string, string[]> }>();
+  for (const { host, pid, rules } of agents.filter(isLive)) {
     for (const { id, name, fingerprint } of rules) {
-      const rule = variants.get(id) ?? { name, hosts: new Map<string, string[]>() };
+      const rule = variants.get(id) ?? { id, name, hosts: new Map<string, string[]>() };
       rule.hosts.set(fingerprint, [...(rule.hosts.get(fingerprint) ?? []), `${host} (pid ${pid})`]);
       variants.set(id, rule);
     }
   }
   return [...variants.values()]
     .filter(({ hosts }) => hosts.size > 1)
-    .map(({ name, hosts }) => ({ name, hosts: [...hosts.values()] }));
+    .map(({ id, name, hosts }) => ({ id, name, hosts: [...hosts.values()] }));
 }
 
 export function describeDisagreement({ name, hosts }: { name: string; hosts: string[][] }): string {

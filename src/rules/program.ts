@@ -71,23 +71,18 @@ export class Invocation {
   /** Runs the command to its end. */
   run(output?: string): Promise<void> {
     return this.#bounded(async (signal) => {
-      const command = this.#start(signal, 'ignore', output);
-      command.child.stdout?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
-      const status = await command.exited.finally(() => this.#awaitLastWords(command));
-      if (status !== 0) throw new CommandFailed(command.child.spawnfile, status, '');
+      const command = await this.#start(signal, 'ignore', output);
+      command.stdout?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
+      const status = await command.exited.finally(() => command.hangUp());
+      if (status !== 0) throw new CommandFailed(command.program, status);
     });
   }
 
   /** Pipes `input` through the command. `stop` is another reason to end it. */
   filter(input: Bytes, write: (bytes: Uint8Array) => Promise<void>, stop?: AbortSignal): Promise<void> {
     return this.#bounded(async (signal) => {
-      let command: Command | undefined;
-      try {
-        for await (const chunk of filterThrough((stopped) => (command = this.#start(stopped, 'pipe')), input, signal))
-          await write(chunk);
-      } finally {
-        if (command) await this.#awaitLastWords(command);
-      }
+      for await (const chunk of filterThrough((stopped) => this.#start(stopped, 'pipe'), input, signal))
+        await write(chunk);
     }, stop);
   }
 
@@ -113,10 +108,10 @@ export class Invocation {
     });
   }
 
-  #start(signal: AbortSignal, stdin: 'pipe' | 'ignore', output?: string): Command {
+  async #start(signal: AbortSignal, stdin: 'pipe' | 'ignore', output?: string): Promise<Command> {
     const { name, env, cwd } = this.#context.rule.config;
     const values = { ...this.#values, ...(output !== undefined && { output }) };
-    const command = new Command(
+    const command = await Command.start(
       (this.argv ?? []).map((template) => fillArgument(template, values)),
       {
         stdio: [stdin, 'pipe', 'pipe'],
@@ -134,17 +129,11 @@ export class Invocation {
       },
     );
     this.#printed = '';
-    command.child.stderr?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
+    command.stderr?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
     return command;
   }
 
   #keep(text: string): void {
     this.#printed = (this.#printed + text).slice(-MOST_PRINTED_CHARACTERS);
-  }
-
-  async #awaitLastWords(command: Command): Promise<void> {
-    await command.lastWords();
-    command.child.stdout?.destroy();
-    command.child.stderr?.destroy();
   }
 }

@@ -24,6 +24,11 @@ export async function retryRule(database: Database, ruleId: number, path = ''): 
      on conflict do nothing returning pg_notify('${CHANNEL}', queue)`,
     [ruleId, path, queue],
   );
+  await database.query(
+    `update pathlock.history set failures = null where rule_id = $1 and failures is not null and path in (
+    select message->>'path' from pathlock.queue where queue = $3 and status = 'pending' and run_at is not null) and ${under('path')}`,
+    [ruleId, path, queue],
+  );
   const between = await database.query(
     `update pathlock.queue set run_at = null, attempts = 0
      where queue = $1 and status = 'pending' and run_at is not null and attempts > 0 and ${under(`(message->>'path')`)}

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import path from 'node:path';
 import type { Disposal, RuleConfig } from '../config/config.js';
-import { placesInside, placesWrittenBy } from '../config/loops.js';
+import { placesInside, placesShunnedBy } from '../config/loops.js';
 import { fill, type Placeholders, splitTemplate } from '../config/placeholders.js';
 import { type Selection, Selector } from '../config/selection.js';
 import type { Mount } from '../files/mount.js';
@@ -70,7 +70,7 @@ export class Rule {
         });
       });
     const places = new Map<string, string>();
-    for (const place of placesWrittenBy(config)) {
+    for (const place of placesShunnedBy(config)) {
       const { fixed, rest } = splitTemplate(place);
       places.set(place, childOf(await locate(fixed), rest));
     }

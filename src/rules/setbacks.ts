@@ -1,6 +1,8 @@
 import type { Hold } from '../locks/hold.js';
+import { inheritedLocks, type OuterLock } from '../locks/nesting.js';
 import { Postpone } from '../queue/job.js';
 import { keyOf } from '../share/key.js';
+import { MARKER_FILE } from '../share/marker.js';
 import { childOf } from '../share/paths.js';
 import { CommandFailed } from '../support/command/command.js';
 import { explain, hasCode, PathlockError } from '../support/errors.js';
@@ -17,7 +19,7 @@ const MOST_ERROR_CHARACTERS = 6000;
 /** Locks a path for a job. One that is busy goes back to the queue rather than keep a slot. */
 export async function lockForJob({ locks, mount, rule, shutdown }: RuleContext, path: string): Promise<Hold> {
   const target = { key: keyOf(mount.share.id, path), path: childOf(mount.share.root, path) };
-  const hold = await locks.acquire([target], { timeout: BUSY_PATIENCE_MS, outer: [] });
+  const hold = await locks.acquire([target], { timeout: BUSY_PATIENCE_MS, outer: inheritedLocks() });
   // The fence does not cover what a `run` does, so holders from before a database restart have to be over.
   const { kind } = rule.config.action;
   if ((kind === 'run' || kind === 'batch') && hold.unsettledUntil > now())
@@ -25,8 +27,13 @@ export async function lockForJob({ locks, mount, rule, shutdown }: RuleContext, 
   return hold;
 }
 
+/** The agent may itself have been started under `pathlock lock`. */
+export function scopeOfJob(hold: Hold): OuterLock[] {
+  return [...hold.asOuterLocks(), ...inheritedLocks()];
+}
+
 /** Trouble that is not the file's fault, and so uses up no attempt. */
-export function asPostponement({ shutdown }: RuleContext, error: unknown): Postpone | undefined {
+export function asPostponement({ shutdown, mount: { share } }: RuleContext, error: unknown): Postpone | undefined {
   if (error instanceof Postpone) return error;
   if (shutdown.aborted) return new Postpone('its agent was stopped', 0);
   if (error instanceof Displaced) return new Postpone(error.message, Math.random() * BUSY_RETRY_MS);
@@ -36,12 +43,14 @@ export function asPostponement({ shutdown }: RuleContext, error: unknown): Postp
     'UNSAFE_DATABASE',
     'WRONG_DATABASE',
     'LOCK_LOST',
-    'NOT_A_SHARE',
     'SHARE_HUNG',
     'OUTCOME_UNKNOWN',
     'CLOSED',
   ] as const;
-  return hasCode(error, ...outages) ? new Postpone(error.message, OUTAGE_RETRY_MS) : undefined;
+  // A path that leaves the share, or enters another, is no outage.
+  const isUnmounted =
+    hasCode(error, 'NOT_A_SHARE') && [share.root, childOf(share.root, MARKER_FILE)].includes(error.path ?? '');
+  return isUnmounted || hasCode(error, ...outages) ? new Postpone(error.message, OUTAGE_RETRY_MS) : undefined;
 }
 
 /** A failure, with the end of what the command printed. */

@@ -1,7 +1,7 @@
 import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
 import { relativeTo } from '../share/paths.js';
-import type { Memory, Outcome } from './history.js';
+import type { Memory, Outcome, Recollection } from './history.js';
 import type { KnownRule } from './registry.js';
 import { requeueSql } from './sightings.js';
 
@@ -19,12 +19,28 @@ export class Siblings {
     this.#own = own;
   }
 
-  update(running: KnownRule[]): void {
+  /** When the other rules change, the files that were held for them are looked at again. */
+  async update(running: KnownRule[]): Promise<void> {
     const others = running.filter(({ id, shareId }) => shareId === this.#own.shareId && id !== this.#own.id);
-    const definitions = JSON.stringify(others);
-    if (definitions !== this.#definitions)
-      this.#others = others.map((rule) => ({ rule, selector: new Selector(rule.selection) }));
+    const definitions = JSON.stringify(others.map(({ id, selection }) => [id, selection]));
+    if (definitions === this.#definitions) return;
+    this.#others = others.map((rule) => ({ rule, selector: new Selector(rule.selection) }));
+    if (this.#disposes)
+      await this.#database.query(requeueSql('pathlock.history where rule_id = $1 and held'), [this.#own.id]);
     this.#definitions = definitions;
+  }
+
+  get #disposes(): boolean {
+    return this.#own.selection.onSuccess !== 'keep' || this.#own.selection.onFailure !== 'keep';
+  }
+
+  /** What this rule and the others know of a file. */
+  recollect(path: string): Promise<Recollection[]> {
+    const ids = [this.#own, ...this.#taking(path).filter(({ selection }) => !selection.batch)].map(({ id }) => id);
+    return this.#database.query(
+      `select rule_id, digest, rewritten, outcome, delivery from pathlock.history where ${ROWS}`,
+      [ids, path],
+    );
   }
 
   /**
@@ -35,6 +51,8 @@ export class Siblings {
   async mayDispose(path: string, digest: string, outcome: Outcome): Promise<boolean> {
     const others = this.#taking(path).filter(({ selection }) => !selection.batch);
     if (others.length === 0) return true;
+    if (this.#disposes)
+      await this.#database.query(`update pathlock.history set held = true where ${ROWS}`, [[this.#own.id], path]);
     const rows = await this.#database.query<Memory & { id: number }>(
       {
         name: 'siblings',
@@ -70,10 +88,9 @@ export class Siblings {
   async announceRemoval(path: string): Promise<void> {
     await this.#update(
       path,
-      'digest = null, rewritten = null, outcome = null, error = null, delivery = gen_random_uuid()',
+      'digest = null, rewritten = null, outcome = null, error = null, failures = null, held = false, delivery = gen_random_uuid()',
       'true',
       [],
-      true,
     );
   }
 
@@ -86,14 +103,9 @@ export class Siblings {
     );
   }
 
-  async #update(
-    path: string,
-    changes: string,
-    condition: string,
-    values: string[],
-    exceptBatches = false,
-  ): Promise<void> {
-    const ids = this.#taking(path).flatMap(({ id, selection }) => (exceptBatches && selection.batch ? [] : id));
+  /** A batch rule is not told: any change to its folder calls for a run. */
+  async #update(path: string, changes: string, condition: string, values: string[]): Promise<void> {
+    const ids = this.#taking(path).flatMap(({ id, selection }) => (selection.batch ? [] : id));
     if (ids.length > 0)
       await this.#database.query(
         `update pathlock.history set ${changes}, owner = null where ${ROWS} and ${condition}`,

@@ -40,6 +40,20 @@ export async function recordSightings(
   await database.query(RECORD, [ruleId, queueOf(ruleId), ...columns, skip]);
 }
 
+/** Makes a signature news again. */
+export async function withdrawSighting(
+  database: Database,
+  ruleId: number,
+  path: string,
+  signature: string | null,
+): Promise<void> {
+  await database.query('update pathlock.history set seen = null where rule_id = $1 and path = $2 and seen = $3', [
+    ruleId,
+    path,
+    signature,
+  ]);
+}
+
 /** What has been reported for a rule, in the pages that a watcher takes. */
 export async function* knownSignatures(database: Database, ruleId: number): AsyncGenerator<string> {
   for (let after = ''; ;) {

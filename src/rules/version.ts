@@ -29,6 +29,7 @@ export class Version {
   readonly content: Content;
   readonly marker: FileFacts | undefined;
   readonly #mount: Mount;
+  #digest: string | undefined;
 
   private constructor(mount: Mount, path: string, content: Content, marker: FileFacts | undefined) {
     this.#mount = mount;
@@ -55,14 +56,21 @@ export class Version {
   }
 
   async digest(): Promise<string> {
-    if (this.content.bytes) return Digest.of(this.content.bytes);
+    if (this.content.bytes) return (this.#digest ??= Digest.of(this.content.bytes));
     const digest = new Digest();
     for await (const chunk of this.content.chunks()) digest.add(chunk);
     await this.assertCurrent();
-    return digest.value;
+    return (this.#digest = digest.value);
   }
 
+  /** A command may `chmod` or `touch` its input, which changes the facts and makes no new version. */
   async assertCurrent(): Promise<void> {
-    if (!isUnchanged(this.content.facts, await this.#mount.disk.call('freshFacts', this.path))) throw new Superseded();
+    const facts = await this.#mount.disk.call('freshFacts', this.path);
+    if (isUnchanged(this.content.facts, facts)) return;
+    const again =
+      this.#digest && facts?.ino === this.content.facts.ino
+        ? await Version.open(this.#mount, this.path, undefined)
+        : undefined;
+    if (!again || (await again.digest().finally(() => again.content.close())) !== this.#digest) throw new Superseded();
   }
 }

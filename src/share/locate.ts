@@ -29,6 +29,12 @@ export class Locator {
       : childOf(this.#realFolder(absolute.slice(0, cut) || '/'), name);
     let stats = statIfThere(real);
     if (stats?.isSymbolicLink()) stats = statIfThere((real = realPath(real)));
+    if (!stats && real.includes('\ufffd')) {
+      throw new PathlockError('CANNOT_OPEN', `${real} stands for a name that is not UTF-8`, {
+        hint: 'Rename the file, for instance with convmv.',
+        path: absolute,
+      });
+    }
 
     const { root } = this.#share;
     const relative = relativeTo(root, real);

@@ -15,6 +15,11 @@ export function deferred<T = void>(): Deferred<T> {
 
 export function ignore(): void {}
 
+/** Runs `work` after the promise jobs that are due, so that callers woken by one event have all had their say. */
+export function atEndOfTick(work: () => void): void {
+  queueMicrotask(() => process.nextTick(work));
+}
+
 /** Calls `listener` when `signal` aborts, at once if it has. Returns the way to stop listening. */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (!signal) return ignore;
@@ -93,5 +98,15 @@ export class InFlight {
 
   async idle(): Promise<void> {
     if (this.#count > 0) await (this.#idle ??= deferred()).promise;
+  }
+}
+
+/** Yields what `source` does, but does not wait for it once `signal` has aborted. */
+export async function* untilAborted<T>(source: AsyncIterable<T>, signal: AbortSignal | undefined): AsyncGenerator<T> {
+  const iterator = source[Symbol.asyncIterator]();
+  try {
+    for (let next; !(next = await unlessAborted(iterator.next(), signal)).done;) yield next.value;
+  } finally {
+    iterator.return?.().catch(ignore);
   }
 }

@@ -1,3 +1,5 @@
+import { atEndOfTick } from './async.js';
+
 interface Request<Item, Result> {
   item: Item;
   resolve: (result: Result) => void;
@@ -6,6 +8,8 @@ interface Request<Item, Result> {
 
 export interface BatchLimits<Item> {
   items?: number;
+  /** Send at the end of each tick, without waiting for the batch before. */
+  overlaps?: boolean;
   weight?: { of: (item: Item) => number; most: number };
   /** Whether an error may be one item's fault. The batch is then split until that item fails alone. */
   isolates?: (error: unknown) => boolean;
@@ -33,14 +37,14 @@ export class Batcher<Item, Result = void> {
     });
   }
 
-  /** Sends after the current promise jobs, so that callers woken by one reply share the next request. */
   #schedule(): void {
     this.#sending = true;
-    queueMicrotask(() => process.nextTick(() => void this.#sendNext()));
+    atEndOfTick(() => void this.#sendNext());
   }
 
   async #sendNext(): Promise<void> {
-    await this.#settle(this.#waiting.splice(0, this.#batchSize()));
+    const sent = this.#settle(this.#waiting.splice(0, this.#batchSize()));
+    if (!this.#limits.overlaps) await sent;
     this.#sending = false;
     if (this.#waiting.length > 0) this.#schedule();
   }

@@ -20,8 +20,8 @@ class FolderWatcher extends FSWatcher {
  * This leans on `raw` and `createScanStream`, which chokidar may change, so its version is pinned.
  */
 export class Hints {
-  /** Each watched folder's inode number. */
-  readonly #watched = new Map<string, number>();
+  /** Each watched folder's identity. */
+  readonly #watched = new Map<string, string>();
   readonly #watcher: FSWatcher;
 
   constructor(listener: HintListener) {
@@ -41,10 +41,10 @@ export class Hints {
   }
 
   /** Call on every scan: a watch dies with its folder, and another folder may take the name. */
-  watch(folder: string, inode: number): void {
-    if (this.#watched.get(folder) === inode) return;
+  watch(folder: string, identity: string): void {
+    if (this.#watched.get(folder) === identity) return;
     this.unwatch(folder);
-    this.#watched.set(folder, inode);
+    this.#watched.set(folder, identity);
     this.#watcher.add(folder);
   }
 

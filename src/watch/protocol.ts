@@ -26,6 +26,8 @@ export interface ScanSummary {
   durationMs: number;
   /** Why the scan saw nothing, if it could not. */
   failure?: string;
+  /** The reason is that the share has no such folder. */
+  missing?: boolean;
 }
 
 export type Report =

@@ -4,7 +4,7 @@ import { assertMounted } from '../share/find.js';
 import type { ShareRoot } from '../share/marker.js';
 import { relativeTo } from '../share/paths.js';
 import { ignore } from '../support/async.js';
-import { fileError } from '../support/errno.js';
+import { fileError, isErrno } from '../support/errno.js';
 import { explain, messageOf } from '../support/errors.js';
 import { now } from '../support/time.js';
 import { Hints } from './hints.js';
@@ -45,7 +45,7 @@ export class RuleWatch {
         this.#outbox.add(sighting);
       },
       problem: (path, message) => report({ kind: 'problem', rule, path, message }),
-      entering: (folder, inode) => this.#hints?.watch(folder, inode),
+      entering: (folder, identity) => this.#hints?.watch(folder, identity),
       left: (folder) => this.#hints?.unwatch(folder),
     });
     if (!withHints) return;
@@ -68,12 +68,15 @@ export class RuleWatch {
   async #scanAll(): Promise<ScanSummary> {
     const started = now();
     const changesBefore = this.#changes;
-    let failure: string | undefined;
+    let trouble: Pick<ScanSummary, 'failure' | 'missing'> = {};
     try {
       assertMounted(this.#share);
       await this.#run(this.#scanner.scan());
     } catch (error) {
-      failure = explain(fileError('CANNOT_OPEN', 'watch', this.#scanner.top, error));
+      trouble = {
+        failure: explain(fileError('CANNOT_OPEN', 'watch', this.#scanner.top, error)),
+        missing: isErrno(error, 'ENOENT'),
+      };
       // An unmount has ended the watches without a word.
       this.#hints?.unwatchAll();
     }
@@ -83,7 +86,7 @@ export class RuleWatch {
       files: this.#scanner.fileCount,
       changes: this.#changes - changesBefore,
       durationMs,
-      ...(failure && { failure }),
+      ...trouble,
     };
   }
 

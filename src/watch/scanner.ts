@@ -10,7 +10,7 @@ export interface ScanListener {
   changed(sighting: Sighting): void;
   problem(path: string, message: string): void;
   /** A folder is about to be listed. `identity` differs if it has been replaced. */
-  entering(absolute: string, identity: number): void;
+  entering(absolute: string, identity: string): void;
   left(absolute: string): void;
 }
 
@@ -36,8 +36,8 @@ export class Scanner {
   readonly #top: string;
   readonly #listener: ScanListener;
   readonly #folders = new Map<string, Folder>();
-  /** The file that each awaited marker would make ready. */
-  readonly #awaitedMarkers = new Map<string, string>();
+  /** The files that each marker stands for. */
+  readonly #markers = new Map<string, Set<string>>();
   #complaints = new Set<string>();
 
   constructor(root: string, selection: Selection, listener: ScanListener) {
@@ -99,10 +99,7 @@ export class Scanner {
     const folder = relative === undefined ? undefined : this.#folders.get(relative);
     if (relative === undefined || !folder) return undefined;
     const entry = childOf(relative, name);
-    if (this.#selector.isMarker(name)) {
-      const waiting = this.#awaitedMarkers.get(entry);
-      if (waiting !== undefined) this.#examine(folder, relative, waiting);
-    }
+    for (const marked of [...(this.#markers.get(entry) ?? [])]) this.#examine(folder, relative, marked);
     if (this.#selector.shuns(entry, name)) return undefined;
     return this.#recheck(folder, relative, name)?.isDirectory() ? entry : undefined;
   }
@@ -135,13 +132,14 @@ export class Scanner {
       const entry = childOf(relative, name);
       if (stats) this.#complain(entry, 'it is not a regular file, so it is neither followed nor opened');
       else if (name.includes('\ufffd')) this.#complain(entry, 'its name is not UTF-8; rename it');
-      if (markerPath) this.#awaitedMarkers.delete(markerPath);
+      const marked = markerPath ? this.#markers.get(markerPath) : undefined;
+      if (marked?.delete(name) && marked.size === 0) this.#markers.delete(markerPath!);
       if (folder.files.delete(name)) this.#report(entry, null, 0);
       return;
     }
     const marker = markerPath ? this.#stat(markerPath) : undefined;
     if (marker === 'unknown') return;
-    if (markerPath) this.#awaitedMarkers.set(markerPath, name);
+    if (markerPath) this.#markers.set(markerPath, (this.#markers.get(markerPath) ?? new Set<string>()).add(name));
     const signature = markerPath && !marker ? UNREADY : deliverySignature(stats, marker);
     if (folder.files.get(name) === signature) return;
     const entry = childOf(relative, name);
@@ -157,7 +155,7 @@ export class Scanner {
     try {
       const stats = fs.lstatSync(absolute);
       if (!stats.isDirectory()) return undefined;
-      this.#listener.entering(absolute, stats.ino);
+      this.#listener.entering(absolute, `${stats.ino}:${stats.birthtimeMs}`);
       folder.listedAt = Math.abs(Date.now() - stats.ctimeMs) > TICK_MS ? stats.ctimeMs : undefined;
       // With one-second timestamps, a cached listing can miss a change for good.
       if (stats.mtimeMs % 1000 === 0 && stats.ctimeMs % 1000 === 0 && filesystemOf(absolute).cached)

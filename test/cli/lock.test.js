@@ -203,11 +203,11 @@ test('a terminated session stops the command', async ({ world }) => {
   expect([await holder.exited, pids.filter(isAlive)]).toEqual([76, []]);
 });
 
-test('in a real terminal, the command has the terminal, Ctrl-C reaches it once, and a long wait names the holder', async ({
+test('in a real terminal, the command has the terminal, Ctrl-C and kill -INT each reach it once, and a long wait names the holder', async ({
   world,
 }) => {
   const lock = await (await world.open()).lock('f');
-  const editor = `n=0; trap 'n=$((n + 1)); echo interrupted' INT; echo ready; until read line </dev/tty; do :; done; echo "got $line after $n"`;
+  const editor = `n=0; trap 'n=$((n + 1)); echo interrupted' INT; echo ready $PPID; until read line </dev/tty; do :; done; echo "got $line after $n"`;
   const terminal = world.spawn([
     'python3',
     '-c',
@@ -225,8 +225,10 @@ test('in a real terminal, the command has the terminal, Ctrl-C reaches it once, 
   await terminal.prints('ready');
   terminal.process.stdin.write('\x03');
   await terminal.prints('interrupted');
+  process.kill(Number((await terminal.prints(/ready (\d+)/))[1]), 'SIGINT');
+  await terminal.prints(/interrupted[^]*interrupted/);
   terminal.process.stdin.write('typed\n');
-  await terminal.prints('got typed after 1');
+  await terminal.prints('got typed after 2');
 });
 
 describe('L8: --once-per', () => {
@@ -264,4 +266,29 @@ test('psql holds the same lock', async ({ world }) => {
     status: 1,
     stderr: expect.stringContaining('PostgreSQL backend'),
   });
+});
+
+test('a command inside the lock keeps it past the outer command, and is stopped if the lock is lost', async ({
+  world,
+}) => {
+  const inner = `${PATHLOCK} lock f sh -c 'touch inside; echo "pid $$"; exec sleep 60'`;
+  const outer = world.start([
+    'lock',
+    'f',
+    'sh',
+    '-c',
+    `(${inner}; echo "inner $?") & until [ -e inside ]; do sleep 0.02; done`,
+  ]);
+  const [, pid] = await outer.prints(/pid (\d+)/);
+  await world.waiters(1);
+  expect((await world.cli(['lock', '-n', 'f', 'true'])).status).toBe(1);
+  await outer.kill();
+  await outer.prints('inner 76');
+  expect(isAlive(pid)).toBe(false);
+});
+
+test('a wrapper that is killed as its command starts still takes it along', async ({ world }) => {
+  const holder = world.start(['lock', 'f', 'sh', '-c', 'kill -KILL $PPID; echo $$ > pid; exec sleep 60']);
+  await holder.exited;
+  expect((await world.cli(['lock', 'f', 'sh', '-c', survivors(['$(cat pid 2>/dev/null)'])])).stdout).toBe('entered\n');
 });

@@ -90,6 +90,7 @@ test('an unreachable database gives 75, shows no password, and starts no private
     ['--database', url],
     ['--database', 'postgres://app:hunter2/x@127.0.0.1/db'],
     ['--database', 'password=hunter2'],
+    ['--database', `postgres://app:x@127.0.0.1/hunter2@127.0.0.1/db?host=${world.top}`],
     [`--databse=${url}`],
   ]) {
     expect((await world.cli(['status', ...args])).stderr).not.toContain('hunter2');
@@ -110,4 +111,24 @@ test('every command has help with an example', async ({ world }) => {
     return (await Promise.all(names.map((name) => visit([...words, name])))).reduce((sum, count) => sum + count, 1);
   };
   expect(await visit([])).toBeGreaterThan(20);
+});
+
+test('a filter may open its input and output by name', async ({ world }) => {
+  world.write('f', 'old\n');
+  await world.cli(['update', 'f', '--', 'sh', '-c', 'cat /dev/stdin; echo new > /dev/stdout']);
+  expect(world.read('f')).toBe('old\nnew\n');
+});
+
+test('a name that would be taken for another is refused', async ({ world }) => {
+  const latin1 = await world.spawn([
+    'sh',
+    '-c',
+    `echo x | "${process.execPath}" "${CLI}" append "$(printf 'caf\\351')"`,
+  ]).done;
+  expect(latin1).toMatchObject({ status: 64, stderr: expect.stringContaining('not UTF-8') });
+  expect(await world.cli(['write', 'folder/'], { input: 'x' })).toMatchObject({
+    status: 66,
+    stderr: expect.stringContaining('names a folder'),
+  });
+  expect(world.list()).toEqual([]);
 });

@@ -1,6 +1,7 @@
 import fs from 'node:fs';
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { expect } from 'vitest';
+import { CLI } from '../support/child.js';
 import { increment, range, test, until } from '../support/world.js';
 
 test('U1: 8 processes add 1 a hundred times each, and a reader without a lock never sees half a file', async ({
@@ -228,4 +229,36 @@ test('the library installs no signal handler, prints nothing, and lets an idle p
   });
   expect(await script.done).toEqual({ status: 0, stdout: '[]\n', stderr: '' });
   expect(world.list()).toEqual(['f']);
+});
+
+test('the lock is free as soon as an update resolves, even if the caller then blocks', async ({ world }) => {
+  const script = world.script(
+    async ({ share, given }) => {
+      await share.write('f', 'x');
+      const { status } = process
+        .getBuiltinModule('child_process')
+        .spawnSync(process.execPath, [given, 'lock', '-w', '5', 'f', 'true']);
+      await share.withLock('f', () => share.write('f', 'y'));
+      return [
+        status,
+        Boolean(await share.tryLock('f')),
+        (await share.withLock('no/f', () => share.read('no/f'))) ?? null,
+      ];
+    },
+    { given: CLI },
+  );
+  expect(JSON.parse((await script.done).stdout)).toEqual([0, true, null]);
+});
+
+test('a stream that stalls gives up its lock on an abort, or when its input fails', async ({ world }) => {
+  const share = await world.open();
+  world.write('f', 'old');
+  const abort = new AbortController();
+  await expect(
+    share.updateStream('f', () => (abort.abort(new Error('enough')), new PassThrough()), abort),
+  ).rejects.toThrow('enough');
+  await expect(
+    share.updateStream('f', (input) => input.destroy(new Error('stale')).pipe(new PassThrough())),
+  ).rejects.toThrow('stale');
+  expect(await share.update('f', (text) => text)).toBe('old');
 });

@@ -173,7 +173,11 @@ test('a failure is retried, set aside with the end of its stderr, and brought ba
   world.write('../mended', '');
   expect((await world.cli(['retry', '--rule', 'rule0'])).stdout).toContain('1 job queued again');
   await world.settled(config);
-  expect([world.runs().length, world.list('failed'), world.list('in')]).toEqual([3, ['sub'], ['sub']]);
+  expect([world.runs(), world.list('failed'), world.list('in')]).toEqual([
+    range(3).map(() => world.runs()[0]),
+    ['sub'],
+    ['sub'],
+  ]);
 });
 
 test('a failed file that stays is not run again until it changes or is retried', async ({ world }) => {
@@ -218,21 +222,6 @@ test('a lost lock stops the command, and costs no attempt', async ({ world }) =>
     [false, '1'],
     [true, '1'],
   ]);
-});
-
-test('rules on one file take turns, and it leaves only when all have had it', async ({ world }) => {
-  const exclusive = (name) => world.recorder(`${name} $(cat $1)`, 'mkdir "$1.part" && sleep 0.05 && rmdir "$1.part"');
-  const config = world.config([
-    { run: exclusive('deleter'), onSuccess: 'delete', ...ONE_TRY },
-    { run: exclusive('archiver'), onSuccess: { moveTo: 'done' }, ...ONE_TRY },
-    { run: exclusive('latecomer'), ready: { stableFor: '600ms' }, ...ONE_TRY },
-  ]);
-  for (const name of 'abc') world.write(`in/${name}`, name);
-  await Promise.all([world.settled(config), world.settled(config)]);
-  expect(world.runs().sort()).toEqual(
-    ['archiver', 'deleter', 'latecomer'].flatMap((rule) => [...'abc'].map((name) => `${rule} ${name}`)),
-  );
-  expect([world.list('in'), world.list('done')]).toEqual([[], [...'abc']]);
 });
 
 test('a burst gives one run under the lock of its folder, a file during it one more, and so does a deletion', async ({
@@ -320,4 +309,62 @@ test('a large file is merged and rewritten without being held in memory', async 
     size,
     true,
   ]);
+});
+
+test('a command that touches its input still uses up its attempts, and still gets its output', async ({ world }) => {
+  const config = world.config([
+    { run: world.recorder('$PATHLOCK_ATTEMPT', 'touch "$1"; exit 1'), retry: { attempts: 3, backoff: '10ms' } },
+    { watch: 'b', run: shell('chmod 600 "$1"; cat "$1"', '{path}'), output: 'out/{name}' },
+  ]);
+  for (const file of ['in/f', 'b/f']) world.write(file, 'x');
+  expect([(await world.once(config)).stdout, world.runs(), world.read('out/f')]).toEqual([
+    expect.stringMatching(/^1 done, 1 failed/),
+    ['1', '2', '3'],
+    'x',
+  ]);
+});
+
+test('a failing batch runs once per attempt, not once per file, and can be retried', async ({ world }) => {
+  const config = world.config({
+    batch: { quietFor: '300ms' },
+    run: shell('echo ran >> runs; test -e mended'),
+    retry: { attempts: 2, backoff: '10ms' },
+  });
+  for (const index of range(12)) world.write(`in/${index}`, 'x');
+  expect([(await world.once(config)).status, world.runs().length]).toEqual([1, 2]);
+  world.write('../mended', '');
+  await world.cli(['retry', '--rule', 'rule0']);
+  // The agent may itself run under the folder's lock.
+  const { status } = await world.cli(['lock', 'in', process.execPath, CLI, 'agent', '--config', config, '--once']);
+  expect([status, world.runs().length]).toEqual([0, 3]);
+});
+
+test('an archive that cannot take the file leaves it in view, and does not repeat the command', async ({ world }) => {
+  const config = world.config({
+    run: world.recorder(),
+    onSuccess: { moveTo: 'done' },
+    retry: { attempts: 1, backoff: '1ms' },
+  });
+  world.write('done', 'a file, not a folder');
+  world.write('in/f', 'x');
+  expect([(await world.once(config)).status, world.list('in')]).toEqual([1, ['f']]);
+  fs.rmSync(world.path('done'));
+  await world.cli(['retry', 'in']);
+  await world.settled(config);
+  expect([world.runs(), world.list('done')]).toEqual([['f x'], ['f']]);
+});
+
+test('retry does not put a marker beside a newer upload', async ({ world }) => {
+  const config = world.config({
+    run: ['false'],
+    ready: { marker: '{name}.done' },
+    onFailure: { moveTo: 'failed' },
+    retry: { attempts: 1, backoff: '1ms' },
+  });
+  for (const name of ['f', 'f.done']) world.write(`in/${name}`, 'first');
+  await world.once(config);
+  world.write('in/f', 'half of the sec');
+  await world.cli(['retry', 'failed']);
+  expect((await world.once(config)).stderr).toContain('another file is at');
+  expect([world.list('in'), world.read('failed/f')]).toEqual([['f'], 'first']);
 });

@@ -274,3 +274,15 @@ test('history is pruned of what has gone, and what is there does not run again',
   await world.settled(config);
   expect(world.runs().sort()).toEqual(['leaves x', 'leaves x', 'stays x']);
 });
+
+test('a marker that stands for two files leaves with the second', async ({ world }) => {
+  const config = world.config({
+    run: world.recorder(),
+    ready: { marker: '{stem}.done' },
+    onSuccess: 'delete',
+    concurrency: 1,
+  });
+  for (const name of ['a.csv', 'a.xml', 'a.done']) world.write(`in/${name}`, 'x');
+  await world.settled(config);
+  expect([world.runs().sort(), world.list('in')]).toEqual([['a.csv x', 'a.xml x'], []]);
+});

@@ -11,9 +11,9 @@ import { type Key, keyOf } from '../../share/key.js';
 import { Locator, statIfThere } from '../../share/locate.js';
 import { absoluteFrom, childOf, missingFolder } from '../../share/paths.js';
 import { Command } from '../../support/command/command.js';
-import { terminalState } from '../../support/command/process-tree.js';
 import { hasCode, invalidArgument } from '../../support/errors.js';
 import { now } from '../../support/time.js';
+import { Keyboard } from '../keyboard.js';
 import type { DatabaseFlags } from '../options.js';
 import { note, say } from '../output.js';
 import { ENDING_SIGNALS, trapSignals } from '../signals.js';
@@ -74,7 +74,7 @@ export async function lock(path: string, words: string[], flags: Flags): Promise
       );
     return flags.conflictExitCode;
   } finally {
-    await hold?.release();
+    if (hold) await locks.releaseAfterChildren(hold);
     await Promise.all([locks.close(), database.close()]);
   }
 }
@@ -82,17 +82,23 @@ export async function lock(path: string, words: string[], flags: Flags): Promise
 /** A signal is passed on. If it ends the command, the command's descendants are stopped before the lock goes. */
 async function run(argv: string[], hold: Hold): Promise<number> {
   const env = { ...process.env, ...heldEnvironment([...hold.asOuterLocks(), ...outerLocks()]) };
-  const command = new Command(argv, { stdio: 'inherit', env, signal: hold.signal, lease: hold, interactive: true });
+  const keyboard = new Keyboard();
+  const command = await Command.start(argv, {
+    stdio: ['inherit', 'inherit', 'inherit'],
+    env,
+    signal: hold.signal,
+    lease: hold,
+    interactive: true,
+  });
   let interrupted = false;
-  for (const signal of FORWARDED_SIGNALS) {
-    process.on(signal, () => {
-      interrupted ||= !signal.startsWith('SIGUSR');
-      const cameFromKeyboard = (signal === 'SIGINT' || signal === 'SIGQUIT') && terminalState() === 'foreground';
-      if (!cameFromKeyboard) command.forward(signal);
-    });
-  }
+  const pass = async (signal: NodeJS.Signals): Promise<void> => {
+    interrupted ||= !signal.startsWith('SIGUSR');
+    // The command is over, and we are waiting for one that it left behind under our lock.
+    if (interrupted && command.hasExited) return command.stop();
+    if (!((signal === 'SIGINT' || signal === 'SIGQUIT') && (await keyboard.sentLastSignal()))) command.forward(signal);
+  };
+  for (const signal of FORWARDED_SIGNALS) process.on(signal, () => void pass(signal));
   const status = await command.exited;
-  // After a stall, the guard may have stopped the command before we knew of the loss.
   const { lost } = hold;
   if (interrupted || lost) await command.stop();
   if (lost) throw lost;

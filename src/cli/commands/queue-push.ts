@@ -44,7 +44,8 @@ async function pushLines(send: (text: string, where: string) => Promise<void>): 
     for await (const raw of lines()) {
       const text = decodeUtf8(Buffer.from(raw, 'latin1')).replace(number === 1 ? /^\ufeff/ : '', '');
       if (text !== '') sending.push(send(text, 'it'));
-      sending.at(-1)?.catch(ignore);
+      // A source that never ends must not go on past a push that has failed.
+      sending.at(-1)?.catch((error: Error) => process.stdin.destroy(error));
       number++;
       if ((bytes += raw.length) < WINDOW.bytes && sending.length < WINDOW.messages) continue;
       await Promise.all(sending.splice(0));

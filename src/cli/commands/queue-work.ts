@@ -90,22 +90,21 @@ async function runCommand(
   const { session } = await claimants.get();
   const ended = linkedController(job.signal, hurry);
   try {
-    const command = new Command(argv, {
+    const command = await Command.start(argv, {
       stdio: ['pipe', 'inherit', 'pipe'],
       env: { ...process.env, PATHLOCK_JOB_ID: String(job.id), PATHLOCK_ATTEMPT: String(job.attempt) },
       signal: ended.signal,
       lease: { leaseMs, validUntil: () => session.validUntil, sockets: () => [session.socketDescriptor ?? []].flat() },
     });
     let printed = '';
-    command.child.stdin?.end(asText(job.message));
-    command.child.stderr?.on('data', (chunk: Buffer) => {
+    command.stdin?.end(asText(job.message));
+    command.stderr?.on('data', (chunk: Buffer) => {
       process.stderr.write(chunk);
       printed = (printed + chunk.toString()).slice(-MOST_REASON_CHARACTERS);
     });
-    const status = await command.exited;
+    const status = await command.exited.finally(() => command.hangUp());
     if (status === 0) return;
-    await command.lastWords();
-    throw new Error(`${new CommandFailed(argv[0]!, status, '').message}\n${printed}`.trim());
+    throw new Error(`${new CommandFailed(argv[0]!, status).message}\n${printed}`.trim());
   } finally {
     ended.unlink();
   }

@@ -5,7 +5,7 @@ import { editFromStream } from '../../files/spool.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { keyOf } from '../../share/key.js';
 import { absoluteFrom } from '../../share/paths.js';
-import { onAbort } from '../../support/async.js';
+import { unlessAborted } from '../../support/async.js';
 import { Command } from '../../support/command/command.js';
 import { filterThrough } from '../../support/command/filter.js';
 import { fileError } from '../../support/errno.js';
@@ -35,8 +35,8 @@ export function update(path: string, argv: string[], flags: Flags): Promise<void
       }
       const initial = Buffer.from(flags.initial ?? '');
       const env = { ...process.env, ...heldEnvironment(outerLocks()) };
-      const start = (stop: AbortSignal): Command =>
-        new Command(argv, { stdio: ['pipe', 'pipe', 'inherit'], env, signal: stop, interactive: true });
+      const start = (stop: AbortSignal): Promise<Command> =>
+        Command.start(argv, { stdio: ['pipe', 'pipe', 'inherit'], env, signal: stop, interactive: true });
       let written = 0;
       for await (const chunk of filterThrough(start, base?.chunks() ?? [initial], signal)) {
         await write(chunk);
@@ -50,15 +50,13 @@ export function update(path: string, argv: string[], flags: Flags): Promise<void
 }
 
 export function append(path: string, flags: Flags): Promise<void> {
-  return withEditor(path, flags, (editor, file, options) =>
-    editFromStream(editor, file, 'append', stdin(options.signal), options),
-  );
+  return withEditor(path, flags, (editor, file, options) => editFromStream(editor, file, 'append', stdin(), options));
 }
 
 export function write(path: string, flags: Flags): Promise<void> {
   return withEditor(path, flags, async (editor, file, options) => {
-    const input = stdin(options.signal);
-    const first = await input.next();
+    const input = stdin();
+    const first = await unlessAborted(input.next(), options.signal);
     if (!first.done) return editFromStream(editor, file, 'replace', prepend(first.value, input), options);
     // A pipeline whose first command has failed looks just like this.
     const hint = 'The file is unchanged. Add --allow-empty if that is intended.';
@@ -76,8 +74,7 @@ async function* prepend(first: Buffer, rest: AsyncIterable<Buffer>): AsyncGenera
   yield* rest;
 }
 
-async function* stdin(signal: AbortSignal | undefined): AsyncGenerator<Buffer, void> {
-  onAbort(signal, () => process.stdin.destroy(signal?.reason as Error));
+async function* stdin(): AsyncGenerator<Buffer, void> {
   try {
     yield* process.stdin as AsyncIterable<Buffer>;
   } catch (error) {

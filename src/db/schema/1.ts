@@ -105,6 +105,7 @@ create table pathlock.rules (
   changes_run bigint not null default 0,
   changed_since timestamptz,
   changed_at timestamptz,
+  owed_by bigint,                          -- the job whose run has failed, and so is the one to try again
   unique (share_id, name)
 );
 
@@ -118,6 +119,8 @@ create table pathlock.history (
   rewritten text,                       -- what a rule made of that version, which is not a new one
   outcome text,                         -- succeeded, failed or skipped
   error text,
+  failures jsonb,                       -- failed attempts at a version that is not finished with
+  held boolean not null default false,  -- its move or deletion waits for another rule
   host text,
   finished_at timestamptz,
   delivery uuid not null default gen_random_uuid(),
@@ -134,7 +137,7 @@ create table pathlock.set_aside (
   rule_id int not null,
   path text collate "C" not null,
   moved_to text collate "C" not null,
-  companions jsonb not null,            -- its marker and its note
+  companions jsonb not null,            -- its marker, its note, and what the rules knew of it
   error text not null,
   host text not null,
   at timestamptz not null default now()

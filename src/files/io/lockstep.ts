@@ -1,5 +1,6 @@
 import { Locator } from '../../share/locate.js';
 import type { ShareRoot } from '../../share/marker.js';
+import { childOf } from '../../share/paths.js';
 
 /** An operation that pauses at each `yield`, so that others can come up beside it. */
 export type Stepped<Result> = Generator<void, Result, void>;
@@ -22,6 +23,11 @@ export class Step {
 
   assertMounted(): void {
     void this.locator;
+  }
+
+  /** The real path of a share-relative folder, which need not exist. */
+  realFolder(relative: string): string {
+    return childOf(this.share.root, this.locator.locate(`${childOf(this.share.root, relative)}/.`).relative);
   }
 
   once<T>(name: string, work: () => T): T {

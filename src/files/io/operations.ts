@@ -1,16 +1,17 @@
 import fs from 'node:fs';
 import type { FileFacts } from '../../share/file-facts.js';
 import { syncFolder } from '../../support/sync-folder.js';
+import { bringBack, checkHomecoming } from './bring-back.js';
 import { erase, evict, type Eviction } from './eviction.js';
 import { type Filesystem, filesystemOf, refreshNow } from '../../share/filesystem.js';
 import type { Step } from './lockstep.js';
 import { look } from './look.js';
 import { type Attempt, folderOf } from './names.js';
 import { publish, sealForIntent, writeAll } from './publish.js';
-import { closeQuietly, freshFacts, readAt } from './reading.js';
+import { closeQuietly, freshFacts, readStart } from './reading.js';
 import { discard, stage } from './stage.js';
 import { removeIfEmpty } from './staging-folder.js';
-import { bringBack, deliver, makeTakingFolder, settleTaking, take } from './take.js';
+import { deliver, makeTakingFolder, settleTaking, take, takeMarker } from './take.js';
 
 const COPY_BUFFER_BYTES = 1 << 20;
 
@@ -25,7 +26,9 @@ export const operations = {
   makeTakingFolder,
   take,
   settleTaking,
+  takeMarker,
   deliver,
+  checkHomecoming,
   bringBack,
   discard: (_: Step, staged: Parameters<typeof discard>[0]): void => discard(staged),
   erase: (_: Step, attempt: Attempt): void => erase(attempt),
@@ -33,6 +36,10 @@ export const operations = {
   removeIfEmpty: (_: Step, folder: string): void => removeIfEmpty(folder),
   syncFolder: (_: Step, folder: string): void => syncFolder(folder),
   refreshFolder: (step: Step, folder: string): void => (step.assertMounted(), refreshNow(folder)),
+
+  namesStartingWith(step: Step, { folder, prefix }: { folder: string; prefix: string }): string[] {
+    return step.once(`list ${folder}`, () => fs.readdirSync(folder)).filter((name) => name.startsWith(prefix));
+  },
 
   evict(step: Step, attempt: Attempt): Eviction {
     step.assertMounted();
@@ -46,10 +53,13 @@ export const operations = {
     return freshFacts(file, filesystemOf(folderOf(file)).cached);
   },
 
-  read: (
+  read: (_: Step, { descriptor, length }: { descriptor: number; length: number }): Uint8Array =>
+    readStart(descriptor, length),
+
+  readInto: (
     _: Step,
-    { descriptor, position, length }: { descriptor: number; position: number; length: number },
-  ): Uint8Array => readAt(descriptor, position, length),
+    { descriptor, position, into }: { descriptor: number; position: number; into: Uint8Array },
+  ): number => fs.readSync(descriptor, into, 0, into.length, position),
 
   write: (_: Step, { descriptor, bytes }: { descriptor: number; bytes: Uint8Array }): void =>
     writeAll(descriptor, bytes),

@@ -33,7 +33,7 @@ export function openContent(file: string): Opened | undefined {
   if (!opened || opened.facts.size > SMALL_FILE_BYTES) return opened;
   try {
     // One byte more than expected shows whether the size was right.
-    const bytes = readAt(opened.descriptor, 0, opened.facts.size + 1);
+    const bytes = readStart(opened.descriptor, opened.facts.size + 1);
     if (bytes.length > opened.facts.size) return opened;
     closeQuietly(opened.descriptor);
     return { facts: opened.facts, bytes };
@@ -44,11 +44,11 @@ export function openContent(file: string): Opened | undefined {
 }
 
 /** Fewer bytes than asked for means the end of the file. */
-export function readAt(descriptor: number, position: number, length: number): Uint8Array {
+export function readStart(descriptor: number, length: number): Uint8Array {
   const buffer = Buffer.allocUnsafeSlow(length);
   let filled = 0;
   for (let count = 1; count > 0 && filled < length; filled += count) {
-    count = fs.readSync(descriptor, buffer, filled, Math.min(length - filled, 1 << 30), position + filled);
+    count = fs.readSync(descriptor, buffer, filled, Math.min(length - filled, 1 << 30), filled);
   }
   return buffer.subarray(0, filled);
 }

@@ -1,14 +1,20 @@
-import { type ChildProcess, spawn, type StdioOptions } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
+import fs from 'node:fs';
+import { Socket } from 'node:net';
 import { constants } from 'node:os';
+import type { Readable, Writable } from 'node:stream';
 import { endsWithin, ignore, onAbort } from '../async.js';
 import { errnoOf } from '../errno.js';
 import { hasCode, messageOf, PathlockError } from '../errors.js';
 import { Guard, type Lease, lossGraceMs } from './guard.js';
-import { RUN_VARIABLE, sendSignal, stopTree, terminalState } from './process-tree.js';
+import { makePipes, type Pipe } from './pipes.js';
+import { hasTerminal, RUN_VARIABLE, sendSignal, stopTree } from './process-tree.js';
+
+type Stdio = 'pipe' | 'inherit' | 'ignore';
 
 export interface CommandOptions {
-  stdio: StdioOptions;
+  stdio: [Stdio, Stdio, Stdio];
   env?: NodeJS.ProcessEnv;
   cwd?: string;
   /** Stops the command and its descendants. `exited` then rejects with the reason. */
@@ -26,7 +32,7 @@ export class CommandFailed extends PathlockError {
   /** As a shell would give it: the exit code, or 128 plus the signal. */
   readonly status: number;
 
-  constructor(program: string, status: number, hint: string) {
+  constructor(program: string, status: number, hint = '') {
     const signal = Object.entries(constants.signals).find(([, number]) => number === status - 128)?.[0];
     super('COMMAND_FAILED', `${program} exited with ${status}${signal ? ` (${signal})` : ''}`, { hint });
     this.status = status;
@@ -35,23 +41,49 @@ export class CommandFailed extends PathlockError {
 
 /** A child process, with everything that descends from it. */
 export class Command {
-  readonly child: ChildProcess;
+  readonly program: string;
+  readonly stdin: Writable | null;
+  readonly stdout: Readable | null;
+  readonly stderr: Readable | null;
   /** The status as a shell would give it. It settles only once any stop that was asked for is complete. */
   readonly exited: Promise<number>;
+  readonly #child: ChildProcess;
   readonly #run = randomUUID();
   readonly #ownGroup: boolean;
-  readonly #closed: Promise<unknown>;
   #stopping: Promise<void> | undefined;
 
-  constructor([program = '', ...args]: readonly string[], options: CommandOptions) {
-    const { stdio, cwd, env = process.env, lease, signal } = options;
-    signal?.throwIfAborted();
+  static async start(argv: readonly string[], options: CommandOptions): Promise<Command> {
+    const [program = ''] = argv;
+    let unclaimed: number[] = [];
+    try {
+      const pipes = process.platform === 'linux' && options.stdio.includes('pipe') ? await makePipes() : [];
+      unclaimed = pipes.flatMap(({ read, write }) => [read, write]);
+      options.signal?.throwIfAborted();
+      const ends = options.stdio.map((kind, index) => (kind === 'pipe' ? endsOf(pipes[index], index) : undefined));
+      const command = new Command(argv, options, ends);
+      unclaimed = unclaimed.filter((descriptor) => !ends.some((end) => end?.ours === descriptor));
+      return command;
+    } catch (error) {
+      throw options.signal?.aborted ? options.signal.reason : cannotRun(program, error);
+    } finally {
+      for (const descriptor of unclaimed) fs.closeSync(descriptor);
+    }
+  }
+
+  private constructor(
+    [program = '', ...args]: readonly string[],
+    options: CommandOptions,
+    ends: ReturnType<typeof endsOf>[],
+  ) {
+    const { cwd, env = process.env, lease } = options;
     const guard = lease && new Guard(lease, this.#run);
-    this.#ownGroup = !options.interactive || terminalState() === 'none';
+    this.program = program;
+    this.#ownGroup = !options.interactive || !hasTerminal();
     try {
       if (guard && !guard.started) throw new Error('/bin/sh, which guards it, did not start');
       const runs = [process.env[RUN_VARIABLE], this.#run].filter(Boolean).join(',');
-      this.child = spawn(program, args, {
+      const stdio = options.stdio.map((kind, index) => ends[index]?.theirs ?? kind);
+      this.#child = spawn(program, args, {
         stdio,
         cwd,
         detached: this.#ownGroup,
@@ -59,47 +91,76 @@ export class Command {
       });
     } catch (error) {
       guard?.dismiss();
-      throw cannotRun(program, error);
+      throw error;
     }
-    if (this.child.pid !== undefined) guard?.watch(this.child.pid);
+    const stream = (index: 0 | 1 | 2): Socket | undefined =>
+      ends[index] && new Socket({ fd: ends[index].ours, readable: index > 0, writable: index === 0 });
     // A command that does not read its input has not failed.
-    this.child.stdin?.on('error', ignore);
-    this.#closed = new Promise((resolve) => this.child.on('close', resolve));
-    this.exited = this.#supervise(program, options).finally(() => guard?.dismiss());
+    this.stdin = (stream(0) ?? this.#child.stdin)?.on('error', ignore) ?? null;
+    this.stdout = stream(1) ?? this.#child.stdout;
+    this.stderr = stream(2) ?? this.#child.stderr;
+    this.exited = this.#supervise(options, guard).finally(() => guard?.dismiss());
     this.exited.catch(ignore);
   }
 
-  forward(signal: NodeJS.Signals): void {
-    if (this.child.pid !== undefined) sendSignal(this.#ownGroup ? -this.child.pid : this.child.pid, signal);
+  get hasExited(): boolean {
+    return this.#child.exitCode !== null || this.#child.signalCode !== null;
   }
 
-  /** What it printed may still be in a pipe when it exits, and a daemon that it left may never close that. */
-  async lastWords(): Promise<void> {
-    await endsWithin(LAST_WORDS_MS, this.#closed);
+  forward(signal: NodeJS.Signals): void {
+    const { pid } = this.#child;
+    if (pid !== undefined && !this.hasExited) sendSignal(this.#ownGroup ? -pid : pid, signal);
+  }
+
+  /** Closes our ends of its pipes. What it printed may still be in them, but a daemon that it left may never let go. */
+  async hangUp(): Promise<void> {
+    const outputs = [this.stdout, this.stderr]
+      .filter((stream) => stream !== null)
+      .filter((stream) => !stream.destroyed);
+    await endsWithin(
+      LAST_WORDS_MS,
+      Promise.all(outputs.map((stream) => new Promise((resolve) => stream.on('close', resolve)))),
+    );
+    for (const stream of [this.stdin, ...outputs]) stream?.destroy();
   }
 
   /** TERM, then KILL, for the command and its descendants. */
   stop(graceMs: number = STOP_GRACE_MS): Promise<void> {
-    const { pid } = this.child;
+    const { pid } = this.#child;
     return (this.#stopping ??= pid === undefined ? Promise.resolve() : stopTree({ pid, run: this.#run }, graceMs));
   }
 
-  async #supervise(program: string, { signal, lease }: CommandOptions): Promise<number> {
-    const stopListening = onAbort(signal, () => {
-      void this.stop(lease && hasCode(signal?.reason, 'LOCK_LOST') ? lossGraceMs(lease) : STOP_GRACE_MS);
-    });
+  async #supervise({ signal, lease }: CommandOptions, guard: Guard | undefined): Promise<number> {
+    const stopForLoss = (): Promise<void> => this.stop(lease && lossGraceMs(lease));
+    const stopListening = onAbort(
+      signal,
+      () => void (hasCode(signal?.reason, 'LOCK_LOST') ? stopForLoss() : this.stop()),
+    );
+    if (this.#child.pid !== undefined) guard?.watch(this.#child.pid);
     try {
       const status = await new Promise<number>((resolve, reject) => {
-        this.child.on('error', (error) => reject(cannotRun(program, error)));
-        this.child.on('exit', (code, killedBy) => resolve(code ?? 128 + constants.signals[killedBy ?? 'SIGKILL']));
+        this.#child.on('error', (error) => reject(cannotRun(this.program, error)));
+        this.#child.on('exit', (code, killedBy) => resolve(code ?? 128 + constants.signals[killedBy ?? 'SIGKILL']));
       });
-      await this.#stopping;
+      const interrupted = guard?.hasFired;
+      await (interrupted ? stopForLoss() : this.#stopping);
       signal?.throwIfAborted();
-      return status;
+      if (!interrupted) return status;
+      throw new PathlockError(
+        'LOCK_LOST',
+        `lost the lock while ${this.program} ran: pathlock was stalled for most of its lease`,
+        {
+          hint: 'The command was stopped. Run it again, and if this host often stalls, raise PATHLOCK_LEASE on all hosts.',
+        },
+      );
     } finally {
       stopListening();
     }
   }
+}
+
+function endsOf(pipe: Pipe | undefined, descriptor: number): { ours: number; theirs: number } | undefined {
+  return pipe && (descriptor === 0 ? { ours: pipe.write, theirs: pipe.read } : { ours: pipe.read, theirs: pipe.write });
 }
 
 function cannotRun(program: string, cause: unknown): PathlockError {

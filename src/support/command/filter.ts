@@ -1,6 +1,5 @@
 import type { Readable, Writable } from 'node:stream';
-import { once } from 'node:events';
-import { ignore, linkedController, onAbort } from '../async.js';
+import { linkedController, onAbort } from '../async.js';
 import { type Command, CommandFailed } from './command.js';
 
 export type Bytes = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
@@ -10,25 +9,26 @@ export type Bytes = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
  * its input could be read: a filter that saw half a file must not pass for one that saw all of it.
  */
 export async function* filterThrough(
-  start: (signal: AbortSignal) => Command,
+  start: (signal: AbortSignal) => Promise<Command>,
   input: Bytes,
   signal?: AbortSignal,
 ): AsyncGenerator<Uint8Array> {
   const stop = linkedController(signal);
   try {
-    const command = start(stop.signal);
-    const { stdin, stdout, spawnfile } = command.child as { stdin: Writable; stdout: Readable; spawnfile: string };
+    const command = await start(stop.signal);
+    const { stdin, stdout } = command as { stdin: Writable; stdout: Readable };
     const feeding = feed(input, stdin).catch((error: unknown) => stop.abort(error));
     onAbort(stop.signal, () => stdout.destroy(new Error('stopped')));
     try {
       yield* stdout as AsyncIterable<Uint8Array>;
       const status = await command.exited;
-      if (status !== 0) throw new CommandFailed(spawnfile, status, 'The file is unchanged.');
+      if (status !== 0) throw new CommandFailed(command.program, status, 'The file is unchanged.');
     } catch (error) {
       throw stop.signal.aborted ? stop.signal.reason : error;
     } finally {
-      if (stop.signal.aborted || command.child.exitCode === null) await command.stop();
-      stdin.destroy();
+      if (stop.signal.aborted || !command.hasExited) await command.stop();
+      stdout.destroy();
+      await command.hangUp();
       await feeding;
     }
     stop.signal.throwIfAborted();
@@ -37,12 +37,10 @@ export async function* filterThrough(
   }
 }
 
+/** Each chunk is in the pipe before the next is asked for, so the source may reuse its memory. */
 async function feed(input: Bytes, stdin: Writable): Promise<void> {
-  const closed = new AbortController();
-  stdin.once('close', () => closed.abort());
   for await (const chunk of input) {
-    if (stdin.destroyed) return;
-    if (!stdin.write(chunk)) await once(stdin, 'drain', closed).catch(ignore);
+    if (await new Promise((resolve) => stdin.write(chunk, resolve))) return;
   }
   stdin.end();
 }

@@ -24,14 +24,13 @@ const ORPHAN_GRACE_MS = 400;
 // Each line is the command's pid and the seconds that the lease has left. End of input means that the owner died,
 // and a timer that runs out means that it froze. A shell costs a millisecond to start; Node is started only to kill.
 const SCRIPT = `
-trap 'exec "$1" "$2" "$3" "$pid" "$4"' USR1
+trap 'exec "$1" "$2" "$3" "$4" $pid' USR1
 while read -r next seconds; do
   pid=$next
   [ -z "$timer" ] || kill "$timer"
   (sleep "$seconds" && kill -USR1 $$) & timer=$!
 done
-[ -n "$pid" ] && kill -USR1 $$
-kill -KILL 0`;
+kill -USR1 $$`;
 
 /**
  * A process that stops a command when this one cannot, because it was killed or frozen. It holds copies of the lease's
@@ -41,6 +40,7 @@ export class Guard {
   readonly #lease: Lease;
   readonly #shell;
   #timer: NodeJS.Timeout | undefined;
+  #firesAt = Infinity;
 
   constructor(lease: Lease, run: string) {
     const graceMs = Math.min(lossGraceMs(lease), ORPHAN_GRACE_MS);
@@ -59,9 +59,16 @@ export class Guard {
     return this.#shell.pid !== undefined;
   }
 
+  /** Whether its timer has run out. That can be before the lease does, if a renewal was held up. */
+  get hasFired(): boolean {
+    return now() >= this.#firesAt;
+  }
+
   watch(pid: number): void {
     const renew = (): void => {
-      const seconds = Math.max(this.#lease.validUntil() - now(), 0) / 1000;
+      if (this.hasFired) return;
+      this.#firesAt = this.#lease.validUntil();
+      const seconds = Math.max(this.#firesAt - now(), 0) / 1000;
       this.#shell.stdin?.write(`${pid} ${seconds.toFixed(3)}\n`);
     };
     renew();

@@ -6,8 +6,8 @@ import { now, pause } from '../time.js';
 export const RUN_VARIABLE = 'PATHLOCK_RUN';
 
 export interface ProcessTree {
-  /** The command, which is also its process group unless it shares a terminal with us. */
-  pid: number;
+  /** The command, which is also its process group unless it shares a terminal with us. Its starter may have died before telling. */
+  pid: number | undefined;
   run: string;
 }
 
@@ -38,12 +38,9 @@ export async function stopTree(tree: ProcessTree, graceMs: number): Promise<void
   }
 }
 
-/** Whether this process is in the foreground of a terminal, whose Ctrl-C then reaches its children too. */
-export function terminalState(): 'none' | 'foreground' | 'background' {
+export function hasTerminal(): boolean {
   const fields = statFields('self');
-  if (!fields) return process.stdin.isTTY ? 'foreground' : 'none';
-  if (fields[4] === '0') return 'none';
-  return fields[5] === fields[2] ? 'foreground' : 'background';
+  return fields ? fields[4] !== '0' : process.stdin.isTTY;
 }
 
 export function sendSignal(pid: number, signal: NodeJS.Signals): void {
@@ -56,7 +53,7 @@ export function isRunning(pid: number): boolean {
 
 function signalAll(tree: ProcessTree, members: Process[], signal: NodeJS.Signals): void {
   // The group goes as one, which a fork cannot outrun.
-  if (members.some(({ group }) => group === tree.pid)) sendSignal(-tree.pid, signal);
+  if (tree.pid && members.some(({ group }) => group === tree.pid)) sendSignal(-tree.pid, signal);
   for (const { pid, group } of members) if (group !== tree.pid) sendSignal(pid, signal);
 }
 
@@ -64,7 +61,7 @@ function signalAll(tree: ProcessTree, members: Process[], signal: NodeJS.Signals
 function findMembers(tree: ProcessTree, known: Map<number, string>): Process[] {
   const all = liveProcesses();
   // Without /proc (macOS), the process group is all that can be found.
-  if (!all) return isRunning(-tree.pid) ? [{ pid: tree.pid, parent: 0, group: tree.pid, started: '' }] : [];
+  if (!all) return tree.pid && isRunning(-tree.pid) ? [{ pid: tree.pid, parent: 0, group: tree.pid, started: '' }] : [];
   const isRoot = ({ pid, group, started }: Process): boolean =>
     pid === tree.pid || group === tree.pid || known.get(pid) === started || carriesRun(pid, tree.run);
   const members = new Set(all.filter(isRoot));
