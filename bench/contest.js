@@ -4,6 +4,9 @@ import { figure, interleave, median, percentile, printTable, range } from './mea
 export const PEERS = ['proper-lockfile', 'redis-semaphore', 'advisory-lock', 'pg.Pool'];
 export const CEILINGS = ['flock', 'no lock'];
 
+/** These gain nothing from a long warm-up. */
+const SLOW = ['advisory-lock', 'flock'];
+const WARM_UP_MS = 5000;
 const ROUNDS = 5;
 const ROUND_MS = 1000;
 
@@ -31,8 +34,9 @@ export async function contest(
     );
     teams[contender] = { root, members, acknowledged: 0 };
   }
-  const results = await interleave(contenders, ROUNDS + 1, async (name) => {
-    const replies = await Promise.all(teams[name].members.map((member) => member.ask({ ms: ROUND_MS })));
+  const results = await interleave(contenders, ROUNDS + 1, async (name, round) => {
+    const ms = round > 0 || SLOW.includes(name) ? ROUND_MS : WARM_UP_MS;
+    const replies = await Promise.all(teams[name].members.map((member) => member.ask({ ms })));
     teams[name].acknowledged += replies.reduce((sum, { count }) => sum + count, 0);
     return {
       rate: replies.reduce((sum, { rate }) => sum + rate, 0),

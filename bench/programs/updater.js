@@ -83,3 +83,4 @@ async function asPathlock() {
 
 const work = await (contender === 'pathlock' ? asPathlock() : asPeer());
 await serve(({ ms }) => hammer({ callers, ms }, () => work(`f${Math.floor(Math.random() * files)}`)));
+process.stdout.write('', () => process.exit());

@@ -40,7 +40,9 @@ interface Thread {
 const MOST_THREADS = 4;
 const MOST_CALLS_IN_A_BATCH = 256;
 /** Another thread is started only once calls have been held up for this long. */
-const HELD_UP_MS = 25;
+const HELD_UP_MS = 100;
+/** Where a sync takes longer than this, waiting side by side beats the saving of one batch. */
+const SLOW_SYNC_MS = 1.5;
 const CLOSING_MS = 1000;
 const SPARE_THREAD_IDLE_MS = 10_000;
 /** The slowest disk that is not taken for hung. */
@@ -60,6 +62,8 @@ export class Disk {
   #watchdog: NodeJS.Timeout | undefined;
   #heldUpSince = 0;
   #lastCrowded = 0;
+  /** A running average, per call, over the batches that sync several files. */
+  #syncMs = 0;
   #lastCall: Promise<unknown> = Promise.resolve();
   #closed = false;
 
@@ -107,6 +111,10 @@ export class Disk {
     await Promise.all(ending);
   }
 
+  get #isSlow(): boolean {
+    return this.#syncMs > SLOW_SYNC_MS;
+  }
+
   get #isHung(): boolean {
     return this.#threads.some(({ busy }) => busy?.hung);
   }
@@ -130,11 +138,17 @@ export class Disk {
 
   #dispatch(): void {
     this.#scheduled = false;
+    if (this.#isSlow && this.#waiting.length > this.#threads.length && this.#threads.length < MOST_THREADS)
+      this.#startThread().worker.unref();
     while (this.#waiting.length > 0 && !this.#isHung) {
       const thread = this.#threads.find(({ busy }) => !busy) ?? this.#startThreadIfDue();
       if (!thread) return;
       if (thread !== this.#threads[0]) this.#lastCrowded = now();
-      const calls = this.#waiting.splice(0, MOST_CALLS_IN_A_BATCH);
+      const idle =
+        this.#isSlow && this.#waiting[0]?.options?.bytes !== undefined
+          ? this.#threads.filter(({ busy }) => !busy).length
+          : 1;
+      const calls = this.#waiting.splice(0, Math.min(Math.ceil(this.#waiting.length / idle), MOST_CALLS_IN_A_BATCH));
       const bytes = calls.reduce((sum, { options }) => sum + (options?.bytes ?? 0), 0);
       const timeoutMs = Math.min(this.#timeoutMs + bytes / SLOWEST_BYTES_PER_MS, LONGEST_TIMER_MS);
       thread.busy = { calls, since: now(), timeoutMs, hung: false };
@@ -151,7 +165,10 @@ export class Disk {
     this.#heldUpSince ||= now();
     const due =
       this.#threads.length === 0 || (now() - this.#heldUpSince >= HELD_UP_MS && this.#threads.length < MOST_THREADS);
-    if (!due) return undefined;
+    return due ? this.#startThread() : undefined;
+  }
+
+  #startThread(): Thread {
     // Descriptors belong to the process: one thread may open what another closes.
     const worker = new Worker(bundledProgram('files-thread'), {
       trackUnmanagedFds: false,
@@ -171,6 +188,8 @@ export class Disk {
 
   #finish(thread: Thread, { values, errors }: Replies): void {
     const calls = thread.busy?.calls ?? [];
+    if (calls.length > 1 && calls[0]?.options?.bytes !== undefined)
+      this.#syncMs += ((now() - thread.busy!.since) / calls.length - this.#syncMs) / 16;
     thread.busy = undefined;
     stuckThreads.delete(thread.worker);
     thread.worker.unref();

@@ -16,11 +16,18 @@ export class Draft {
     this.#loadedBase = commit.base?.bytes;
   }
 
-  async current(): Promise<Buffer | undefined> {
-    if (this.#extendsBase) {
-      this.#pieces.unshift((this.#loadedBase ??= await this.#commit.base!.whole()));
-      this.#extendsBase = false;
-    }
+  get isLoaded(): boolean {
+    return !this.#extendsBase || this.#loadedBase !== undefined;
+  }
+
+  async load(): Promise<void> {
+    this.#loadedBase = await this.#commit.base?.whole();
+  }
+
+  /** Needs `isLoaded`. */
+  current(): Buffer | undefined {
+    if (this.#extendsBase) this.#pieces.unshift(this.#loadedBase!);
+    this.#extendsBase = false;
     if (this.#pieces.length > 1) this.#pieces = [joined(this.#pieces)];
     return this.#pieces[0] && asBuffer(this.#pieces[0]);
   }

@@ -90,15 +90,17 @@ export class Lane {
   /** Resolves to nothing if every caller has given up meanwhile. */
   async #lock(): Promise<Hold | undefined> {
     const [first] = this.#waiting.keys();
-    const deserted = (this.#deserted = new AbortController());
+    // While a caller who cannot give up is waiting, nobody can leave the lane deserted.
+    const mayDesert = first?.options.timeout !== undefined || first?.options.signal !== undefined;
+    const deserted = (this.#deserted = mayDesert ? new AbortController() : undefined);
     try {
       return await this.#services.locks.acquire([{ key: this.#file.key, path: this.#file.real }], {
         outer: first?.around,
-        signal: deserted.signal,
+        signal: deserted?.signal,
         onWait: () => this.#startClocks(),
       });
     } catch (error) {
-      if (deserted.signal.aborted) return undefined;
+      if (deserted?.signal.aborted) return undefined;
       throw error;
     } finally {
       this.#deserted = undefined;

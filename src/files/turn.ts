@@ -1,6 +1,6 @@
 import type { AsyncResource } from 'node:async_hooks';
 import type { Hold } from '../locks/hold.js';
-import { type OuterLock, runInScope } from '../locks/nesting.js';
+import { type OuterLock, runInBriefScope } from '../locks/nesting.js';
 import type { Patience } from '../locks/patience.js';
 import { linkedController } from '../support/async.js';
 import { now } from '../support/time.js';
@@ -60,8 +60,9 @@ export class Turn {
 
   async #transform(edit: PendingEdit, { apply }: Change & { kind: 'transform' }, draft: Draft): Promise<void> {
     try {
-      const current = await draft.current();
-      const bytes = await this.#asCaller(edit, () => apply(current));
+      if (!draft.isLoaded) await draft.load();
+      const result = this.#asCaller(edit, () => apply(draft.current()));
+      const bytes = result instanceof Promise ? await result : result;
       if (bytes) draft.replace(bytes);
     } catch (error) {
       edit.failure = { error };
@@ -96,7 +97,7 @@ export class Turn {
 
   #asCaller<T>({ around, context }: PendingEdit, work: () => T): T {
     const scope = (): OuterLock[] => [...this.#hold.asOuterLocks({ rewriting: true }), ...around];
-    return context.runInAsyncScope(() => runInScope(scope, work));
+    return context.runInAsyncScope(() => runInBriefScope(scope, work));
   }
 }
 

@@ -35,11 +35,12 @@ class ShareHandle implements Share {
     options?: WaitOptions,
   ): Promise<string> {
     let left: string | undefined;
-    const apply = async (current: Buffer | undefined): Promise<Uint8Array | undefined> => {
+    const apply = (current: Buffer | undefined): Edited => {
       const before = current && toText(current, path);
-      const after = await change(before);
-      left = after ?? before;
-      return after === undefined ? undefined : toBytes(after);
+      return andThen(change(before), (after) => {
+        left = after ?? before;
+        return after === undefined ? undefined : toBytes(after);
+      });
     };
     await this.#edit(path, { kind: 'transform', apply }, options);
     return left as string;
@@ -51,12 +52,12 @@ class ShareHandle implements Share {
     options?: WaitOptions,
   ): Promise<Buffer | undefined> {
     let left: Uint8Array | undefined;
-    const apply = async (current: Buffer | undefined): Promise<Uint8Array | undefined> => {
-      // A copy, because other callers share `current`, and this one may change it in place and then throw.
-      const after = await change(current && Buffer.from(current));
-      left = after === undefined ? current : toBytes(after);
-      return after === undefined ? undefined : left;
-    };
+    // A copy, because other callers share `current`, and this one may change it in place and then throw.
+    const apply = (current: Buffer | undefined): Edited =>
+      andThen(change(current && Buffer.from(current)), (after) => {
+        left = after === undefined ? current : toBytes(after);
+        return after === undefined ? undefined : left;
+      });
     await this.#edit(path, { kind: 'transform', apply }, options);
     return left && asBuffer(left);
   }
@@ -69,10 +70,11 @@ class ShareHandle implements Share {
     let left: Value | undefined;
     const text = await this.update(
       path,
-      async (before) => {
-        left = (await change(parseJson(before, path) as Value | undefined)) as Value | undefined;
-        return left === undefined ? undefined : formatJson(left, before);
-      },
+      (before) =>
+        andThen(change(parseJson(before, path) as Value | undefined), (after) => {
+          left = after as Value | undefined;
+          return left === undefined ? undefined : formatJson(left, before);
+        }),
       options,
     );
     return left ?? (parseJson(text, path) as Value | undefined);
@@ -187,6 +189,15 @@ class ShareHandle implements Share {
   #track<T>(call: () => Promise<T>): Promise<T> {
     return this.#closing ? Promise.reject(closedError('the share')) : this.#calls.track(call);
   }
+}
+
+type Edited = Uint8Array | undefined | Promise<Uint8Array | undefined>;
+
+/** Like `then`, but a plain value stays one, which spares a synchronous function the cost of a nesting scope. */
+function andThen<T, Result>(value: Awaitable<T>, next: (value: T) => Result): Result | Promise<Result> {
+  return typeof (value as PromiseLike<T> | undefined)?.then === 'function'
+    ? Promise.resolve(value).then(next)
+    : next(value as T);
 }
 
 function waiting({ timeout, signal }: WaitOptions): EditOptions {

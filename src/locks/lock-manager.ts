@@ -17,6 +17,7 @@ import { WaitPool } from './wait-pool.js';
 
 export const MOST_LOCKS = 512;
 const OVERFLOW_RETRY_MS = 50;
+const SKIPPED_TRIES = 15;
 const QUERY_CANCELED = '57014';
 
 export interface AcquireOptions extends WaitOptions {
@@ -35,6 +36,7 @@ export class LockManager {
   readonly #names = new LockNames(this.#local.inUse, () => this.#main.current?.session);
   readonly #main: SessionSlot<MainSession>;
   readonly #pool: WaitPool;
+  #busy = { key: '', skips: 0 };
 
   constructor(database: Database, observer?: LockObserver) {
     this.#database = database;
@@ -154,7 +156,12 @@ export class LockManager {
     for (;;) {
       const main = this.#main.current ?? (await unlessAborted(this.#main.get(), signal));
       try {
-        return (await main.tryLock(key, shared)) ?? (await this.#wait(key, shared, main, patience.startWaiting(path)));
+        // A try at a key that was busy a moment ago is a wasted round trip, unless the caller may not wait for long.
+        const skipsTry = key === this.#busy.key && this.#busy.skips-- > 0 && patience.isEndless && this.#pool.hasSeat;
+        const grant = skipsTry ? undefined : await main.tryLock(key, shared);
+        if (grant) return grant;
+        if (!skipsTry) this.#busy = { key, skips: SKIPPED_TRIES };
+        return await this.#wait(key, shared, main, patience.startWaiting(path));
       } catch (error) {
         if (!hasCode(error, 'DATABASE_UNREACHABLE') && sqlState(error) !== QUERY_CANCELED) throw error;
         // The session went before it had the lock, or the server has no connection to spare for the wait.

@@ -24,6 +24,8 @@ export type Scope = () => OuterLock[];
 interface Nesting {
   scope: AsyncLocalStorage<Scope>;
   inherited: OuterLock[];
+  /** Scopes that code may still be running in. */
+  open: number;
 }
 
 /** On the global object, since a rule's module may import another copy of pathlock than the agent that runs it. */
@@ -31,6 +33,7 @@ function nesting(): Nesting {
   const registry = globalThis as Record<symbol, Nesting | undefined>;
   return (registry[REGISTRY_KEY] ??= {
     scope: new AsyncLocalStorage(),
+    open: 0,
     inherited: parseHeld(process.env[HELD_VARIABLE] ?? ''),
   });
 }
@@ -52,8 +55,24 @@ export function inheritedLocks(): OuterLock[] {
   return nesting().inherited.filter(({ ownerPid }) => isRunning(ownerPid));
 }
 
+/** For work whose callbacks may go on using the locks after it has returned. */
 export function runInScope<T>(scope: Scope, work: () => T): T {
+  nesting().open = Infinity;
   return nesting().scope.run(scope, work);
+}
+
+/** For an update's function. Following async context slows every promise in the process, so that stops when it can. */
+export function runInBriefScope<T>(scope: Scope, work: () => T): T {
+  const state = nesting();
+  const close = (): void => void (--state.open === 0 && state.scope.disable());
+  let result: T | undefined;
+  state.open++;
+  try {
+    return (result = state.scope.run(scope, work));
+  } finally {
+    if (result instanceof Promise) result.then(close, close);
+    else close();
+  }
 }
 
 /** The variable that puts a child process inside these locks. */

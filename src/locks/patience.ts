@@ -25,6 +25,10 @@ export class Patience {
     this.#onWait = onWait;
   }
 
+  get isEndless(): boolean {
+    return this.#options.timeout === undefined && !this.#options.signal;
+  }
+
   /** Call before waiting for `path`. Throws if the caller will not wait, and gives the signal that ends the wait. */
   startWaiting(path: string): AbortSignal {
     if (!this.#controller) {

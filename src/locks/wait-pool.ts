@@ -33,6 +33,10 @@ export class WaitPool {
     this.#database = database;
   }
 
+  get hasSeat(): boolean {
+    return this.#line.isEmpty && this.#idle.length > 0 && this.#waiting < MOST_WAITING;
+  }
+
   /** The right to one session, which `wait` or `giveUpSeat` uses up. */
   takeSeat(): boolean {
     return this.#line.isEmpty && this.#trySeat();

@@ -1,3 +1,4 @@
+import type { Database } from '../db/database.js';
 import { storable } from '../support/text.js';
 import { now } from '../support/time.js';
 import type { Claimant } from './claimant.js';
@@ -25,12 +26,14 @@ export interface PutBack {
 type Row = [id: number, attempt: number, started: boolean, caution: number, message: unknown];
 
 const NO_LIMIT = '9223372036854775807';
+const LARGE_BATCH = 200;
 const REWIND_MS = 250;
 const MOST_REASON_CHARACTERS = 8000;
 
 /** One queue's statements, as one claimant. */
 export class Claims {
   readonly claimant: Claimant;
+  readonly #database: Database;
   readonly #queue: string;
   /**
    * Lets a claim skip the index entries of the rows before it, which pile up until a vacuum. It goes no further than the
@@ -38,7 +41,8 @@ export class Claims {
    */
   #cursor: { after: number; upTo: string; since: number } | undefined;
 
-  constructor(claimant: Claimant, queue: string) {
+  constructor(database: Database, claimant: Claimant, queue: string) {
+    this.#database = database;
     this.claimant = claimant;
     this.#queue = queue;
   }
@@ -74,7 +78,9 @@ export class Claims {
   }
 
   async complete(ids: number[]): Promise<void> {
-    if (ids.length > 0) await this.claimant.session.query(COMPLETE, [this.claimant.id, `{${ids.join()}}`]);
+    // A large batch goes through the shared session, so that the server works on it beside the next claim.
+    const session = ids.length >= LARGE_BATCH ? this.#database : this.claimant.session;
+    if (ids.length > 0) await session.query(COMPLETE, [this.claimant.id, `{${ids.join()}}`]);
   }
 
   async markStarted(ids: number[]): Promise<void> {

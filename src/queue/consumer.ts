@@ -41,7 +41,7 @@ export async function consume(
     while (!stop.aborted) {
       let claims: Claims | undefined;
       try {
-        claims = new Claims(await claimants.get(), queue);
+        claims = new Claims(database, await claimants.get(), queue);
         shift = new Shift(claims, options, bell);
         await shift.run();
       } catch (error) {

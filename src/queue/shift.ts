@@ -84,16 +84,16 @@ export class Shift {
     this.#startPrefetched();
     const uncharged = [...this.#running].filter(({ charged }) => !charged);
     for (const claim of uncharged) claim.charged = true;
-    // The session runs these in order, so what has finished is on record before anything new can crash us.
-    await Promise.all([
+    const reported = Promise.all([
       this.#claims.complete(this.#completed.splice(0)),
       this.#claims.putBack(this.#putBack.splice(0)),
       this.#claims.markStarted(uncharged.map(({ id }) => id)),
-      this.#fill(),
     ]);
+    await Promise.all([reported, this.#fill(reported)]);
   }
 
-  async #fill(): Promise<void> {
+  /** Nothing new starts before what has finished is on record: the new job may crash us. */
+  async #fill(reported: Promise<unknown>): Promise<void> {
     if (now() >= this.#tendAt) await this.#tend();
     if (this.#mayHaveRecovered && this.#room() > 0) {
       const room = this.#room();
@@ -103,6 +103,7 @@ export class Shift {
       const claims = await this.#claims.claimRecovered(room, maySuspect ? 1 : 0);
       if (maySuspect) claimant.hasSuspect = claims.some(({ suspect }) => suspect);
       this.#mayHaveRecovered = claims.length === room;
+      await reported;
       for (const claim of claims) this.#start(claim);
     }
     const room = this.#room();
@@ -110,6 +111,7 @@ export class Shift {
     this.#mayHaveWork = false;
     const { claims, exhausted } = await this.#claims.claim(room, room + this.#prefetch.size);
     this.#mayHaveWork ||= !exhausted;
+    await reported;
     this.#prefetched = claims.reverse();
     this.#breathedAt = this.#prefetchedAt = now();
     this.#startPrefetched();

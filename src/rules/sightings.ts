@@ -3,7 +3,7 @@ import { CHANNEL } from '../queue/limits.js';
 import type { Sighting } from '../watch/protocol.js';
 import { queueOf, RULE_QUEUE_PREFIX } from './registry.js';
 
-const PAGE = 10_000;
+const PAGE = 1000;
 
 // Of all the agents that report one signature, the first changes `seen`, and only that one queues a job.
 const RECORD = {
@@ -57,14 +57,13 @@ export async function withdrawSighting(
 /** What has been reported for a rule, in the pages that a watcher takes. */
 export async function* knownSignatures(database: Database, ruleId: number): AsyncGenerator<string> {
   for (let after = ''; ;) {
-    const [page] = await database.query<{ entries: string[] | null; last: string }>(
-      `select json_agg(entry) as entries, max(path) as last
-       from (select path, coalesce(seen, '') as seen from pathlock.history where rule_id = $1 and path > $2 order by path limit ${PAGE}) as page,
-         lateral (values (path), (seen)) as fields (entry)`,
+    const [page] = await database.query<{ entries: string | null; last: string }>(
+      `select string_agg(path || '//' || coalesce(seen, '?'), '//') as entries, max(path) as last
+       from (select path, seen from pathlock.history where rule_id = $1 and path > $2 order by path limit ${PAGE}) as page`,
       [ruleId, after],
     );
     if (!page?.entries) return;
-    yield page.entries.join('\0');
+    yield page.entries;
     after = page.last;
   }
 }

@@ -24,6 +24,30 @@ export function deliverySignature(file: FileFacts, marker: FileFacts | undefined
   return marker ? `${signatureOf(file)}+${signatureOf(marker)}` : signatureOf(file);
 }
 
+/** Stands for a signature where one is kept for every file. Two differ in all but one case in 2^53. */
+export function fingerprintOf(file: FileFacts, marker: FileFacts | undefined): number {
+  const numbers = ({ ino, size, mtimeMs, ctimeMs }: FileFacts): number[] => [
+    ino,
+    size,
+    Math.floor(mtimeMs),
+    Math.floor(ctimeMs),
+  ];
+  return mix(marker ? [...numbers(file), ...numbers(marker)] : numbers(file));
+}
+
+export function fingerprintOfSignature(signature: string): number {
+  return mix(signature.split(/:|(?<!e)\+/).map(Number));
+}
+
+function mix(numbers: number[]): number {
+  let [a, b] = [1, 2];
+  for (const number of numbers) {
+    a = Math.imul(a ^ number, 0x9e3779b1) + (b >>> 15);
+    b = Math.imul(b ^ (number / 2 ** 32) ^ (a >>> 13), 0x85ebca6b) + a;
+  }
+  return (a >>> 0) * 2 ** 21 + (b >>> 11);
+}
+
 /** How long a file has to stay as it is before it counts as finished. */
 export function settlingMs(file: FileFacts, marker: FileFacts | undefined, stableForMs: number): number {
   // A second write within one tick of the filesystem's clock would not show, so always outwait the tick.

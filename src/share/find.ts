@@ -1,6 +1,8 @@
+import fs from 'node:fs';
 import path from 'node:path';
+import { GONE, ignoring } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
-import { readMarker, type ShareRoot } from './marker.js';
+import { MARKER_FILE, readMarker, type ShareRoot } from './marker.js';
 import { realPath } from './paths.js';
 
 /** The share that an absolute path lies in. The path need not exist. */
@@ -30,8 +32,16 @@ export function nestedShares(inner: string, outer: string): PathlockError {
   });
 }
 
+/** The marker file that was last read and found right. */
+let lastConfirmed: string | undefined;
+
 /** Throws unless the share is still where it was found. An empty mount point must never pass for an empty share. */
 export function assertMounted({ root, id, databaseId }: ShareRoot): void {
+  const stats = ignoring([...GONE, 'ENOTDIR', 'EACCES', 'EIO', 'ENOTCONN'], () =>
+    fs.statSync(`${root}/${MARKER_FILE}`, { throwIfNoEntry: false }),
+  );
+  const stamp = stats && `${id}:${databaseId}:${stats.dev}:${stats.ino}:${stats.ctimeMs}`;
+  if (stamp !== undefined && stamp === lastConfirmed) return;
   const marker = readMarker(root);
   if (marker?.id !== id) {
     throw new PathlockError(
@@ -49,4 +59,5 @@ export function assertMounted({ root, id, databaseId }: ShareRoot): void {
       path: root,
     });
   }
+  lastConfirmed = stamp;
 }

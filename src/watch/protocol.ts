@@ -11,7 +11,7 @@ export interface WatchSetup {
 }
 
 export type Command =
-  /** What the database knows: paths and signatures in turn, all separated by NUL. `first` drops what was known before. */
+  /** What the database knows: paths and signatures in turn, all separated by `//`. `first` drops what was known before. */
   | { kind: 'know'; rule: number; first: boolean; entries: string }
   | { kind: 'scan'; rule: number }
   /** The last changes have been recorded, and more may be sent. */

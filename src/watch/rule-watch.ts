@@ -61,7 +61,7 @@ export class RuleWatch {
     if (command.kind === 'scan')
       return this.#report({ kind: 'scanned', rule: this.#rule, summary: await this.#scanAll() });
     if (command.first) this.#scanner.forgetFiles();
-    const fields = command.entries.split('\0');
+    const fields = command.entries.split('//');
     for (let index = 1; index < fields.length; index += 2) this.#scanner.know(fields[index - 1]!, fields[index]!);
   }
 

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { type Selection, Selector } from '../config/selection.js';
-import { deliverySignature, settlingMs } from '../share/file-facts.js';
+import { deliverySignature, fingerprintOf, fingerprintOfSignature, settlingMs } from '../share/file-facts.js';
 import { filesystemOf, refreshNow } from '../share/filesystem.js';
 import { childOf, relativeTo } from '../share/paths.js';
 import { errnoOf, GONE, ignoring } from '../support/errno.js';
@@ -15,15 +15,15 @@ export interface ScanListener {
 }
 
 interface Folder {
-  /** Each file's signature, as last reported. */
-  files: Map<string, string>;
+  /** Each file's fingerprint, as last reported. */
+  files: Map<string, number>;
   subfolders: Set<string>;
   /** Its ctime when it was listed, unless that was too recent to show a further change. */
   listedAt?: number | undefined;
 }
 
 /** A file that is there, but whose marker is not. */
-const UNREADY = '';
+const UNREADY = -1;
 /** PostgreSQL cannot index much more. */
 const LONGEST_PATH_BYTES = 2000;
 const TICK_MS = 20;
@@ -66,7 +66,8 @@ export class Scanner {
     const relative = relativeTo(this.#selection.watch, sharePath);
     if (!relative) return;
     const [folder, name] = split(relative);
-    if (!this.#selector.skips(relative, name)) this.#folderAt(folder)?.files.set(name, signature);
+    if (!this.#selector.skips(relative, name))
+      this.#folderAt(folder)?.files.set(name, fingerprintOfSignature(signature));
   }
 
   /** Scans a folder and all below it, pausing often so that hints are not held up. */
@@ -74,12 +75,12 @@ export class Scanner {
     const folder = this.#folderAt(relative);
     const entries = folder && this.#list(folder, relative);
     if (!folder || !entries) return;
-    const unseen = new Set([...folder.files.keys(), ...folder.subfolders]);
+    let unseen = folder.files.size + folder.subfolders.size;
     const subfolders: string[] = [];
     for (const [index, entry] of entries.entries()) {
       const { name } = entry;
       const known = entry.isDirectory() ? folder.subfolders.has(name) : folder.files.has(name);
-      if (known) unseen.delete(name);
+      if (known) unseen--;
       if (entry.isDirectory()) {
         if (deep || !known) subfolders.push(name);
       } else if (known || !this.#selector.skips(childOf(relative, name), name)) {
@@ -88,7 +89,8 @@ export class Scanner {
       if (index % FILES_PER_SLICE === FILES_PER_SLICE - 1) yield;
     }
     // A listing can miss a name that is being replaced, so each is looked up before it counts as gone.
-    for (const name of unseen) this.#recheck(folder, relative, name);
+    if (unseen !== 0 || entries.length >= FILES_PER_SLICE)
+      for (const name of missingFrom(entries, folder)) this.#recheck(folder, relative, name);
     yield;
     for (const name of subfolders) yield* this.scan(childOf(relative, name));
   }
@@ -140,14 +142,15 @@ export class Scanner {
     const marker = markerPath ? this.#stat(markerPath) : undefined;
     if (marker === 'unknown') return;
     if (markerPath) this.#markers.set(markerPath, (this.#markers.get(markerPath) ?? new Set<string>()).add(name));
-    const signature = markerPath && !marker ? UNREADY : deliverySignature(stats, marker);
-    if (folder.files.get(name) === signature) return;
+    const fingerprint = markerPath && !marker ? UNREADY : fingerprintOf(stats, marker);
+    if (folder.files.get(name) === fingerprint) return;
     const entry = childOf(relative, name);
     if (Buffer.byteLength(childOf(this.#selection.watch, entry)) > LONGEST_PATH_BYTES) {
       return this.#complain(entry, `its path in the share is longer than ${LONGEST_PATH_BYTES} bytes`);
     }
-    folder.files.set(name, signature);
-    if (signature !== UNREADY) this.#report(entry, signature, settlingMs(stats, marker, this.#selection.stableForMs));
+    folder.files.set(name, fingerprint);
+    if (fingerprint !== UNREADY)
+      this.#report(entry, deliverySignature(stats, marker), settlingMs(stats, marker, this.#selection.stableForMs));
   }
 
   #list(folder: Folder, relative: string): fs.Dirent[] | undefined {
@@ -215,6 +218,14 @@ export class Scanner {
     this.#complaints.add(relative);
     this.#listener.problem(childOf(this.#top, relative), message);
   }
+}
+
+function missingFrom(entries: fs.Dirent[], { files, subfolders }: Folder): string[] {
+  const listed = new Map(entries.map((entry) => [entry.name, entry.isDirectory()]));
+  return [
+    ...[...files.keys()].filter((name) => listed.get(name) !== false),
+    ...[...subfolders].filter((name) => !listed.get(name)),
+  ];
 }
 
 function split(relative: string): [folder: string, name: string] {
