@@ -1,3 +1,4 @@
+import { type UserInfo, userInfo } from 'node:os';
 import { PathlockError } from '../support/errors.js';
 import { DURATION_HINT, formatDuration, parseDuration } from '../support/time.js';
 
@@ -6,6 +7,15 @@ export const DEFAULT_CONFIG_FILE = '/etc/pathlock/config.yaml';
 /** A variable's value without stray spaces. An empty one counts as unset. */
 export function variable(name: string): string | undefined {
   return process.env[name]?.trim() || undefined;
+}
+
+/** A container may run under a uid that has no account. */
+export function currentUser(): UserInfo<string> | undefined {
+  try {
+    return userInfo();
+  } catch {
+    return undefined;
+  }
 }
 
 export function configFile(named?: string): string {

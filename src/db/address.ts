@@ -1,8 +1,7 @@
-import { userInfo } from 'node:os';
 import type { ClientConfig } from 'pg';
 import { parse, toClientConfig } from 'pg-connection-string';
 import { type DatabaseChoice, type DatabaseSetting, findDatabaseSetting } from '../config/database-setting.js';
-import { variable } from '../config/environment.js';
+import { currentUser, variable } from '../config/environment.js';
 import { errnoOf, fileError } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
 import { PrivateServer } from './private-server.js';
@@ -29,7 +28,7 @@ export async function findAddress(choice: DatabaseChoice): Promise<Address> {
 function addressOf(setting: DatabaseSetting): Address {
   const client = setting.url === undefined ? {} : parseUrl(setting.url, setting.from);
   // pg looks only at $USER, which cron and containers leave unset.
-  client.user ||= variable('PGUSER') ?? variable('USER') ?? userInfo().username;
+  client.user ||= variable('PGUSER') ?? variable('USER') ?? currentUser()?.username ?? 'pathlock';
   const host = client.host || (variable('PGHOST') ?? 'localhost');
   const port = client.port || (variable('PGPORT') ?? 5432);
   const name = client.database || (variable('PGDATABASE') ?? client.user);

@@ -2,9 +2,8 @@ import { type ChildProcess, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
-import os from 'node:os';
 import path from 'node:path';
-import { variable } from '../config/environment.js';
+import { currentUser, variable } from '../config/environment.js';
 import { sendSignal } from '../support/command/process-tree.js';
 import { fileError, ignoring } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
@@ -17,7 +16,10 @@ const PATIENCE_MS = 60_000;
 
 /** A PostgreSQL server for one user on one host. It has no TCP port, and its folder's mode is its only door. */
 export class PrivateServer {
-  readonly home = path.resolve(variable('XDG_STATE_HOME') ?? path.join(os.homedir(), '.local/state'), 'pathlock');
+  readonly home = path.resolve(
+    variable('XDG_STATE_HOME') ?? path.join(variable('HOME') ?? currentUser()?.homedir ?? '/', '.local/state'),
+    'pathlock',
+  );
   readonly #folder = path.join(this.home, 'db');
   readonly #data = path.join(this.#folder, 'data');
   readonly #log = path.join(this.home, 'db.log');

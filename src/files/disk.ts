@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import type { ShareRoot } from '../share/marker.js';
 import { atEndOfTick, endsWithin } from '../support/async.js';
@@ -64,7 +65,6 @@ export class Disk {
   #lastCrowded = 0;
   /** A running average, per call, over the batches that sync several files. */
   #syncMs = 0;
-  #lastCall: Promise<unknown> = Promise.resolve();
   #closed = false;
 
   constructor(place: string, timeoutMs: number) {
@@ -89,7 +89,7 @@ export class Disk {
     request: Request<Name>,
     options?: CallOptions<Result<Name>>,
   ): Promise<Result<Name>> {
-    return (this.#lastCall = this.#enqueue(name, request, options)) as Promise<Result<Name>>;
+    return this.#enqueue(name, request, options) as Promise<Result<Name>>;
   }
 
   assertResponsive(): void {
@@ -97,14 +97,13 @@ export class Disk {
   }
 
   async close(): Promise<void> {
-    // Calls are answered in order, so this waits for the clean-up that is under way.
-    if (this.stalledMs > 0) await endsWithin(CLOSING_MS, this.#lastCall);
     this.#closed = true;
     clearInterval(this.#watchdog);
     for (const call of this.#waiting.splice(0)) call.reject(closedError('the share'));
     const ending = this.#threads.splice(0).map(async ({ worker, busy }) => {
       if (!busy) return void (await worker.terminate());
-      // It may be stuck, so it is not waited for. It is ended if it ever answers.
+      if (!busy.hung && (await endsWithin(CLOSING_MS, once(worker, 'exit')))) return;
+      // It is ended if it ever answers.
       stuckThreads.add(worker);
       worker.unref();
     });

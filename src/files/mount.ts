@@ -37,7 +37,7 @@ export class Mount {
     this.share = share;
     this.disk = disk;
     this.evictions = new Evictions(database, disk);
-    this.sweeper = new Sweeper(disk);
+    this.sweeper = new Sweeper(disk, locks, this.evictions, database.leaseMs);
     this.editor = new Editor(share, { disk, locks, onFenced, evictions: this.evictions, sweeper: this.sweeper });
     this.#locks = locks;
   }
@@ -101,7 +101,7 @@ export class Mount {
   }
 
   async close(): Promise<void> {
-    await this.sweeper.sweep();
+    await this.sweeper.finish();
     await this.disk.close();
   }
 

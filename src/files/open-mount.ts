@@ -27,7 +27,8 @@ export async function openMount(path: string, options: ShareOptions): Promise<Op
     await locks.session();
     const mount = new Mount(share, { disk, database, locks });
     const close = async (): Promise<void> => {
-      await Promise.all([mount.close(), database.close(), locks.close()]);
+      await mount.close();
+      await Promise.all([database.close(), locks.close()]);
     };
     return { mount, database, locks, close };
   } catch (error) {

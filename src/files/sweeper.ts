@@ -1,32 +1,71 @@
+import type { LockManager } from '../locks/lock-manager.js';
 import { ignore } from '../support/async.js';
 import { now } from '../support/time.js';
 import type { Disk } from './disk.js';
-import { stagingFolder } from './io/names.js';
+import type { Evictions } from './evictions.js';
+import { keyOfAttempt, stagingFolder } from './io/names.js';
 
 const LINGER_MS = 25;
+/** A staged file is looked into once it has not been written to for this many leases. */
+const STALE_LEASES = 3;
 
-/** Removes staging folders once they have been idle for a moment. Keeping one while busy saves most of an update's calls. */
+/**
+ * Removes staging folders once they have been idle for a moment; keeping one while busy saves most of an update's calls.
+ * It also clears what dead writers have left there of files that nobody has updated since.
+ */
 export class Sweeper {
   readonly #disk: Disk;
-  readonly #lastUsed = new Map<string, number>();
+  readonly #locks: LockManager;
+  readonly #evictions: Evictions;
+  readonly #staleMs: number;
+  readonly #inUse = new Map<string, { since: number; last: number }>();
+  readonly #sweeps = new Set<Promise<unknown>>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(disk: Disk) {
+  constructor(disk: Disk, locks: LockManager, evictions: Evictions, leaseMs: number) {
     this.#disk = disk;
+    this.#locks = locks;
+    this.#evictions = evictions;
+    this.#staleMs = STALE_LEASES * leaseMs;
   }
 
   usedFor(target: string): void {
-    this.#lastUsed.set(stagingFolder(target), now());
-    this.#timer ??= setInterval(() => void this.sweep(LINGER_MS), LINGER_MS);
+    const folder = stagingFolder(target);
+    const last = now();
+    this.#inUse.set(folder, { since: this.#inUse.get(folder)?.since ?? last, last });
+    this.#timer ??= setInterval(() => this.#sweepAfter(LINGER_MS), LINGER_MS);
   }
 
-  async sweep(idleMs = 0): Promise<void> {
-    const idle = [...this.#lastUsed].filter(([, time]) => now() - time >= idleMs).map(([folder]) => folder);
-    for (const folder of idle) this.#lastUsed.delete(folder);
-    if (this.#lastUsed.size === 0) {
-      clearInterval(this.#timer);
-      this.#timer = undefined;
+  async finish(): Promise<void> {
+    this.#sweepAfter(0);
+    await Promise.all(this.#sweeps);
+  }
+
+  #sweepAfter(idleMs: number): void {
+    for (const [folder, { since, last }] of this.#inUse) {
+      if (now() - last < idleMs && now() - since < this.#staleMs) continue;
+      this.#inUse.delete(folder);
+      // Whatever cannot be done now, the next writer in that folder does.
+      const sweep = this.#sweep(folder)
+        .catch(ignore)
+        .finally(() => this.#sweeps.delete(sweep));
+      this.#sweeps.add(sweep);
     }
-    await Promise.all(idle.map((folder) => this.#disk.call('removeIfEmpty', folder).catch(ignore)));
+    if (this.#inUse.size > 0) return;
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
+
+  async #sweep(staging: string): Promise<void> {
+    const stale = await this.#disk.call('sweep', { staging, staleMs: this.#staleMs });
+    for (const id of stale) {
+      // A slow writer still holds its lock.
+      const hold = await this.#locks
+        .acquire([{ key: keyOfAttempt(id), path: staging }], { timeout: 0, outer: [] })
+        .catch(ignore);
+      // Only the target's folder matters to an eviction, and the staging folder is in it.
+      if (hold) await this.#evictions.settle({ id, target: staging }).finally(() => hold.release());
+    }
+    if (stale.length > 0) await this.#disk.call('sweep', { staging, staleMs: Infinity });
   }
 }

@@ -63,7 +63,7 @@ export async function examine(
       if (!database || !locks) return [];
       if ((await database.id()) !== share.databaseId) throw wrongDatabase(database.address.label, share.root);
       const mount = new Mount(share, { disk, database, locks });
-      return writable ? [await checkFence(mount, real).finally(() => mount.sweeper.sweep())] : [];
+      return writable ? [await checkFence(mount, real).finally(() => mount.sweeper.finish())] : [];
     });
     return exitCode;
   } finally {

@@ -4,7 +4,7 @@ import { relativeTo } from '../share/paths.js';
 import { errnoOf, ignoring } from '../support/errno.js';
 import { fail, type Finding, ok, warn } from './finding.js';
 
-const PROVEN = /^(ext4|nfs4?|cifs|smb3|fuse\.glusterfs|fuse\.bindfs)$/;
+const PROVEN = /^(ext4|nfs4?|cifs|smb3|fuse\.glusterfs)$/;
 const LOCAL = /^(xfs|btrfs|zfs|f2fs|tmpfs|overlay)$/;
 const FOLDERS_COUNTED = 20_000;
 

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
+import { dirname } from 'node:path';
 import { childOf } from './paths.js';
 import { GONE, ignoring } from '../support/errno.js';
 
@@ -60,4 +61,17 @@ export function refreshNow(folder: string): void {
       ignoring([...GONE, 'EROFS', 'EACCES', 'EPERM', 'EBUSY'], () => fs.unlinkSync(childOf(folder, name)));
   }
   if (descriptor !== undefined) ignoring(GONE, () => fs.unlinkSync(sibling));
+}
+
+/**
+ * FUSE may keep a name's absence, or its old size, whatever happens to its folder, and looks again only when the name is
+ * about to be created. Linking a folder to it is such a try, and one that can never succeed.
+ */
+export function refreshName(file: string): void {
+  const folder = dirname(file);
+  try {
+    if (filesystemOf(folder).name === 'fuse') fs.linkSync(folder, file);
+  } catch {
+    return;
+  }
 }

@@ -1,8 +1,7 @@
 import fs from 'node:fs';
-import { expect } from 'vitest';
+import { expect, inject } from 'vitest';
 import { CLI, isAlive } from '../support/child.js';
 import { isRoot } from '../support/cluster.js';
-import { installedCopy } from '../support/installed.js';
 import { range, test, until } from '../support/world.js';
 
 const USER = 65534;
@@ -13,7 +12,7 @@ function newcomer(world, uid) {
   fs.mkdirSync(home, { mode: 0o700 });
   if (uid) fs.chownSync(home, uid, uid);
   const cli = (args, { env, ...options } = {}) =>
-    world.spawn([...(uid ? installedCopy() : [process.execPath, CLI]), ...args], {
+    world.spawn([...(uid ? inject('publicCli') : [process.execPath, CLI]), ...args], {
       uid,
       gid: uid,
       cwd: home,

@@ -1,8 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
-import { describe, expect } from 'vitest';
+import { describe, expect, inject } from 'vitest';
 import { isRoot } from '../support/cluster.js';
-import { installedCopy } from '../support/installed.js';
 import { test } from '../support/world.js';
 
 const [ALICE, BOB, TEAM] = [5001, 5002, 5100];
@@ -40,7 +39,7 @@ test("U6: a file's ACL is kept, and its folder's default ACL is not forced on it
 
 describe.runIf(isRoot)('U6: between users', () => {
   const as = (world, uid, args, options) =>
-    world.spawn(['setpriv', `--reuid=${uid}`, `--regid=${uid}`, `--groups=${TEAM}`, ...installedCopy(), ...args], {
+    world.spawn(['setpriv', `--reuid=${uid}`, `--regid=${uid}`, `--groups=${TEAM}`, ...inject('publicCli'), ...args], {
       input: 'new',
       ...options,
     }).done;

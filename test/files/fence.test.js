@@ -1,3 +1,4 @@
+import fs from 'node:fs';
 import { describe, expect } from 'vitest';
 import { increment, range, test } from '../support/world.js';
 
@@ -102,4 +103,27 @@ test('U8: a hung mount fails its callers, frees its lock and piles nothing up', 
   await Promise.all(range(3).map(() => share.update('f', increment)));
   world.write('../back', '');
   expect([await hung.exited, world.read('f')]).toEqual([0, '3']);
+});
+
+test("a dead writer's leftovers go with any later update in the folder, and a slow writer's file stays", async ({
+  world,
+}) => {
+  const gate = world.gate();
+  await world.cli(['write', 'dead'], { input: 'x', faults: [{ call: 'fsync', then: 'kill' }] });
+  const slow = world.cli([
+    'update',
+    '--initial',
+    '',
+    'slow',
+    '--',
+    'sh',
+    '-c',
+    `echo ran >> ../runs; ${gate.wait}; echo done`,
+  ]);
+  await gate.reached();
+  for (const name of world.list().slice(1)) fs.utimesSync(world.path(name), 5, 5);
+  await world.cli(['write', 'other'], { input: 'x' });
+  expect(world.list('.pathlock-stage')).toHaveLength(1);
+  gate.open();
+  expect([(await slow).status, world.runs(), world.list()]).toEqual([0, ['ran'], ['other', 'slow']]);
 });

@@ -1,23 +1,12 @@
-import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import os from 'node:os';
-import path from 'node:path';
-import { PROJECT } from './child.js';
-import { Cluster, isRoot } from './cluster.js';
+import { Cluster } from './cluster.js';
+import { publicCopy } from './installed.js';
 
 export default async function setup({ provide }) {
   const cluster = await Cluster.create();
-  const copy = fs.mkdtempSync(path.join(os.tmpdir(), 'pathlock-copy-'));
-  if (isRoot) {
-    const files = ['package.json', 'dist', 'node_modules/@napi-rs', 'node_modules/yaml'];
-    execFileSync('cp', ['-r', '--parents', ...files, copy], { cwd: PROJECT });
-    fs.copyFileSync(process.execPath, path.join(copy, 'node'));
-    execFileSync('chmod', ['-R', 'a+rX', copy]);
-  }
+  const copy = publicCopy(fs.mkdtempSync(`${os.tmpdir()}/pathlock-copy-`));
   provide('adminUrl', cluster.adminUrl());
-  provide('publicCopy', copy);
-  return async () => {
-    await cluster.destroy();
-    fs.rmSync(copy, { recursive: true });
-  };
+  provide('publicCli', copy.argv);
+  return () => cluster.destroy().finally(copy.remove);
 }

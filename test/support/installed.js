@@ -1,7 +1,16 @@
-import { inject } from 'vitest';
+import { execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import { PROJECT } from './child.js';
 
-/** The command line of a copy of the CLI that every user can run, wherever the checkout and Node are. */
-export function installedCopy() {
-  const folder = inject('publicCopy');
-  return [`${folder}/node`, `${folder}/dist/bin/pathlock.cjs`];
+/** Puts a copy of the CLI in a folder, where every user can run it, wherever the checkout and Node are. */
+export function publicCopy(folder) {
+  execFileSync(
+    'cp',
+    ['-r', '--parents', 'package.json', 'dist/bin', 'node_modules/@napi-rs', 'node_modules/yaml', folder],
+    { cwd: PROJECT },
+  );
+  const node = process.execPath.startsWith('/usr/') ? process.execPath : `${folder}/node`;
+  if (node !== process.execPath) fs.copyFileSync(process.execPath, node);
+  execFileSync('chmod', ['-R', 'a+rX', folder]);
+  return { argv: [node, `${folder}/dist/bin/pathlock.cjs`], remove: () => fs.rmSync(folder, { recursive: true }) };
 }

@@ -41,6 +41,11 @@ export class Proxy {
     for (const link of this.#links) link.silent ||= only(link);
   }
 
+  hangUpSilent() {
+    for (const { client, server, silent } of this.#links)
+      if (silent) [client, server].forEach((socket) => socket.destroy());
+  }
+
   close() {
     for (const { client, server } of this.#links) [client, server].forEach((socket) => socket.destroy());
     this.server.close();

@@ -5,7 +5,7 @@ import type { Hold } from '../../locks/hold.js';
 import { LockManager } from '../../locks/lock-manager.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Period } from '../../locks/period.js';
-import { refreshNow } from '../../share/filesystem.js';
+import { refreshName, refreshNow } from '../../share/filesystem.js';
 import { findShare } from '../../share/find.js';
 import { type Key, keyOf } from '../../share/key.js';
 import { Locator, statIfThere } from '../../share/locate.js';
@@ -145,9 +145,11 @@ function refreshAround({ share, given, locate }: ReturnType<typeof lockable>): v
   const real = childOf(share.root, locate(given));
   const refreshDownTo = (folder: string): void => {
     if (folder !== share.root && !statIfThere(folder)) refreshDownTo(dirname(folder));
+    refreshName(folder);
     if (statIfThere(folder)?.isDirectory()) return refreshNow(folder);
     throw missingFolder(given, folder);
   };
   if (real !== share.root) refreshDownTo(dirname(real));
+  refreshName(real);
   if (statIfThere(real)?.isDirectory()) refreshNow(real);
 }

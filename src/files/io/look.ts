@@ -4,7 +4,7 @@ import { keyOf } from '../../share/key.js';
 import { statIfThere } from '../../share/locate.js';
 import { childOf, realPath, relativeTo } from '../../share/paths.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
-import { filesystemOf, refreshNow } from '../../share/filesystem.js';
+import { filesystemOf, refreshName, refreshNow } from '../../share/filesystem.js';
 import { refresh, refreshDownTo } from './refresh.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, folderOf, STAGING_FOLDER, stagingFolder } from './names.js';
@@ -40,6 +40,7 @@ export function* look(step: Step, request: LookRequest): Stepped<Sight> {
       const stats = statIfThere(file);
       if (stats && !stats.isFile()) return { kind: 'irregular' };
       const name = request.companion;
+      if (name !== undefined) refreshName(childOf(folder, name));
       const companion = stats && name !== undefined ? statIfThere(childOf(folder, name)) : undefined;
       const content = openContent(file);
       if (content) return { kind: 'file', content, companion: companion && factsOf(companion) };

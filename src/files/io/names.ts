@@ -1,3 +1,4 @@
+import type { Key } from '../../share/key.js';
 import { childOf } from '../../share/paths.js';
 
 // The staging layout is a format: hosts of different versions must find and evict each other's files.
@@ -33,4 +34,8 @@ export function stagedPath({ target, id }: Attempt, suffix = ''): string {
 
 export function asideFile(attempt: Attempt): string {
   return stagedPath(attempt, ASIDE) + attempt.target.slice(attempt.target.lastIndexOf('/'));
+}
+
+export function keyOfAttempt(id: string): Key {
+  return id.slice(0, id.indexOf('.'));
 }

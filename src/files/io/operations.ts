@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import type { FileFacts } from '../../share/file-facts.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { bringBack, checkHomecoming } from './bring-back.js';
-import { erase, evict, type Eviction } from './eviction.js';
+import { erase, evict, type Eviction, sweep } from './eviction.js';
 import { type Filesystem, filesystemOf, refreshNow } from '../../share/filesystem.js';
 import type { Step } from './lockstep.js';
 import { look } from './look.js';
@@ -10,7 +10,6 @@ import { type Attempt, folderOf } from './names.js';
 import { publish, sealForIntent, writeAll } from './publish.js';
 import { closeQuietly, freshFacts, readStart } from './reading.js';
 import { discard, stage } from './stage.js';
-import { removeIfEmpty } from './staging-folder.js';
 import { deliver, makeTakingFolder, settleTaking, take, takeMarker } from './take.js';
 
 const COPY_BUFFER_BYTES = 1 << 20;
@@ -33,7 +32,7 @@ export const operations = {
   discard: (_: Step, staged: Parameters<typeof discard>[0]): void => discard(staged),
   erase: (_: Step, attempt: Attempt): void => erase(attempt),
   close: (_: Step, descriptor: number): void => closeQuietly(descriptor),
-  removeIfEmpty: (_: Step, folder: string): void => removeIfEmpty(folder),
+  sweep,
   syncFolder: (_: Step, folder: string): void => syncFolder(folder),
   refreshFolder: (step: Step, folder: string): void => (step.assertMounted(), refreshNow(folder)),
 

@@ -1,4 +1,5 @@
 import fs from 'node:fs';
+import { refreshName } from '../../share/filesystem.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { type FileFacts, factsOf } from '../../share/file-facts.js';
@@ -15,6 +16,7 @@ export type Opened = { facts: FileFacts } & (
 
 /** Opens a regular file. On a network filesystem this, unlike `stat`, asks the server. */
 export function openForReading(file: string): { descriptor: number; facts: FileFacts } | undefined {
+  refreshName(file);
   // O_NONBLOCK: a FIFO that took the file's place since we looked must not hang us.
   const descriptor = ignoring(['ENOENT'], () => fs.openSync(file, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
   if (descriptor === undefined) return undefined;
@@ -55,6 +57,7 @@ export function readStart(descriptor: number, length: number): Uint8Array {
 
 /** What the server says of a file now, without opening anything but a regular one. */
 export function freshFacts(file: string, cached: boolean): FileFacts | undefined {
+  if (cached) refreshName(file);
   const stats = ignoring(GONE, () => fs.lstatSync(file, { throwIfNoEntry: false }));
   if (!stats || !cached || !stats.isFile()) return stats && factsOf(stats);
   const opened = ignoring(GONE, () => openForReading(file));

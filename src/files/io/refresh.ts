@@ -1,4 +1,4 @@
-import { refreshNow } from '../../share/filesystem.js';
+import { refreshName, refreshNow } from '../../share/filesystem.js';
 import { childOf } from '../../share/paths.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import type { Step, Stepped } from './lockstep.js';
@@ -20,6 +20,7 @@ export function* refreshDownTo(step: Step, folder: string): Stepped<void> {
       .filter(Boolean),
   ]) {
     current = childOf(current, name);
+    refreshName(current);
     ignoring([...GONE, 'ENOTDIR'], () => refresh(step, current));
   }
 }

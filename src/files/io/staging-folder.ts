@@ -3,7 +3,7 @@ import { statIfThere } from '../../share/locate.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { syncFolder } from '../../support/sync-folder.js';
-import { refreshNow } from '../../share/filesystem.js';
+import { refreshName, refreshNow } from '../../share/filesystem.js';
 import type { Step } from './lockstep.js';
 import { folderOf } from './names.js';
 
@@ -24,6 +24,7 @@ export function inStagingFolder<T>(step: Step, staging: string, create: () => T)
       // Its maker has not opened it to other users yet, or died first. Or our view of it is out of date.
       if (deniedInside) removeIfEmpty(staging);
       if (tries > 1) refreshNow(folderOf(staging));
+      refreshName(staging);
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, tries - 1);
     }
   }

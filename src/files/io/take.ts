@@ -9,7 +9,7 @@ import { listAfresh } from './eviction.js';
 import { filesystemOf, refreshNow } from '../../share/filesystem.js';
 import { fittingName, linkUnderFreeName, moveWithoutReplacing } from './free-name.js';
 import type { Step, Stepped } from './lockstep.js';
-import { type Attempt, folderOf, stagedPath, stagingFolder, TAKEN } from './names.js';
+import { type Attempt, folderOf, keyOfAttempt, stagedPath, stagingFolder, TAKEN } from './names.js';
 import { freshFacts } from './reading.js';
 import {
   inStagingFolder,
@@ -50,7 +50,7 @@ export function makeTakingFolder(step: Step, { attempt, to }: { attempt: Attempt
   const staging = stagingFolder(attempt.target);
   inStagingFolder(step, staging, () => {
     // An agent that died before it recorded its intent has left an empty folder.
-    const key = attempt.id.slice(0, attempt.id.indexOf('.'));
+    const key = keyOfAttempt(attempt.id);
     for (const name of step.once(`list ${staging}`, () => ignoring(GONE, () => fs.readdirSync(staging)) ?? [])) {
       if (name.startsWith(key) && name.endsWith(TAKEN)) removeIfEmpty(`${staging}/${name}`);
     }

@@ -1,0 +1,19 @@
+// npm run campaign [-- --faults N --updates N --seed N]   The long campaign, with its figures.
+import { parseArgs } from 'node:util';
+import { violationsIn } from '../support/checker.js';
+import { runCampaign } from './campaign.js';
+
+const option = (value) => ({ type: 'string', default: value });
+const { values } = parseArgs({ options: { faults: option('1000'), updates: option('1000000'), seed: option('1') } });
+const started = Date.now();
+const settings = Object.fromEntries(Object.entries(values).map(([name, value]) => [name, Number(value)]));
+const { injected, updates, merges, archivals } = await runCampaign({
+  ...settings,
+  onSample: (sample) => console.log(JSON.stringify(sample)),
+});
+console.log(injected);
+console.table({ updates, merges, archivals });
+console.log(`${Math.round((Date.now() - started) / 1000)} s`);
+process.exitCode = [updates, merges, archivals].some((verdict) => Object.keys(violationsIn(verdict)).length > 0)
+  ? 1
+  : 0;

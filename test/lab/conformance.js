@@ -1,0 +1,353 @@
+// What pathlock promises, through two clients with separate caches. $SERVER, where there is one, is the server's own view.
+// It runs under Node's own test runner, which starts quickly enough for an emulated machine.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import os from 'node:os';
+import { after, test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Database } from '../../dist/db/database.js';
+import { Commit, Redo } from '../../dist/files/commit.js';
+import { openShare } from '../../dist/index.js';
+import { refreshNow } from '../../dist/share/filesystem.js';
+import { createShare } from '../../dist/share/init.js';
+import { keyOf } from '../../dist/share/key.js';
+import { check, observeAppend, observeRead, violationsIn } from '../support/checker.js';
+import { Child, CLI, PROJECT } from '../support/child.js';
+import { Cluster } from '../support/cluster.js';
+import { publicCopy } from '../support/installed.js';
+import { NO_LOCK, openLockless } from '../support/lockless.js';
+import { buildMutant } from '../support/mutant.js';
+import { until } from '../support/until.js';
+
+const setup = process.argv[2];
+const [A, B] = [`${process.env.A}/share`, `${process.env.B}/share`];
+const SERVER = process.env.SERVER && `${process.env.SERVER}/share`;
+const PATIENCE_MS = 300_000;
+const scratch = fs.mkdtempSync(`${os.tmpdir()}/pathlock-lab-`);
+const cluster = await Cluster.create({ max_connections: 50 });
+const options = { database: await cluster.createDatabase(), lease: 60_000 };
+const env = { PATH: process.env.PATH, PATHLOCK_DATABASE_URL: options.database, PATHLOCK_LEASE: '60s' };
+
+const database = await Database.find(options);
+const { id: shareId } = createShare(A, await database.id());
+const [a, b] = [await openShare(A, options), await openShare(B, options)];
+const lockless = [await openLockless(A, options.database), await openLockless(B, options.database)];
+after(async () => {
+  await Promise.all([a, b, database, ...lockless].map((open) => open.close()));
+  await cluster.destroy();
+  fs.rmSync(scratch, { recursive: true });
+});
+
+let folders = 0;
+function newFolder() {
+  const name = `t${folders++}`;
+  fs.mkdirSync(`${A}/${name}`);
+  refreshNow(B);
+  return name;
+}
+
+const range = (count) => Array.from({ length: count }, (_, index) => index);
+const cli = (args, more) => new Child([process.execPath, CLI, ...args], { env, input: '', ...more });
+const appender = (share) => (file, line) => share.update(file, (text) => (text ?? '') + line);
+
+/** The truth, by a way that does not rest on the code under test where there is one. */
+function stored(file) {
+  if (!SERVER) refreshNow(`${A}/${file}`.replace(/\/[^/]*$/, ''));
+  return fs.existsSync(`${SERVER ?? A}/${file}`) ? fs.readFileSync(`${SERVER ?? A}/${file}`).toString() : undefined;
+}
+
+function listed(folder) {
+  if (!SERVER) refreshNow(`${A}/${folder}`);
+  return fs.readdirSync(`${SERVER ?? A}/${folder}`).sort();
+}
+
+/** Fills a client's caches, as any program there might. */
+function peek(file) {
+  for (const look of [
+    (name) => fs.readdirSync(name.replace(/\/[^/]*$/, '')),
+    fs.statSync,
+    fs.readFileSync,
+    fs.statSync,
+  ]) {
+    try {
+      look(file);
+    } catch {
+      // Absent or stale: that is cached too.
+    }
+  }
+}
+
+/** Two clients take turns, while a backup keeps every old version linked, which is what lets a client go on reading it. */
+async function takeTurns(shares, rounds) {
+  const [file, backups] = [`${newFolder()}/f`, newFolder()];
+  const history = [];
+  for (const round of range(rounds)) {
+    const [writer, reader] = round % 2 ? shares : shares.toReversed();
+    history.push(await observeAppend(file, `v${round}`, appender(writer)));
+    if (round % 3 === 2) history.push(await observeRead(file, (name) => reader.read(name)));
+    fs.linkSync(`${writer.root}/${file}`, `${writer.root}/${backups}/${round}`);
+    peek(`${writer.root}/${file}`);
+  }
+  return check(history, stored);
+}
+
+test('a file and a folder that one client saw absent are seen as soon as the other has made them', async () => {
+  for (const use of ['read', 'update']) {
+    const folder = newFolder();
+    for (const file of [`${folder}/f`, `${folder}/sub/f`]) {
+      peek(`${B}/${file}`);
+      fs.mkdirSync(`${A}/${file}/..`.replace(/\/f\/\.\.$/, ''), { recursive: true });
+      await a.write(file, 'from a');
+      assert.equal(await (use === 'read' ? b.read(file) : b.update(file, (text) => text)), 'from a', `${use} ${file}`);
+    }
+  }
+});
+
+test('updates and reads are fresh while old versions stay linked', async () => {
+  const verdict = await takeTurns([a, b], 30);
+  assert.deepEqual([violationsIn(verdict), verdict.acknowledged], [{}, 30]);
+});
+
+// CIFS and bindfs give fresh content of an existing file by themselves.
+test('control: without the refresh, the same checker finds fault', { skip: /cifs|bindfs/.test(setup) }, async (t) => {
+  const mutant = await import(buildMutant(scratch, 'refresh'));
+  const shares = [await mutant.openShare(A, options), await mutant.openShare(B, options)];
+  const verdict = await takeTurns(shares, 30).finally(() => Promise.all(shares.map((share) => share.close())));
+  t.diagnostic(JSON.stringify(verdict));
+  assert.notDeepEqual(violationsIn(verdict), {});
+});
+
+test('a write in place, by a program that takes no lock, is seen', async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, 'old');
+  peek(`${B}/${file}`);
+  fs.writeFileSync(`${A}/${file}`, 'newer', { flush: true });
+  assert.equal(await b.update(file, (text) => `${text}!`), 'newer!');
+});
+
+test('a command under pathlock lock sees the latest version', async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, 'old');
+  fs.linkSync(`${A}/${file}`, `${A}/${file}.backup`);
+  const { stdout } = await b
+    .withLock(file, async () => {
+      const command = cli(['lock', '--verbose', `${B}/${file}`, 'cat', `${B}/${file}`]);
+      await until('it waits', () => command.stderr.includes('waiting'), PATIENCE_MS);
+      peek(`${B}/${file}`);
+      await a.write(file, 'new');
+      return { done: command.done };
+    })
+    .then(({ done }) => done);
+  assert.match(stdout, /\nnew$/);
+});
+
+test('a file that is open on either client can be replaced, and is never lost', async () => {
+  for (const root of [A, B]) {
+    const file = `${newFolder()}/f`;
+    await a.write(file, '1');
+    await b.read(file);
+    const descriptor = fs.openSync(`${root}/${file}`);
+    await a.append(file, '2');
+    await b.append(file, '3');
+    try {
+      fs.closeSync(descriptor);
+    } catch {
+      // GlusterFS reports that the version it had open is gone.
+    }
+    // CIFS defers a close, and so the deletion that waits for it, by a second.
+    if (setup === 'cifs') await sleep(1500);
+    assert.equal(await a.update(file, (text) => `${text}4`), '1234');
+    assert.equal(stored(file), '1234');
+  }
+});
+
+test('the fence refuses a late commit, from either client, of a new or an existing file', async () => {
+  for (const [successor, initial] of [a, b].flatMap((share) => [
+    [share, 'old'],
+    [share, undefined],
+  ])) {
+    const relative = `${newFolder()}/f`;
+    if (initial) await a.write(relative, initial);
+    const late = await Commit.stage(lockless[0].mount, NO_LOCK, {
+      given: `${A}/${relative}`,
+      relative,
+      key: keyOf(shareId, relative),
+      makeFolder: false,
+    });
+    // The successor changes nothing, so no check of the target can stand in for the fence.
+    await successor.update(relative, () => undefined);
+    await assert.rejects(
+      late.publish(Buffer.from('late')),
+      (error) => late.explain(error) instanceof Redo || assert.fail(error),
+    );
+    await late.abandon();
+    assert.equal(stored(relative), initial);
+  }
+});
+
+test('writers with no lock at all lose nothing', async (t) => {
+  const file = `${newFolder()}/f`;
+  const history = [];
+  const race = async ({ append }, index) => {
+    for (let count = 0; count < 40; count++) {
+      const event = await observeAppend(file, `${index}.${count}`, append);
+      history.push(event);
+      await sleep(Math.random() * Math.min(event.end - event.start, 200));
+    }
+  };
+  await Promise.all(lockless.map(race));
+  const verdict = check(history, stored);
+  t.diagnostic(JSON.stringify(verdict));
+  assert.deepEqual(violationsIn(verdict), {});
+  assert.ok(verdict.acknowledged >= 20);
+});
+
+test('contending writers all succeed, readers see whole and fresh files, and nothing is left behind', async () => {
+  const folder = newFolder();
+  const history = [];
+  const work = async (share, index) => {
+    for (const count of range(25)) {
+      history.push(await observeAppend(`${folder}/f`, `${index}.${count}`, appender(share)));
+      history.push(await observeRead(`${folder}/f`, (name) => share.read(name)));
+    }
+  };
+  await Promise.all([a, b, a, b].map(work));
+  const verdict = check(history, stored);
+  assert.deepEqual([violationsIn(verdict), verdict.acknowledged], [{}, 100]);
+  // CIFS cannot remove a folder until its deferred closes are done, so the last of it goes with a later update.
+  await until(
+    'it is tidy',
+    async () =>
+      listed(folder).length === 1 ||
+      void (await sleep(1500), await a.update(`${folder}/f`, () => undefined), await sleep(200)),
+    30_000,
+  );
+});
+
+test('a writer that is killed just before or after a rename leaves a whole file for the other client', async () => {
+  for (const then of ['kill', 'killAfter']) {
+    const file = `${newFolder()}/f`;
+    await a.write(file, 'old');
+    const faults = {
+      NODE_OPTIONS: `--require ${PROJECT}/test/support/fs-faults.cjs`,
+      FS_FAULTS: JSON.stringify([{ call: 'rename', then }]),
+    };
+    assert.equal(await cli(['append', `${A}/${file}`], { input: '+', env: { ...env, ...faults } }).exited, 'SIGKILL');
+    // On CIFS the first rename only moves the file aside.
+    const expected = then === 'kill' || setup === 'cifs' ? 'old' : 'old+';
+    assert.equal(await b.read(file), expected);
+    assert.equal(await b.update(file, (text) => `${text}!`), `${expected}!`);
+  }
+});
+
+// A CIFS mount shows one owner and mode for everything.
+test(
+  "two users keep a file's group and mode, and evict each other's leftovers",
+  { skip: setup === 'cifs' },
+  async () => {
+    const folder = newFolder();
+    await a.write(`${folder}/f`, 'root ');
+    for (const [name, mode] of [
+      [`${folder}/f`, 0o660],
+      [folder, 0o770],
+    ]) {
+      fs.chownSync(`${A}/${name}`, 5001, 5100);
+      fs.chmodSync(`${A}/${name}`, mode);
+    }
+    await b.append(`${folder}/f`, 'root ');
+    assert.equal(fs.statSync(`${B}/${folder}/f`).uid, 5001);
+    const copy = publicCopy(fs.mkdtempSync(`${os.tmpdir()}/pathlock-copy-`));
+    const as = (uid, args) =>
+      new Child(['setpriv', `--reuid=${uid}`, `--regid=${uid}`, '--groups=5100', ...copy.argv, ...args], {
+        env,
+        input: `${uid} `,
+        cwd: '/',
+      }).done;
+    try {
+      assert.equal(
+        (await as(5001, ['update', `${A}/${folder}/f`, '--', 'sh', '-c', 'kill -KILL $PPID'])).status,
+        'SIGKILL',
+      );
+      assert.deepEqual(await as(5002, ['append', `${B}/${folder}/f`]), { status: 0, stdout: '', stderr: '' });
+      assert.deepEqual(await as(5001, ['append', `${A}/${folder}/f`]), { status: 0, stdout: '', stderr: '' });
+    } finally {
+      copy.remove();
+    }
+    const { gid, mode } = fs.statSync(`${A}/${folder}/f`);
+    assert.deepEqual([stored(`${folder}/f`), gid, mode & 0o777], ['root root 5002 5001 ', 5100, 0o660]);
+  },
+);
+
+test('agents find what the other client and the server wrote, and handle each file once', async () => {
+  const [inbox, uploads, lists, out] = range(4).map(newFolder);
+  const start = async (root) => {
+    const ready = { stableFor: '500ms' };
+    const rules = [
+      { name: 'ledger', watch: `${root}/${inbox}`, ready, mergeInto: `${root}/${out}/ledger`, onSuccess: 'delete' },
+      {
+        name: 'copy',
+        watch: `${root}/${uploads}`,
+        ready,
+        run: ['cat', '{path}'],
+        output: `${root}/${out}/copies/{name}`,
+        onSuccess: { moveTo: `${root}/${out}/done` },
+      },
+      { name: 'stamp', watch: `${root}/${lists}`, ready, update: ['sed', 's/$/+/'] },
+    ];
+    const config = `${scratch}/${root === A ? 'a' : 'b'}.yaml`;
+    fs.writeFileSync(config, JSON.stringify({ scanEvery: '1s', rules }));
+    const agent = cli(['agent', '--config', config]);
+    await until(
+      'it is watching',
+      () => agent.stderr.match(/"watching/g)?.length === 3 || !agent.isRunning,
+      PATIENCE_MS,
+    );
+    return agent;
+  };
+  const expected = [];
+  const deliver = async (root, round) => {
+    const put = (file, content) => (
+      fs.writeFileSync(`${root}/${file}.part`, content),
+      fs.renameSync(`${root}/${file}.part`, `${root}/${file}`)
+    );
+    for (const index of range(5))
+      put(`${inbox}/${round}.${index}`, `${expected[expected.push(`${round}.${index}`) - 1]}\n`);
+    put(`${uploads}/same`, String(round));
+    put(`${lists}/${round}`, 'x\n');
+    const isDone = () =>
+      [inbox, uploads].every((folder) => listed(folder).every((name) => name.startsWith('.'))) &&
+      stored(`${lists}/${round}`)?.includes('+');
+    await until(`round ${round} is done`, async () => (await sleep(200), isDone()), PATIENCE_MS / 2);
+  };
+
+  const agents = [await start(A)];
+  try {
+    await deliver(B, 0);
+    agents.push(await start(B));
+    await deliver(SERVER ?? A, 1);
+    await deliver(A, 2);
+    assert.deepEqual(await Promise.all(agents.map((agent) => agent.kill('SIGTERM'))), [0, 0]);
+    assert.deepEqual(stored(`${out}/ledger`).trim().split('\n').sort(), expected);
+    assert.deepEqual(
+      listed(`${out}/done`).map((name) => stored(`${out}/done/${name}`)),
+      ['0', '1', '2'],
+    );
+    assert.deepEqual(
+      [stored(`${out}/copies/same`), ...range(3).map((round) => stored(`${lists}/${round}`))],
+      ['2', 'x+\n', 'x+\n', 'x+\n'],
+    );
+    assert.doesNotMatch(agents.map(({ stderr }) => stderr).join(), /"error"/);
+  } catch (error) {
+    console.error(agents.map(({ stderr }) => stderr).join('\n'));
+    throw error;
+  } finally {
+    await Promise.all(agents.map((agent) => agent.kill()));
+  }
+});
+
+test('doctor finds the default mount sound', async () => {
+  const { status, stdout } = await cli(['doctor', B]).done;
+  assert.equal(status, 0, stdout);
+  // bindfs calls itself only "fuse", which could be anything.
+  assert.doesNotMatch(stdout, setup === 'bindfs' ? /^warn +(?!filesystem)\w/m : /^warn/m);
+});

@@ -1,0 +1,158 @@
+import fs from 'node:fs';
+import { expect } from 'vitest';
+import { Proxy } from './proxy.js';
+import { until } from './world.js';
+
+const RULE = { ready: { stableFor: 0 }, retry: { attempts: 3, backoff: '1ms' } };
+const files = (world, folder) =>
+  Object.fromEntries(
+    world
+      .list(folder)
+      .filter((name) => fs.statSync(world.path(`${folder}/${name}`)).isFile())
+      .map((name) => [name, world.read(`${folder}/${name}`)]),
+  );
+const inFolder = (folder, rule) =>
+  JSON.parse(JSON.stringify({ name: folder, watch: 'DIR/in', ...RULE, ...rule }).replaceAll('DIR', folder));
+
+function ruleScenario(rule, before, after, again) {
+  return {
+    prepare(world, folder) {
+      for (const [name, content] of Object.entries(before)) world.write(`${folder}/${name}`, content);
+      const config = world.config(inFolder(folder, rule), {}, `${folder}.yaml`);
+      return { argv: ['agent', '--config', config, '--once'], config };
+    },
+    /** With the victim dead or frozen. A name that has gone is delivered again, for a woken victim to take by mistake. */
+    async carryOn(world, folder, { config }, isFrozen) {
+      await world.once(config);
+      if (isFrozen && again)
+        for (const [name, content] of Object.entries(again.before)) world.deliver(`${folder}/${name}`, content);
+    },
+    async verify(world, folder, { config }, { isFrozen }) {
+      await world.once(config);
+      expect(withoutLeftovers(files(world, folder))).toEqual(isFrozen && again ? again.after : after);
+    },
+  };
+}
+
+function commandScenario(initial) {
+  const append = (folder) => ['append', `${folder}/f`];
+  return {
+    prepare(world, folder) {
+      world.mkdir(folder);
+      if (initial) world.write(`${folder}/f`, initial);
+      return { argv: append(folder), input: 'victim\n' };
+    },
+    carryOn: (world, folder) => world.cli(append(folder), { input: 'other\n' }),
+    verify(world, folder, _, { status }) {
+      const lines = world.lines(`${folder}/f`);
+      const count = lines.filter((line) => line === 'victim').length;
+      expect(lines.filter((line) => line !== 'victim')).toEqual([...(initial ? ['old'] : []), 'other']);
+      expect(status === 0 ? [1] : status === 79 || status === 'SIGKILL' ? [0, 1] : [0], `exit ${status}`).toContain(
+        count,
+      );
+      expect([0, 1, 66, 74, 75, 76, 78, 79, 'SIGKILL']).toContain(status);
+    },
+  };
+}
+
+/** Staged files may outlast a run; a taken file may not. */
+function withoutLeftovers(found) {
+  return Object.fromEntries(Object.entries(found).filter(([name]) => !/\.pathlock-(stage\/[^/]*$|refresh)/.test(name)));
+}
+
+export const SCENARIOS = {
+  append: commandScenario('old\n'),
+  create: commandScenario(undefined),
+  update: ruleScenario({ update: ['sed', 's/$/+/'] }, { 'in/f': 'a\n' }, { 'in/f': 'a+\n' }),
+  'merge and delete': ruleScenario(
+    { mergeInto: 'DIR/ledger', onSuccess: 'delete' },
+    { 'in/f': 'a\n' },
+    { ledger: 'a\n' },
+    { before: { 'in/f': 'b\n' }, after: { ledger: 'a\nb\n' } },
+  ),
+  'output and move': ruleScenario(
+    {
+      run: ['cat', '{path}'],
+      output: 'DIR/out/{name}',
+      ready: { marker: '{name}.ok', stableFor: 0 },
+      onSuccess: { moveTo: 'DIR/done' },
+    },
+    { 'in/f': 'a', 'in/f.ok': '' },
+    { 'out/f': 'a', 'done/f': 'a', 'done/f.ok': '' },
+    {
+      before: { 'in/f': 'b', 'in/f.ok': '' },
+      after: { 'out/f': 'b', 'done/f': 'a', 'done/f.ok': '', 'done/f.1': 'b', 'done/f.1.ok': '' },
+    },
+  ),
+};
+
+const CHANGES = 'open|write|fsync|close|rename|link|unlink|mkdir|rmdir|fchmod';
+const onDisk = (call, then, errno) => ({
+  then,
+  faults: (nth, folder) => [{ call, path: `/share/${folder}(/|$)`, nth, then, errno }],
+});
+
+/** What can happen at a step. Killing before every call that changes something reaches every state. */
+export const FAULTS = {
+  'killed at a filesystem call': onDisk(CHANGES, 'kill'),
+  'frozen at a filesystem call': onDisk(`${CHANGES}|lstat|readdir`, 'stop'),
+  EIO: onDisk(`${CHANGES}|read`, 'fail', 'EIO'),
+  ESTALE: onDisk('open|read|write|fsync|close|rename|link', 'fail', 'ESTALE'),
+  ENOSPC: onDisk('write|fsync|rename|link|mkdir', 'fail', 'ENOSPC'),
+  'a rename that succeeds and reports ENOENT': onDisk('rename', 'failAfter', 'ENOENT'),
+  'a link that succeeds and reports EEXIST': onDisk('link', 'failAfter', 'EEXIST'),
+  'killed at a statement': { then: 'kill' },
+  'frozen at a statement': { then: 'stop' },
+  'a statement whose answer is lost': { then: 'fail' },
+};
+
+let runs = 0;
+
+/** Strikes the `nth` step, lets another host carry on, and checks the files. Resolves to whether there was such a step. */
+export async function strikeAt(world, scenario, fault, nth) {
+  const folder = `run${runs++}`;
+  const setup = scenario.prepare(world, folder);
+  const proxy = await Proxy.to(world.url);
+  const victim = world.start(setup.argv, {
+    input: setup.input ?? '',
+    faults: fault.faults?.(nth, folder),
+    env: { PATHLOCK_DATABASE_URL: proxy.url },
+  });
+  let statements = 0;
+  proxy.onRequest = (chunk, link) => {
+    if (
+      fault.faults ||
+      !/lock steps|(claim|save|remove) history|complete|evictions/.test(chunk) ||
+      ++statements !== nth
+    )
+      return;
+    if (fault.then === 'fail') setImmediate(() => link.client.destroy());
+    else victim.kill(fault.then === 'kill' ? 'SIGKILL' : 'SIGSTOP');
+  };
+  const wasStruck = () => victim.stderr.includes('FAULT') || statements >= nth;
+  try {
+    await until('it is struck or done', () => (wasStruck() && fault.then === 'stop') || !victim.isRunning);
+    const isFrozen = victim.isRunning;
+    if (isFrozen) {
+      // Its sessions end without its knowing: harsher than a lease that runs out, and quicker.
+      await victim.stopped();
+      proxy.silence({ all: false });
+      await world.sql('select pg_terminate_backend(pid, 5000) from pg_stat_activity where application_name like $1', [
+        `pathlock:${victim.pid}:%`,
+      ]);
+    }
+    await scenario.carryOn(world, folder, setup, isFrozen);
+    if (isFrozen) {
+      victim.kill('SIGCONT');
+      // Its thread carries on with the calls that it had begun, before the process learns of anything.
+      proxy.hangUpSilent();
+    }
+    await scenario.verify(world, folder, setup, { isFrozen, status: (await victim.done).status });
+  } catch (error) {
+    error.message = `step ${nth}: ${error.message}\n${victim.stderr}`;
+    throw error;
+  } finally {
+    proxy.close();
+  }
+  return wasStruck();
+}
