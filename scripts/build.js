@@ -36,6 +36,8 @@ const { metafile } = await build({
   },
 });
 
+fs.chmodSync('dist/bin/pathlock.cjs', 0o755);
+
 const bundled = new Set(Object.keys(metafile.inputs).flatMap((file) => /.*node_modules\/[^/]+/.exec(file) ?? []));
 const notices = [...bundled].sort().map((folder) => {
   const { name, version, license } = JSON.parse(fs.readFileSync(`${folder}/package.json`));

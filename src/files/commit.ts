@@ -5,7 +5,7 @@ import type { Key } from '../share/key.js';
 import { ignore } from '../support/async.js';
 import { fileError, GONE, isErrno } from '../support/errno.js';
 import { hasCode, messageOf, PathlockError } from '../support/errors.js';
-import { pause } from '../support/time.js';
+import { now, pause } from '../support/time.js';
 import { fromWire } from '../support/wire-error.js';
 import { Content, joined } from './content.js';
 import type { Disk } from './disk.js';
@@ -84,6 +84,7 @@ export class Commit {
     for (let tries = 0; tries < STAGE_TRIES; tries++) {
       // Without the lock we would only be evicting its rightful holder.
       if (hold.lost) throw new Redo(hold.lost);
+      const started = now();
       const result = await services.disk.call(
         'stage',
         { ...request, id: newAttemptId(request.key), stopped },
@@ -97,7 +98,8 @@ export class Commit {
           stopped.push(attempt.id);
         }
       }
-      if (tries > 0) await pause(Math.random() * tries * 5);
+      // Two writers that keep evicting each other have to drift apart by the time that a commit takes here.
+      if (tries > 0) await pause(Math.random() * tries * Math.min(now() - started + 2, 1000));
     }
     throw conflict(request.given, 'other writers keep staging it without holding its lock');
   }

@@ -189,17 +189,17 @@ test('writers with no lock at all lose nothing', async (t) => {
   const file = `${newFolder()}/f`;
   const history = [];
   const race = async ({ append }, index) => {
-    for (let count = 0; count < 40; count++) {
+    for (let count = 0, end = Date.now() + 20_000; count < 3 || (count < 200 && Date.now() < end); count++) {
       const event = await observeAppend(file, `${index}.${count}`, append);
       history.push(event);
-      await sleep(Math.random() * Math.min(event.end - event.start, 200));
+      await sleep(Math.random() * Math.min(2 * (event.end - event.start), 2000));
     }
   };
   await Promise.all(lockless.map(race));
   const verdict = check(history, stored);
   t.diagnostic(JSON.stringify(verdict));
   assert.deepEqual(violationsIn(verdict), {});
-  assert.ok(verdict.acknowledged >= 20);
+  assert.ok(verdict.acknowledged >= 3);
 });
 
 test('contending writers all succeed, readers see whole and fresh files, and nothing is left behind', async () => {

@@ -1,0 +1,49 @@
+import fs from 'node:fs';
+import { expect } from 'vitest';
+import { PROJECT } from '../support/child.js';
+import { test } from '../support/world.js';
+import { install } from './installation.js';
+
+const CONSUMER = `
+import { type FilterHandler, type Job, openQueue, openShare, PathlockError } from 'pathlock';
+
+export const shout: FilterHandler = ({ content }) => content.toString().toUpperCase();
+
+await using share = await openShare('share');
+const text: string = await share.update('n', (old) => String(Number(old ?? 0) + 1));
+const value = await share.updateJson<{ runs: number }>('j', (old) => ({ runs: (old?.runs ?? 0) + 1 }));
+await using lock = await share.lock(['a', 'b'], { shared: true, timeout: 100 });
+await using queue = await openQueue<{ to: string }>('mail');
+await queue.push({ to: 'someone' });
+const stop = new AbortController();
+await queue.work((job: Job<{ to: string }>) => (console.log(text, value?.runs, lock.signal.aborted, job.message.to), stop.abort()), { signal: stop.signal });
+// @ts-expect-error The types are real, not any.
+await share.write('n', 5).catch((error: unknown) => console.log(error instanceof PathlockError && error.code));
+`;
+
+test.for(['tarball', 'git'])(
+  'installed from a %s, it runs the main job, and a strict consumer compiles',
+  async (source, { world }) => {
+    const folder = install(source, '@types/node@20');
+    world.defer(() => fs.rmSync(folder, { recursive: true }));
+    const env = {
+      PATH: `${folder}/node_modules/.bin:${process.env.PATH}`,
+      PATHLOCK_DATABASE_URL: '',
+      XDG_STATE_HOME: folder,
+    };
+    const shell = (script) => world.spawn(['sh', '-ec', script], { cwd: folder, env }).done;
+    world.defer(() => shell('pathlock db stop'));
+
+    const agent = await shell(`
+    pathlock init share; mkdir share/inbox share/lists; cp node_modules/pathlock/config/demo.yaml .
+    echo order > share/inbox/1; printf 'b\\na\\n' > share/lists/l.txt
+    pathlock lock share/job pathlock agent --config demo.yaml --once; cat share/ledger.log share/lists/l.txt`);
+    expect(agent).toMatchObject({ status: 0, stdout: expect.stringMatching(/2 done, 0 failed.*\norder\na\nb\n$/) });
+
+    fs.writeFileSync(`${folder}/consumer.ts`, CONSUMER);
+    const consumer = await shell(
+      `"${PROJECT}/node_modules/.bin/tsc" --strict --target es2022 --module nodenext consumer.ts; node consumer.js`,
+    );
+    expect(consumer).toEqual({ status: 0, stdout: '1 1 false someone\nINVALID_ARGUMENT\n', stderr: '' });
+  },
+);
