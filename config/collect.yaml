@@ -13,6 +13,7 @@ rules:
     include: ['**/*.json']
     mergeInto: /mnt/nas/index.json
     initial: '{}'
-    with: [jq, --arg, name, '{stem}', --slurpfile, report, '{path}', '.[$name] = $report[0]']
+    with:
+      [jq, --arg, name, '{relpath}', --slurpfile, report, '{path}', '.[$name] = ($report[0] // error("empty report"))']
     onSuccess: { moveTo: /mnt/nas/reports/indexed }
     onFailure: { moveTo: /mnt/nas/reports/rejected }

@@ -1,7 +1,7 @@
 #!/bin/sh
 # The importer of import.yaml: checks the header of the CSV file $1, and stores its rows in the folder $2.
 set -eu
-if ! head -n 1 "$1" | grep -q 'id,'; then
+if ! head -n 1 "$1" | tr -cd '[:alnum:],_' | grep -Eiq '(^|,)id(,|$)'; then
   echo "the header has no id column" >&2
   exit 1
 fi

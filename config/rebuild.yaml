@@ -7,4 +7,4 @@ rules:
     include: ['**/*.rpm'] # this also keeps the rebuild's own files from counting as changes
     batch: { quietFor: 3s, maxWait: 5m }
     # For a real repository: [createrepo_c, --update, '{dir}']
-    run: [sh, -c, 'cd "$1" && find . -name "*.rpm" -exec sha256sum {} + > .sums && mv .sums SHA256SUMS', sh, '{dir}']
+    run: [sh, -c, 'cd "$1" && find . -iname "*.rpm" -exec sha256sum {} + > .sums && mv .sums SHA256SUMS', sh, '{dir}']

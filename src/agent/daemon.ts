@@ -1,5 +1,5 @@
 import type { Config } from '../config/config.js';
-import { loadConfig } from '../config/load.js';
+import { loadAgentConfig } from '../config/load.js';
 import type { Database } from '../db/database.js';
 import { PRESENCE_EVERY_MS } from '../rules/presence.js';
 import { loadHandler } from '../rules/program.js';
@@ -80,7 +80,7 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
 async function reload(agent: Agent): Promise<void> {
   const { log } = agent.services;
   const old = agent.config;
-  const config = loadConfig(old.file);
+  const config = loadAgentConfig(old.file);
   await Promise.all(config.rules.map(loadHandler));
   await agent.adopt(config);
   log.level = config.logLevel;

@@ -56,8 +56,7 @@ async function preview(
     },
   );
   const { failure } = await Promise.race([watcher.scan(0), crash.promise]).finally(() => watcher.close());
-  if (failure)
-    throw new PathlockError('BAD_CONFIG', failure, { hint: "Create the folder, or correct the rule's watch." });
+  if (failure) throw new PathlockError('BAD_CONFIG', failure, { hint: "Otherwise, correct the rule's watch." });
   if (due.length === 0 || (skipExisting && !known?.scanned)) return 0;
 
   if (rule.published.batch) {

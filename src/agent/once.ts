@@ -70,8 +70,7 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
     await checkShares();
     const scans = await Promise.all(agent.crews.flatMap((crew) => crew.members.map((member) => crew.scan(member))));
     const failure = scans.find((scan) => scan.failure)?.failure;
-    if (failure)
-      throw new PathlockError('BAD_CONFIG', failure, { hint: "Create the folder, or correct the rule's watch." });
+    if (failure) throw new PathlockError('BAD_CONFIG', failure, { hint: "Otherwise, correct the rule's watch." });
     if (round > 0 && scans.every(({ changes }) => changes === 0)) break;
 
     for (let progress = { count: -1, at: 0 }; ; await pause(POLL_MS, ended)) {

@@ -29,7 +29,7 @@ export function describeIssues(issues: readonly z.core.$ZodIssue[], at: KeyPath 
         return [
           {
             keys,
-            message: `unknown value. ${suggest(typeof issue.input === 'string' ? issue.input : '', issue.values.map(String))}`,
+            message: `unknown value. ${suggest(typeof issue.input === 'string' ? issue.input : '', issue.values.map(String))}${/^on[A-Z]/.test(String(keys.at(-1))) ? ' Or write { moveTo: DIR }.' : ''}`,
           },
         ];
       case 'invalid_type':

@@ -26,7 +26,8 @@ export function readYamlFile(file: string): YamlFile {
     logLevel: 'error',
   });
   const at = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
-  const hint = 'Indent with spaces, and put quotes around values that start with * or { or contain ": ".';
+  const hint =
+    'Indent with plain spaces (no tabs or no-break spaces), and put quotes around values that start with * or { or contain ": ".';
   const [error] = document.errors;
   if (error) throw new PathlockError('BAD_CONFIG', `${at(error.pos[0])}: ${error.message}`, { hint, path: file });
 

@@ -32,6 +32,8 @@ export function connectError(label: string, cause: unknown): PathlockError {
   if (state === '3D000') hint = 'Create that database, or correct its name.';
   else if (/^(28|42501)/.test(state) || /password|SASL|no such (user|database)/.test(message)) {
     hint = "Check the role, its password and the server's pg_hba.conf.";
+  } else if (/altnames/.test(message)) {
+    hint = "Connect by a host name that is in the server's certificate.";
   } else if (/certificate|SSL/.test(message)) {
     hint = "Check the server's TLS set-up. For a private CA, add ?sslmode=verify-full&sslrootcert=FILE to the URL.";
   }

@@ -69,6 +69,10 @@ export async function explainPath(mount: Mount, database: Database, given: strin
       detail,
     });
   }
+  for (const { id, name } of rules) {
+    const aside = await judgeSetAside(database, id, 'moved_to', relative);
+    if (aside) explanation.rules.push({ name, ...aside });
+  }
   if (explanation.rules.length === 0) explanation.notes.push('no rule watches its folder: no agent has run with one');
   return explanation;
 }
@@ -134,16 +138,27 @@ function judgeFinished({ selection }: KnownRule, { outcome, host, finishedAt, er
   };
 }
 
-async function judgeAbsent(database: Database, { id, selection }: KnownRule, relative: string): Promise<Verdict> {
-  const [aside] = await database.query<{ movedTo: string; error: string; host: string; at: Date }>(
-    'select moved_to as "movedTo", error, host, at from pathlock.set_aside where rule_id = $1 and path = $2 order by id desc limit 1',
-    [id, relative],
+async function judgeSetAside(
+  database: Database,
+  ruleId: number,
+  by: 'path' | 'moved_to',
+  relative: string,
+): Promise<Verdict | undefined> {
+  const [aside] = await database.query<{ path: string; movedTo: string; error: string; host: string; at: Date }>(
+    `select path, moved_to as "movedTo", error, host, at from pathlock.set_aside where rule_id = $1 and ${by} = $2 order by id desc limit 1`,
+    [ruleId, relative],
   );
-  if (aside)
-    return {
-      verdict: `failed at ${aside.at.toISOString()} on ${aside.host}, and moved to ${aside.movedTo}; pathlock retry brings it back`,
-      detail: aside.error,
-    };
+  if (!aside) return undefined;
+  const { path: from, movedTo, error, host, at } = aside;
+  return {
+    verdict: `failed at ${at.toISOString()} on ${host}, and moved from ${from} to ${movedTo}; pathlock retry brings it back`,
+    detail: error,
+  };
+}
+
+async function judgeAbsent(database: Database, { id, selection }: KnownRule, relative: string): Promise<Verdict> {
+  const aside = await judgeSetAside(database, id, 'path', relative);
+  if (aside) return aside;
   const [left] = await database.query<{ movedTo: string | null; host: string; at: Date }>(
     'select moved_to as "movedTo", host, at from pathlock.departures where rule_id = $1 and path = $2',
     [id, relative],

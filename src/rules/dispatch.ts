@@ -27,7 +27,7 @@ export async function dispatch(context: RuleContext, job: Job<RuleMessage>): Pro
       context.report({ kind: 'postponed', path, reason: postponement.message });
       throw postponement;
     }
-    const failure = explain(fileError('WRITE_FAILED', 'finish with', path, error));
+    const failure = explain(fileError('WRITE_FAILED', 'handle', path, error));
     const isLast = attempt >= context.rule.config.retry.attempts + SPARE_ATTEMPTS;
     context.report({ kind: isLast ? 'failed' : 'retrying', path, attempt, error: failure });
     throw new AttemptFailed(failure);

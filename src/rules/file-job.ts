@@ -146,9 +146,14 @@ class FileJob {
 
     // On CIFS, a file that is open cannot be removed.
     await version.content.close();
-    const intent = await intendDisposal(context, entry, version, disposal, this.#values, error);
-    await entry.save({ intent });
-    if (!(await dispose(context, entry, intent))) await this.#lookAgain();
+    try {
+      const intent = await intendDisposal(context, entry, version, disposal, this.#values, error);
+      await entry.save({ intent });
+      if (await dispose(context, entry, intent)) return;
+    } catch (cause) {
+      throw fileError('WRITE_FAILED', `${disposal.kind} the finished file`, this.#file, cause);
+    }
+    await this.#lookAgain();
   }
 
   /** Finds out what became of a file operation that was begun and not seen through. Resolves to whether a commit landed. */

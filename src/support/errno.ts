@@ -41,11 +41,19 @@ const cures: Record<string, string> = {
   EXDEV: 'Keep both paths on one filesystem.',
 };
 
+const readingCures: Record<string, string> = {
+  EACCES: "Give this user read access to it, for instance through the file's group.",
+  ENOENT: 'Check the path.',
+};
+
 /** Turns a failed system call into "cannot <verb> <path>: <reason>", with a cure. Other errors pass through. */
 export function fileError(code: ErrorCode, verb: string, path: string, cause: unknown): unknown {
   const name = errnoOf(cause);
   if (name === undefined) return cause;
   const reason = getSystemErrorMap().get((cause as { errno: number }).errno)?.[1] ?? messageOf(cause);
-  const hint = cures[name] ?? 'Check the mount and the file server, then try again.';
+  const hint =
+    (verb === 'read' ? readingCures[name] : undefined) ??
+    cures[name] ??
+    'Check the mount and the file server, then try again.';
   return new PathlockError(code, `cannot ${verb} ${path}: ${reason} (${name})`, { hint, path, cause });
 }

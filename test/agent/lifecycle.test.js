@@ -50,6 +50,7 @@ test('SIGHUP applies a new config without dropping work, and keeps the old one i
   await gate.reached();
   for (const [rule, reaction] of [
     [{ run: world.recorder('new $(cat $1)'), onSuccess: 'delete' }, 'reloaded'],
+    [[], 'keeping the old config.*no rules'],
     [{ runn: ['true'] }, 'keeping the old config.*Did you mean run'],
     [{ ...LEDGER, mergeInto: `${world.top}/outside` }, 'keeping the old config.*outside the share'],
   ]) {

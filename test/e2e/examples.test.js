@@ -77,7 +77,7 @@ test('collect into one file', async ({ world }) => {
   await world.settled(config);
   expect(world.lines('ledger.log').sort()).toEqual(range(12).map(String).sort());
   expect(JSON.parse(world.read('index.json'))).toEqual(
-    Object.fromEntries(range(12).map((index) => [`host${index}`, { load: index }])),
+    Object.fromEntries(range(12).map((index) => [`host${index}.json`, { load: index }])),
   );
   expect([files(world, 'inbox'), files(world, 'reports/indexed').length]).toEqual([[], 12]);
 });

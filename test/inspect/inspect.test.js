@@ -56,7 +56,7 @@ test('why explains each fate of a file', async ({ world }) => {
     'in/bad': 'failed at .*\n +sh exited with 1\n +broken',
     'in/locked': `locked by pid ${process.pid}`,
     'moving/good': 'done at .*, and moved to done/good',
-    'moving/bad': 'moved to failed/bad; pathlock retry',
+    'moving/bad': 'to failed/bad; pathlock retry',
     'marked/f': 'awaiting its marker f.done',
     'patient/f': 'still changing',
     'narrow/slow': 'running now',
@@ -67,6 +67,7 @@ test('why explains each fate of a file', async ({ world }) => {
   const expectFate = (file, fate) =>
     until(`${file} is ${fate}`, async () => (await world.cli(['why', file])).stdout.match(fate), 15_000);
   for (const [file, fate] of Object.entries(fates)) await expectFate(file, fate);
+  await expectFate('failed/bad', 'moved from moving/bad');
   world.write('narrow/next', 'x');
   await expectFate('narrow/next', 'queued');
 });

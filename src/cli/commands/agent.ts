@@ -3,11 +3,10 @@ import { dryRun } from '../../agent/dry-run.js';
 import { createLog } from '../../agent/log.js';
 import { describeSummary, runOnce } from '../../agent/once.js';
 import { configFile } from '../../config/environment.js';
-import { loadConfig } from '../../config/load.js';
+import { loadAgentConfig } from '../../config/load.js';
 import { Database } from '../../db/database.js';
 import { loadHandler } from '../../rules/program.js';
 import { ignore } from '../../support/async.js';
-import { PathlockError } from '../../support/errors.js';
 import { plural } from '../../support/text.js';
 import type { DatabaseFlags } from '../options.js';
 import { say } from '../output.js';
@@ -16,11 +15,7 @@ import { trapSignals } from '../signals.js';
 export async function agent(flags: DatabaseFlags & { once?: boolean; dryRun?: boolean }): Promise<number> {
   let reload = ignore;
   if (!flags.once && !flags.dryRun) process.on('SIGHUP', () => reload());
-  const config = loadConfig(configFile(flags.config));
-  if (config.rules.length === 0)
-    throw new PathlockError('BAD_CONFIG', `${config.file} has no rules`, {
-      hint: 'Add one under rules:, as in the examples that come with pathlock.',
-    });
+  const config = loadAgentConfig(configFile(flags.config));
   const database = await Database.find({ database: flags.database, config: config.file });
   if (flags.dryRun) {
     const count = await dryRun(config, database, (line) => void say(line).catch(ignore));

@@ -15,6 +15,7 @@ function render({ database, agents, shares, rules, locks, warnings }: Status): s
     '',
     ...(rows.length === 0 ? [none] : table([heading, ...rows])),
   ];
+  const isOneShare = rules.every(({ shareId }) => shareId === rules[0]?.shareId);
   const troubles = shares
     .filter(({ state }) => state !== 'up')
     .map(({ root, state, host, detail }) => `${root} is ${state} on ${host}: ${detail}`);
@@ -37,7 +38,7 @@ function render({ database, agents, shares, rules, locks, warnings }: Status): s
       ['RULE', 'FOLDER', 'AGENTS', 'PENDING', 'DELAYED', 'RUNNING', 'FAILED', 'OLDEST WAIT'],
       rules.map((rule) => [
         rule.name,
-        rule.watch,
+        isOneShare ? rule.watch : `${rule.watch} (share ${rule.shareId.slice(0, 8)})`,
         rule.agents,
         rule.pending,
         rule.delayed,
