@@ -27,10 +27,13 @@ const { metafile } = await build({
   platform: 'node',
   target: 'node20.19',
   metafile: true,
+  minifyWhitespace: true,
+  minifySyntax: true,
+  lineLimit: 160,
   external: [...Object.keys(manifest.dependencies).filter((name) => !inlined.includes(name)), 'pg-native'],
   banner: { js: '#!/usr/bin/env node' },
   define: {
-    'import.meta.url': '__filename',
+    'import.meta.dirname': '__dirname',
     // Without a `navigator`, pg loads all of `fetch` to find out whether it runs on Cloudflare.
     navigator: '{ "userAgent": "Node.js" }',
   },

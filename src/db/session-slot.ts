@@ -25,7 +25,7 @@ export class SessionSlot<Held extends { session: Session }> {
   }
 
   async close(): Promise<void> {
-    await this.#connecting?.catch(ignore);
+    if (this.#connecting) await this.#connecting.catch(ignore);
     await this.#held?.session.close();
   }
 }

@@ -43,7 +43,7 @@ const MOST_CALLS_IN_A_BATCH = 256;
 /** Another thread is started only once calls have been held up for this long. */
 const HELD_UP_MS = 100;
 /** Where a sync takes longer than this, waiting side by side beats the saving of one batch. */
-const SLOW_SYNC_MS = 1.5;
+const SLOW_SYNC_MS = 3;
 const CLOSING_MS = 1000;
 const SPARE_THREAD_IDLE_MS = 10_000;
 /** The slowest disk that is not taken for hung. */

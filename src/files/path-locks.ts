@@ -24,7 +24,8 @@ export function likelyRelative(root: string, given: string): string | undefined 
 
 /** Locks paths for work that the fence does not cover. */
 export async function lockPaths(locks: LockManager, paths: LockablePath[], options: AcquireOptions): Promise<Hold> {
-  const locateAll = (): Promise<string[]> => Promise.all(paths.map(async ({ given, locate }) => locate(given)));
+  const locateAll = (): Promise<string[]> =>
+    Promise.all(paths.map(({ given, locate }) => Promise.resolve(locate(given))));
   const likely = paths.map(({ share, given }) => likelyRelative(share.root, given));
   let names = likely.includes(undefined) ? await locateAll() : (likely as string[]);
   for (;;) {
@@ -37,10 +38,13 @@ export async function lockPaths(locks: LockManager, paths: LockablePath[], optio
       const locked = names;
       names = await locateAll();
       if (names.every((name, index) => name === locked[index])) {
-        if (hold.unsettledUntil > now()) await pause(hold.unsettledUntil - now(), options.signal);
-        if (hold.isNested) await hold.confirmOuterLocks();
+        const unsettledMs = hold.unsettledUntil - now();
+        if (unsettledMs > 0) await pause(unsettledMs, options.signal);
+        if (hold.isNested) {
+          await hold.confirmOuterLocks();
+          hold.watchOuterLocks();
+        }
         options.signal?.throwIfAborted();
-        if (hold.isNested) hold.watchOuterLocks();
         if (!hold.lost) return hold;
       }
     } catch (error) {

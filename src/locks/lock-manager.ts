@@ -89,7 +89,7 @@ export class LockManager {
     options: AcquireOptions,
   ): Promise<Hold> {
     const { shared = false, signal } = options;
-    const started = now();
+    const started = this.#observer ? now() : 0;
     const outers = targets.map((target) => findOuter(target, shared, around));
     const loans = around.length === 0 ? [] : outers.map((outer) => outer?.owner?.borrow());
     const held: HeldKey[] = [];

@@ -1,10 +1,17 @@
-import { createRequire } from 'node:module';
+import fs from 'node:fs';
+import path from 'node:path';
+
+// This code runs from dist/support/ in the library and from dist/bin/ in the bundles: one level down in both.
 
 /** The path of a program that the build puts beside the CLI. */
 export function bundledProgram(name: 'files-thread' | 'watch-thread' | 'reaper'): string {
-  return createRequire(import.meta.url).resolve(`#bin/${name}.cjs`);
+  return path.join(import.meta.dirname, '../bin', `${name}.cjs`);
 }
 
+let version: string | undefined;
+
+/** Read once, since an upgrade replaces the file under a running agent. */
 export function packageVersion(): string {
-  return (createRequire(import.meta.url)('pathlock/package.json') as { version: string }).version;
+  const manifest = path.join(import.meta.dirname, '../../package.json');
+  return (version ??= (JSON.parse(fs.readFileSync(manifest, 'utf8')) as { version: string }).version);
 }

@@ -28,6 +28,8 @@ function ruleScenario(rule, before, after, again) {
         for (const [name, content] of Object.entries(again.before)) world.deliver(`${folder}/${name}`, content);
     },
     async verify(world, folder, { config }, { isFrozen }) {
+      // A file that could not be opened has been put off for longer than --once waits.
+      await world.sql('update pathlock.queue set run_at = null where error is not null');
       await world.once(config);
       expect(withoutLeftovers(files(world, folder))).toEqual(isFrozen && again ? again.after : after);
     },
@@ -146,6 +148,8 @@ export async function strikeAt(world, scenario, fault, nth) {
       victim.kill('SIGCONT');
       // Its thread carries on with the calls that it had begun, before the process learns of anything.
       proxy.hangUpSilent();
+      // Each of its threads counts its own calls, so it may freeze again.
+      await until('it has ended', () => (victim.kill('SIGCONT'), !victim.isRunning), 90_000);
     }
     await scenario.verify(world, folder, setup, { isFrozen, status: (await victim.done).status });
   } catch (error) {

@@ -3,8 +3,8 @@ import { PROJECT } from './child.js';
 
 /** Each takes one mechanism out of the built code, by making its function return at once. */
 const MUTATIONS = {
-  fence: [/function attemptsIn\(.*\{/, '$& return [];'],
-  refresh: [/function refreshNow\(.*\{/, '$& return;'],
+  fence: [/function attemptsIn\(.*?\)\{/s, '$& return [];'],
+  refresh: [/function refreshNow\(.*?\)\{/s, '$& return;'],
 };
 
 /** A copy of the build without one mechanism, for controls. Gives the path of its library. */

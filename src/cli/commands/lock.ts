@@ -34,7 +34,12 @@ interface Flags extends DatabaseFlags {
 
 const FORWARDED_SIGNALS = [...ENDING_SIGNALS, 'SIGQUIT', 'SIGUSR1', 'SIGUSR2'] as const;
 
-export async function lock(path: string, words: string[], flags: Flags): Promise<number> {
+/** With the lock released there is nothing to wait for, and a shell loop would pay for the server's goodbye every time. */
+export async function lock(path: string, words: string[], flags: Flags): Promise<never> {
+  process.exit(await runLocked(path, words, flags));
+}
+
+async function runLocked(path: string, words: string[], flags: Flags): Promise<number> {
   const argv = commandFrom(path, words, flags);
   const paths = [path, ...(flags.also ?? [])].map(lockable);
   const keys = (): Key[] => paths.map(({ share, given, locate }) => keyOf(share.id, locate(given)));
@@ -75,7 +80,7 @@ export async function lock(path: string, words: string[], flags: Flags): Promise
     return flags.conflictExitCode;
   } finally {
     if (hold) await locks.releaseAfterChildren(hold);
-    await Promise.all([locks.close(), database.close()]);
+    void locks.close();
   }
 }
 
