@@ -6,6 +6,7 @@ import { loadHandler } from '../rules/program.js';
 import { Bell, linkedController, onAbort, unlessAborted } from '../support/async.js';
 import { explain, hasCode } from '../support/errors.js';
 import { plural, printable } from '../support/text.js';
+import { now } from '../support/time.js';
 import { Agent } from './agent.js';
 import type { Log } from './log.js';
 import { Systemd } from './systemd.js';
@@ -19,6 +20,7 @@ export interface DaemonSignals {
 }
 
 const WAITING_MS = 500;
+const FAILOVER_MS = 5000;
 
 /** Runs until it is stopped. It waits for a database or a share that is not there, and rejects for a wrong set-up. */
 export async function runDaemon(config: Config, database: Database, log: Log, signals: DaemonSignals): Promise<void> {
@@ -29,6 +31,7 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
   const bell = new Bell();
   let reloadWanted = false;
   let hasWorked = false;
+  let refusedSince: number | undefined;
   let status = '';
   signals.onReload(() => {
     reloadWanted = true;
@@ -55,9 +58,11 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
         hasWorked = true;
       } catch (error) {
         if (ended.aborted) break;
-        // Once all has been well, a refusal is most likely a failover in progress.
-        if (!hasCode(error, 'DATABASE_UNREACHABLE', ...(hasWorked ? (['UNSAFE_DATABASE', 'BAD_CONFIG'] as const) : [])))
-          throw error;
+        const isRefusal = hasCode(error, 'UNSAFE_DATABASE', 'BAD_CONFIG');
+        if (isRefusal) refusedSince ??= now();
+        // A refusal may be a failover in progress, and once all has been well, it most likely is.
+        const mayPass = hasWorked || (hasCode(error, 'UNSAFE_DATABASE') && now() - refusedSince! < FAILOVER_MS);
+        if (isRefusal ? !mayPass : !hasCode(error, 'DATABASE_UNREACHABLE')) throw error;
         agent.services.databaseState(error);
       }
       const troubles = agent.troubles();

@@ -16,7 +16,7 @@ const LINGER_MS = 500;
 async function main(): Promise<void> {
   try {
     refuseMangledArguments();
-    await buildProgram().parseAsync();
+    await buildProgram(process.argv[2]).parseAsync();
   } catch (error) {
     process.exitCode = report(error);
   }

@@ -6,7 +6,7 @@ import { duration, integer, seconds } from './options.js';
 type Action = (...values: never[]) => Promise<number | void>;
 
 /** Declares every command. Each one's code is loaded only when it is run. */
-export function buildProgram(): Command {
+export function buildProgram(firstWord: string | undefined): Command {
   const program = new Command('pathlock')
     .description('Safe read-modify-write on NFS, SMB and GlusterFS, across hosts.')
     .option('-V, --version', 'print the version')
@@ -21,6 +21,8 @@ export function buildProgram(): Command {
   addDatabaseOptions(program);
   declareFileCommands(program);
   declareLock(program);
+  // These are the ones that run in shell loops, where declaring the rest would be a cost on every turn.
+  if (program.commands.some((command) => command.name() === firstWord)) return program;
   declareAgentCommands(program);
   declareQueueCommands(
     group(program, 'queue', 'a durable queue for producers and consumers', 'pathlock queue push mail hello'),

@@ -13,7 +13,7 @@ export interface Selection {
 }
 
 /** Unfinished transfers, and the litter of editors, desktops and file servers. */
-export const JUNK = [
+const JUNK = [
   '.*',
   '*.{part,partial,filepart,crdownload,download,tmp,swp}',
   '*~',

@@ -80,7 +80,7 @@ export class Disk {
   }
 
   /** How long the oldest call in progress has taken. */
-  get stalledMs(): number {
+  get #stalledMs(): number {
     return Math.max(0, ...this.#threads.map(({ busy }) => (busy ? now() - busy.since : 0)));
   }
 
@@ -143,11 +143,7 @@ export class Disk {
       const thread = this.#threads.find(({ busy }) => !busy) ?? this.#startThreadIfDue();
       if (!thread) return;
       if (thread !== this.#threads[0]) this.#lastCrowded = now();
-      const idle =
-        this.#isSlow && this.#waiting[0]?.options?.bytes !== undefined
-          ? this.#threads.filter(({ busy }) => !busy).length
-          : 1;
-      const calls = this.#waiting.splice(0, Math.min(Math.ceil(this.#waiting.length / idle), MOST_CALLS_IN_A_BATCH));
+      const calls = this.#waiting.splice(0, this.#portion());
       const bytes = calls.reduce((sum, { options }) => sum + (options?.bytes ?? 0), 0);
       const timeoutMs = Math.min(this.#timeoutMs + bytes / SLOWEST_BYTES_PER_MS, LONGEST_TIMER_MS);
       thread.busy = { calls, since: now(), timeoutMs, hung: false };
@@ -158,6 +154,12 @@ export class Disk {
       this.#heldUpSince = 0;
       this.#watchdog ??= setInterval(() => this.#patrol(), HELD_UP_MS).unref();
     }
+  }
+
+  /** On a slow disk, syncs are spread over the idle threads. Anything else is cheapest in one batch. */
+  #portion(): number {
+    const takers = this.#isSlow && movesData(this.#waiting) ? this.#threads.filter(({ busy }) => !busy).length : 1;
+    return Math.min(Math.ceil(this.#waiting.length / takers), MOST_CALLS_IN_A_BATCH);
   }
 
   #startThreadIfDue(): Thread | undefined {
@@ -187,8 +189,11 @@ export class Disk {
 
   #finish(thread: Thread, { values, errors }: Replies): void {
     const calls = thread.busy?.calls ?? [];
-    if (calls.length > 1 && calls[0]?.options?.bytes !== undefined)
-      this.#syncMs += ((now() - thread.busy!.since) / calls.length - this.#syncMs) / 16;
+    if (thread.busy && calls.length > 1 && movesData(calls)) {
+      // Capped, so that one stall of the process does not pass for a slow disk.
+      const perCallMs = Math.min((now() - thread.busy.since) / calls.length, 4 * SLOW_SYNC_MS);
+      this.#syncMs += (perCallMs - this.#syncMs) / 16;
+    }
     thread.busy = undefined;
     stuckThreads.delete(thread.worker);
     thread.worker.unref();
@@ -223,9 +228,13 @@ export class Disk {
   }
 
   #hungError(): PathlockError {
-    return new PathlockError('SHARE_HUNG', `${this.#place} has not answered for ${formatDuration(this.stalledMs)}`, {
+    return new PathlockError('SHARE_HUNG', `${this.#place} has not answered for ${formatDuration(this.#stalledMs)}`, {
       hint: 'Check the mount and its file server. If it is only slow, raise PATHLOCK_IO_TIMEOUT.',
       path: this.#place,
     });
   }
+}
+
+function movesData([first]: Call[]): boolean {
+  return first?.options?.bytes !== undefined;
 }

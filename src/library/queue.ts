@@ -2,12 +2,19 @@ import { Database } from '../db/database.js';
 import { queueStats, retryFailed } from '../queue/admin.js';
 import { Claimants } from '../queue/claimant.js';
 import { consume } from '../queue/consumer.js';
-import { type Handler, type Job, USUAL_KEEP_DONE_MS, USUAL_RETRY } from '../queue/job.js';
+import {
+  type Handler,
+  type Job,
+  type PushOptions,
+  type QueueCounts,
+  USUAL_KEEP_DONE_MS,
+  USUAL_RETRY,
+} from '../queue/job.js';
 import { checkNumber, checkQueueName } from '../queue/limits.js';
 import { prepare, Producer } from '../queue/producer.js';
 import { ignore, InFlight, linkedController } from '../support/async.js';
 import { closedError, invalidArgument } from '../support/errors.js';
-import type { ConnectOptions, PushOptions, Queue, QueueCounts, WorkOptions } from './types.js';
+import type { ConnectOptions, Queue, WorkOptions } from './types.js';
 
 const DAY_MS = 86_400_000;
 

@@ -1,7 +1,7 @@
 /// <reference types="node" preserve="true" />
 /// <reference lib="esnext.disposable" preserve="true" />
 import type { Readable } from 'node:stream';
-import type { Job } from '../queue/job.js';
+import type { Job, PushOptions, QueueCounts } from '../queue/job.js';
 
 // The library's public face. It names no type of a dependency, so that users need none of their typings.
 
@@ -92,13 +92,6 @@ export interface Share extends AsyncDisposable {
   close(): Promise<void>;
 }
 
-export interface PushOptions {
-  /** Milliseconds before the message may be delivered. */
-  delay?: number | undefined;
-  /** Drop this message if the queue has an unfinished one with the same key. */
-  dedupKey?: string | undefined;
-}
-
 export interface WorkOptions {
   /** How many jobs run at once. Default: 1, which keeps their order. */
   concurrency?: number | undefined;
@@ -112,16 +105,6 @@ export interface WorkOptions {
   onError?: ((error: unknown) => void) | undefined;
   /** Called whenever nothing is ready and nothing is running here. */
   onIdle?: (() => void) | undefined;
-}
-
-export interface QueueCounts {
-  pending: number;
-  delayed: number;
-  running: number;
-  done: number;
-  failed: number;
-  /** The age of the oldest pending message. */
-  oldestMs: number | null;
 }
 
 export interface Queue<Message = unknown> extends AsyncDisposable {

@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Key } from '../share/key.js';
 import { isRunning } from '../support/command/process-tree.js';
 
-export const HELD_VARIABLE = 'PATHLOCK_HELD';
+const HELD_VARIABLE = 'PATHLOCK_HELD';
 
 /** A lock that the running code is inside of, in this process or in an ancestor. */
 export interface OuterLock {

@@ -1,17 +1,8 @@
 import type { Database } from '../db/database.js';
+import type { QueueCounts } from './job.js';
 import { CHANNEL, RESERVED_PREFIX } from './limits.js';
 
-export interface QueueStats {
-  queue: string;
-  /** Ready to be delivered. */
-  pending: number;
-  delayed: number;
-  running: number;
-  done: number;
-  failed: number;
-  /** The age of the oldest message that is ready. */
-  oldestMs: number | null;
-}
+export type QueueStats = QueueCounts & { queue: string };
 
 const count = (condition: string): string =>
   `(select count(*)::float8 from pathlock.queue where queue = name and ${condition})`;

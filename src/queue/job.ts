@@ -8,6 +8,24 @@ export interface Job<Message = unknown> {
   readonly signal: AbortSignal;
 }
 
+export interface PushOptions {
+  /** Milliseconds before the message may be delivered. */
+  delay?: number | undefined;
+  /** Drop this message if the queue has an unfinished one with the same key. */
+  dedupKey?: string | undefined;
+}
+
+export interface QueueCounts {
+  /** Ready to be delivered. */
+  pending: number;
+  delayed: number;
+  running: number;
+  done: number;
+  failed: number;
+  /** The age of the oldest message that is ready. */
+  oldestMs: number | null;
+}
+
 export type Handler<Message = unknown> = (job: Job<Message>) => unknown;
 
 export interface RetryPolicy {

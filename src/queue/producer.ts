@@ -2,14 +2,8 @@ import type { Database } from '../db/database.js';
 import { sqlState } from '../db/errors.js';
 import { Batcher } from '../support/batcher.js';
 import { hasCode, invalidArgument, messageOf, PathlockError } from '../support/errors.js';
+import type { PushOptions } from './job.js';
 import { CHANNEL, checkNumber, MOST_MESSAGE_BYTES } from './limits.js';
-
-export interface PushOptions {
-  /** Milliseconds before the message may be delivered. */
-  delay?: number | undefined;
-  /** Drop this message if the queue has an unfinished one with the same key. */
-  dedupKey?: string | undefined;
-}
 
 export interface Outgoing {
   json: string;

@@ -22,7 +22,7 @@ export function plural(count: number, noun: string): string {
 
 /** Decodes UTF-8, keeps a BOM, and throws on anything else. */
 export function decodeUtf8(bytes: Uint8Array): string {
-  return strictUtf8.decode(bytes);
+  return (strictUtf8 ??= new TextDecoder('utf-8', { fatal: true, ignoreBOM: true })).decode(bytes);
 }
 
-const strictUtf8 = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
+let strictUtf8: InstanceType<typeof TextDecoder> | undefined;

@@ -40,7 +40,7 @@ export function writeAll(descriptor: number, bytes: Uint8Array): void {
 }
 
 /** Writes the last bytes, syncs and closes. The descriptor is closed whatever happens. */
-export function* seal({ descriptor }: Staged, tail: Uint8Array): Stepped<void> {
+function* seal({ descriptor }: Staged, tail: Uint8Array): Stepped<void> {
   try {
     writeAll(descriptor, tail);
     // With all of a batch written first, the first sync commits the journal for the rest.

@@ -15,7 +15,7 @@ export type Opened = { facts: FileFacts } & (
 );
 
 /** Opens a regular file. On a network filesystem this, unlike `stat`, asks the server. */
-export function openForReading(file: string): { descriptor: number; facts: FileFacts } | undefined {
+function openForReading(file: string): { descriptor: number; facts: FileFacts } | undefined {
   refreshName(file);
   // O_NONBLOCK: a FIFO that took the file's place since we looked must not hang us.
   const descriptor = ignoring(['ENOENT'], () => fs.openSync(file, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
