@@ -23,7 +23,7 @@ export interface PutBack {
   reason: string | null;
 }
 
-type Row = [id: number, attempt: number, started: boolean, caution: number, message: unknown];
+type Row = [id: number, attempts: number, started: boolean, caution: number, message: unknown];
 
 const NO_LIMIT = '9223372036854775807';
 const LARGE_BATCH = 200;
@@ -51,7 +51,7 @@ export class Claims {
   async claim(starting: number, total: number): Promise<{ claims: Claim[]; exhausted: boolean }> {
     const cursor = this.#cursor && now() - this.#cursor.since < REWIND_MS ? this.#cursor : undefined;
     const values = [this.#queue, this.claimant.id, starting, total, cursor?.after ?? 0, cursor?.upTo ?? NO_LIMIT];
-    const [reply] = await this.claimant.session.query<{ jobs: Row[] | null; found: number; newest: string }>(
+    const [reply] = await this.claimant.session.query<{ jobs: string | null; found: number; newest: string }>(
       CLAIM,
       values,
     );
@@ -63,7 +63,7 @@ export class Claims {
 
   async claimRecovered(count: number, suspects: number): Promise<Claim[]> {
     const values = [this.#queue, this.claimant.id, count, suspects];
-    return toClaims((await this.claimant.session.query<{ jobs: Row[] | null }>(CLAIM_RECOVERED, values))[0]!.jobs);
+    return toClaims((await this.claimant.session.query<{ jobs: string | null }>(CLAIM_RECOVERED, values))[0]!.jobs);
   }
 
   /** Resolves to the milliseconds until the next delayed message is due. */
@@ -101,10 +101,11 @@ export class Claims {
   }
 }
 
-function toClaims(rows: Row[] | null): Claim[] {
-  return (rows ?? []).map(([id, attempt, charged, caution, message]) => ({
+function toClaims(jobs: string | null): Claim[] {
+  const rows = (JSON.parse(`[${jobs ?? ''}]`) as Row[]).sort(([a], [b]) => a - b);
+  return rows.map(([id, attempts, charged, caution, message]) => ({
     id,
-    attempt,
+    attempt: attempts + (charged ? 0 : 1),
     charged,
     suspect: caution === 2,
     message,

@@ -103,7 +103,7 @@ class Campaign {
     if (this.withAgents) this.deliveries = setInterval(() => this.deliver(), DELIVERY_MS);
   }
 
-  launch(host, role) {
+  launch(host, role, faults) {
     const setup = {
       name: `w${this.lives++}`,
       root: this.root,
@@ -117,6 +117,11 @@ class Campaign {
         ? [CLI, 'agent', '--config', `${this.top}/config.yaml`]
         : [`${import.meta.dirname}/writer.js`, JSON.stringify(setup)];
     const env = { PATH: process.env.PATH, PATHLOCK_DATABASE_URL: host.proxy.url, PATHLOCK_LEASE: `${LEASE_MS}ms` };
+    if (faults)
+      Object.assign(env, {
+        NODE_OPTIONS: `--require "${PROJECT}/test/support/fs-faults.cjs"`,
+        FS_FAULTS: JSON.stringify(faults),
+      });
     const child = (host[role] = new Child([...(host.network?.prefix ?? []), process.execPath, ...args], { env }));
     void child.done.then(({ status, stderr }) => {
       if (!['SIGKILL', 'SIGTERM', 0].includes(status))
@@ -146,6 +151,18 @@ class Campaign {
       return true;
     };
     const child = host[role];
+    if (kind === 'writer ambushed') {
+      // Frozen at the worst moment, which a random signal hits once in hundreds of times.
+      await child.kill();
+      this.launch(host, role, [
+        { call: 'rename', path: 'logs/[^/]*$', nth: 5 + Math.floor(this.random() * 20), then: 'stop' },
+      ]);
+      const { writer } = host;
+      await writer.stopped();
+      await sleep(1.5 * LEASE_MS);
+      void writer.kill('SIGCONT');
+      return sleep(LEASE_MS / 2, true);
+    }
     if (verb === 'killed') return child.kill().then(() => (this.launch(host, role), true));
     if (verb === 'frozen')
       return lasting(
@@ -209,7 +226,11 @@ class Campaign {
   async finish() {
     clearInterval(this.deliveries);
     await Promise.all(this.pending.values());
-    await Promise.all(this.hosts.map(({ writer }) => writer.kill('SIGTERM')));
+    for (const { writer } of this.hosts) void writer.kill('SIGTERM');
+    // Each thread of an ambushed writer counts its own renames, so it may have frozen again.
+    await until('the writers have ended', () =>
+      this.hosts.every(({ writer }) => (writer.kill('SIGCONT'), !writer.isRunning)),
+    );
     const folderIsEmpty = (name) =>
       !fs.readdirSync(`${this.root}/${name}`, { recursive: true }).some((entry) => /^\d|taken\//.test(entry));
     await until(

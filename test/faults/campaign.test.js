@@ -12,21 +12,24 @@ test('no fault loses, doubles, reorders or tears anything', async () => {
   expect(Math.min(updates.acknowledged, updates.read, merges.acknowledged)).toBeGreaterThan(100);
 });
 
-// A fault has to fall within the microseconds before a rename, so a control goes on until one does.
+const ambush = async (library, seed) =>
+  (await runCampaign({ seed, faults: 5, weights: { 'writer ambushed': 1 }, library, withAgents: false })).updates;
+
+test('writers that freeze just before their rename lose nothing', async () => {
+  const updates = await ambush(undefined, 1);
+  console.log(`pathlock: ${updates.lost} of ${updates.acknowledged} lost`);
+  expect(violationsIn(updates)).toEqual({});
+});
+
 test.for(['a plain advisory lock', 'pathlock without its fence'])(
-  'control: the same checker catches %s',
+  'control: under the same fault, the checker catches %s',
   async (control, { world }) => {
     const library = control.startsWith('pathlock') ? buildMutant(world.top, 'fence') : null;
     let lost = 0;
-    for (let seed = 1; lost === 0 && seed <= 20; seed++) {
-      const { updates } = await runCampaign({
-        seed,
-        faults: 40,
-        weights: { 'writer frozen': 1, 'backend terminated': 3 },
-        library,
-        withAgents: false,
-      });
-      console.log(`${control}, seed ${seed}: ${updates.lost} of ${updates.acknowledged} lost`);
+    // An ambush does harm only if another host is waiting for the same file.
+    for (let seed = 1; lost === 0 && seed <= 5; seed++) {
+      const updates = await ambush(library, seed);
+      console.log(`${control}: ${updates.lost} of ${updates.acknowledged} lost`);
       lost = updates.lost;
     }
     expect(lost).toBeGreaterThan(0);

@@ -24,7 +24,7 @@ function plainShare() {
         .catch(refused);
       const temporary = `${root}/${file}.${randomUUID()}`;
       await fs.promises.writeFile(temporary, change(await read(file)), { flush: true });
-      await fs.promises.rename(temporary, `${root}/${file}`);
+      fs.renameSync(temporary, `${root}/${file}`);
     } finally {
       await client.query('select pg_advisory_unlock_all()').then(
         () => client.release(),

@@ -13,7 +13,7 @@ const adder = ({ share }) =>
     );
 
 describe('U4: a writer that is frozen past its lease cannot publish over its successor', () => {
-  // The last two are past every check that a process could make: only the fence stops them.
+  // At the rename it is past every check that a process could make: only the fence stops it.
   test.for([
     ['after reading', '0', { call: 'write', path: 'stage/' }],
     ['at the rename', '0', { call: 'rename', path: 'stage/' }],

@@ -41,13 +41,21 @@ function pathsOf(call, args) {
   }
 }
 
+const nap = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+
+/** Another thread may be the one to take the signal, and this one must not slip its call in before the stop. */
+function freeze() {
+  process.kill(process.pid, 'SIGSTOP');
+  nap(200);
+}
+
 function strike({ then, errno: name = 'EIO', until }, call, paths) {
   real.writeSync(2, `FAULT ${then} ${call} ${paths}\n`);
   if (then.startsWith('fail'))
     throw Object.assign(new Error(`${name}: injected, ${call}`), { errno: -errno[name], code: name });
   if (then.startsWith('kill')) process.kill(process.pid, 'SIGKILL');
-  if (then.startsWith('stop')) process.kill(process.pid, 'SIGSTOP');
-  while (then === 'hang' && !real.existsSync(until)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
+  if (then.startsWith('stop')) freeze();
+  while (then === 'hang' && !real.existsSync(until)) nap(20);
 }
 
 let inside = false;

@@ -124,8 +124,13 @@ export function takeMarker(_: Step, taking: Taking): void {
     const stats = statIfThere(file);
     return stats !== undefined && isSameContent(facts, factsOf(stats));
   };
-  if (!statIfThere(takenMarker(taking)) && isOurs(marker))
-    ignoring(GONE, () => fs.renameSync(marker, takenMarker(taking)));
+  try {
+    if (!statIfThere(takenMarker(taking)) && isOurs(marker)) fs.renameSync(marker, takenMarker(taking));
+  } catch (error) {
+    // A stale handle does not mean that the marker has gone.
+    refreshNow(folderOf(marker));
+    if (isOurs(marker)) throw error;
+  }
   if (statIfThere(takenMarker(taking)) && !isOurs(takenMarker(taking)))
     moveWithoutReplacing(takenMarker(taking), marker);
 }
