@@ -6,7 +6,6 @@ export const CEILINGS = ['flock', 'no lock'];
 
 /** These gain nothing from a long warm-up. */
 const SLOW = ['advisory-lock', 'flock'];
-const WARM_UP_MS = 5000;
 const ROUNDS = 5;
 const ROUND_MS = 1000;
 
@@ -17,7 +16,7 @@ const ROUND_MS = 1000;
 export async function contest(
   bench,
   title,
-  { processes, contenders, mounts = [bench.top], route = (url) => url, ...work },
+  { processes, contenders, mounts = [bench.top], route = (url) => url, warmUpMs = 5000, ...work },
 ) {
   const teams = {};
   for (const contender of contenders) {
@@ -35,7 +34,7 @@ export async function contest(
     teams[contender] = { root, members, acknowledged: 0 };
   }
   const results = await interleave(contenders, ROUNDS + 1, async (name, round) => {
-    const ms = round > 0 || SLOW.includes(name) ? ROUND_MS : WARM_UP_MS;
+    const ms = round > 0 || SLOW.includes(name) ? ROUND_MS : warmUpMs;
     const replies = await Promise.all(teams[name].members.map((member) => member.ask({ ms })));
     teams[name].acknowledged += replies.reduce((sum, { count }) => sum + count, 0);
     return {

@@ -3,7 +3,7 @@ import fs from 'node:fs';
 export const range = (count) => Array.from({ length: count }, (_, index) => index);
 export const percentile = (values, part) =>
   [...values].sort((a, b) => a - b)[Math.min(Math.floor(values.length * part), values.length - 1)];
-export const median = (values) => percentile(values, 0.5);
+export const median = (values) => (percentile(values, 0.5) + percentile(values, 0.4999)) / 2;
 
 export async function timed(work) {
   const started = performance.now();

@@ -2,7 +2,7 @@ import { figure, interleave, median, printTable } from '../measure.js';
 import { consumeBacklog } from './queue.js';
 
 export default async function backlog(bench) {
-  const results = await interleave([100_000, 1_000_000], 3, (count) => consumeBacklog(bench, 'pathlock', count));
+  const results = await interleave([100_000, 1_000_000], 2, (count) => consumeBacklog(bench, 'pathlock', count));
   const rows = Object.entries(results).map(([count, runs]) => [
     figure(Number(count)),
     median(runs.map(({ rate }) => rate)),

@@ -7,7 +7,12 @@ import { WORK } from './updates.js';
 export default async function remote(bench, only) {
   const both = async (label, options) => {
     for (const [title, work] of [WORK.hot, WORK.spread])
-      await contest(bench, `${title}, ${label}`, { ...work, ...options, contenders: ['pathlock', ...PEERS] });
+      await contest(bench, `${title}, ${label}`, {
+        ...work,
+        ...options,
+        contenders: ['pathlock', ...PEERS.filter((peer) => peer !== 'advisory-lock')],
+        warmUpMs: 2000,
+      });
   };
   if (only === 'mounted') return both('on GlusterFS', { mounts: [process.env.A, process.env.B] });
   if (only !== 'gluster') {

@@ -13,16 +13,7 @@ export default async function scale(bench, only) {
   const rows = [];
   for (const [count, agentCount] of only === 'huge'
     ? []
-    : [
-        [1000, 3],
-        [10_000, 3],
-        ...(only === 'merge'
-          ? []
-          : [
-              [100_000, 3],
-              [10_000, 30],
-            ]),
-      ]) {
+    : [[1000, 3], [10_000, 3], ...(only === 'merge' ? [] : [[10_000, 30]])]) {
     const place = await bench.place();
     const ledger = `${place.root}/ledger`;
     const agents = await startAgents(bench, place, agentCount, { mergeInto: ledger, onSuccess: 'delete' });

@@ -41,7 +41,8 @@ interface Thread {
 const MOST_THREADS = 4;
 const MOST_CALLS_IN_A_BATCH = 256;
 /** Another thread is started only once calls have been held up for this long. */
-const HELD_UP_MS = 100;
+const HELD_UP_MS = 500;
+const PATROL_MS = 100;
 /** Where a sync takes longer than this, waiting side by side beats the saving of one batch. */
 const SLOW_SYNC_MS = 3;
 const CLOSING_MS = 1000;
@@ -152,7 +153,7 @@ export class Disk {
       for (const { name, request } of calls) batch.calls.push(name, request);
       thread.worker.postMessage(batch);
       this.#heldUpSince = 0;
-      this.#watchdog ??= setInterval(() => this.#patrol(), HELD_UP_MS).unref();
+      this.#watchdog ??= setInterval(() => this.#patrol(), PATROL_MS).unref();
     }
   }
 

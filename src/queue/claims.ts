@@ -27,7 +27,7 @@ type Row = [id: number, attempts: number, started: boolean, caution: number, mes
 
 const NO_LIMIT = '9223372036854775807';
 const LARGE_BATCH = 200;
-const REWIND_MS = 250;
+const REWIND_MS = 500;
 const MOST_REASON_CHARACTERS = 8000;
 
 /** One queue's statements, as one claimant. */

@@ -22,6 +22,10 @@ export class Prefetch {
       : 0;
   }
 
+  get isAtFullPace(): boolean {
+    return this.size === MOST_PREFETCHED;
+  }
+
   record(durationMs: number): void {
     this.#averageMs += (durationMs - this.#averageMs) / Math.min(++this.#timed, 200);
   }

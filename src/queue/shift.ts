@@ -66,6 +66,7 @@ export class Shift {
       const idle = this.#running.size === 0 && !this.#mayHaveWork && !this.#mayHaveRecovered;
       if (idle) this.#options.onIdle?.();
       if (this.#room() > 0 && (this.#mayHaveWork || this.#mayHaveRecovered)) continue;
+      if (this.#prefetched.length > 0 && this.#running.size < this.#options.concurrency) continue;
       await this.#bell.wait(Math.min(this.#tendAt - now(), this.#prefetched.length > 0 ? HOARDING_MS : Infinity));
     }
   }
@@ -81,7 +82,6 @@ export class Shift {
     if (lost) throw lost;
     this.#breathedAt = now();
     if (this.#options.stop.aborted || now() - this.#prefetchedAt > HOARDING_MS) this.#returnPrefetched();
-    this.#startPrefetched();
     const uncharged = [...this.#running].filter(({ charged }) => !charged);
     for (const claim of uncharged) claim.charged = true;
     const reported = Promise.all([
@@ -89,7 +89,8 @@ export class Shift {
       this.#claims.putBack(this.#putBack.splice(0)),
       this.#claims.markStarted(uncharged.map(({ id }) => id)),
     ]);
-    await Promise.all([reported, this.#fill(reported)]);
+    this.#startPrefetched();
+    await Promise.all([reported, this.#wantsLookAhead() ? this.#lookAhead() : this.#fill(reported)]);
   }
 
   /** Nothing new starts before what has finished is on record: the new job may crash us. */
@@ -115,6 +116,22 @@ export class Shift {
     this.#prefetched = claims.reverse();
     this.#breathedAt = this.#prefetchedAt = now();
     this.#startPrefetched();
+  }
+
+  #wantsLookAhead(): boolean {
+    const isInOrder = !this.#mayHaveRecovered && now() < this.#tendAt && !this.#options.stop.aborted;
+    return (
+      isInOrder && this.#mayHaveWork && this.#prefetch.isAtFullPace && this.#prefetched.length <= this.#prefetch.size
+    );
+  }
+
+  /** At full pace the server claims the next batch and completes the last while this one runs. */
+  async #lookAhead(): Promise<void> {
+    this.#mayHaveWork = false;
+    const { claims, exhausted } = await this.#claims.claim(0, this.#prefetch.size);
+    this.#mayHaveWork ||= !exhausted;
+    this.#prefetched = [...claims.reverse(), ...this.#prefetched];
+    this.#prefetchedAt = now();
   }
 
   async #tend(): Promise<void> {

@@ -4,8 +4,8 @@ import { CHANNEL, MOST_MESSAGE_BYTES } from './limits.js';
 const READY = `status = 'pending' and run_at is null`;
 // A claim that a crash of the server undoes has lost nothing, so it does not wait for the disk.
 const NO_FLUSH = `set_config('synchronous_commit', 'off', true)`;
-// JSON by concatenation, which takes the server half the time of json_agg.
-const CLAIMED = `string_agg('[' || id || ',' || attempts || ',' || started || ',' || caution || ',' || message || ']', ',')`;
+// JSON as plain text, which costs the server less than json_agg.
+const CLAIMED = `string_agg(format('[%s,%s,%s,%s,%s]', id, attempts, started::text, caution, message), ',')`;
 
 /**
  * $1 queue, $2 claimant, $3 how many will start at once, $4 how many in all, $5 and $6 the range of ids to look in.

@@ -2,11 +2,17 @@ import { constants } from 'node:os';
 import { getSystemErrorMap } from 'node:util';
 import { type ErrorCode, messageOf, PathlockError } from './errors.js';
 
+// Where two names share a number, the first is the usual one.
+const NAMES = new Map(
+  Object.entries(constants.errno)
+    .map(([name, number]) => [number, name] as const)
+    .reverse(),
+);
+
 /** The name of a system error, such as `ENOENT`. Node 20 has no `code` for ESTALE or EDQUOT, so go by number. */
 export function errnoOf(error: unknown): string | undefined {
   if (!(error instanceof Error) || !('errno' in error) || typeof error.errno !== 'number') return undefined;
-  const number = -error.errno;
-  return Object.entries(constants.errno).find(([, value]) => value === number)?.[0];
+  return NAMES.get(-error.errno);
 }
 
 export function isErrno(error: unknown, ...names: string[]): boolean {

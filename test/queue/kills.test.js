@@ -37,7 +37,7 @@ test('100,000 messages through 3 consumers that are killed at random all finish,
 
   const handled = range(lives).map((life) => world.lines(`handled.${life}`));
   expect(new Set(handled.flat()).size).toBe(MESSAGES);
-  // What a consumer had in flight is at most one claim: 50 running and 1,000 prefetched.
-  const certain = handled.flatMap((messages, life) => (life < KILLS ? messages.slice(0, -1050) : messages));
+  // What a consumer had in flight is at most two claims, each of 50 running and 1,000 prefetched.
+  const certain = handled.flatMap((messages, life) => (life < KILLS ? messages.slice(0, -2100) : messages));
   expect(new Set(certain).size).toBe(certain.length);
 });

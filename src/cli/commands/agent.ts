@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import { runDaemon } from '../../agent/daemon.js';
 import { dryRun } from '../../agent/dry-run.js';
 import { createLog } from '../../agent/log.js';
@@ -23,6 +24,9 @@ export async function agent(flags: DatabaseFlags & { once?: boolean; dryRun?: bo
     return 0;
   }
 
+  // V8 would let a burst grow the heap by some 50 MB that a daemon then keeps.
+  setFlagsFromString('--semi-space-growth-factor=1');
+  setFlagsFromString('--heap-growing-percent=30');
   await Promise.all(config.rules.map(loadHandler));
   // A log that nobody reads any more is no reason to stop working.
   process.stderr.on('error', ignore);

@@ -47,7 +47,7 @@ create table pathlock.queue (
   bytes int not null,
   caution smallint not null default 0,  -- after crashes: 1 is never prefetched, 2 also never runs beside another 2
   started boolean not null default false,
-  status text not null default 'pending',  -- pending, running, done or failed
+  status text collate "C" not null default 'pending',  -- pending, running, done or failed
   queue text collate "C" not null,
   dedup_key text collate "C",
   error text,
