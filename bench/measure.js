@@ -14,8 +14,13 @@ export async function timed(work) {
 /** Measures each contender in turn, round after round, so that a noisy moment does not favour one. */
 export async function interleave(contenders, rounds, measure) {
   const results = Object.fromEntries(contenders.map((name) => [name, []]));
-  for (let round = 0; round < rounds; round++)
-    for (const name of contenders) results[name].push(await measure(name, round));
+  for (let round = 0; round < rounds; round++) {
+    // Whoever follows a heavy writer pays for its writeback, so the order turns.
+    for (const turn of contenders.keys()) {
+      const name = contenders[(turn + round) % contenders.length];
+      results[name].push(await measure(name, round));
+    }
+  }
   return results;
 }
 

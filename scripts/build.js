@@ -14,13 +14,7 @@ const inlined = ['commander', 'parse-duration', 'pg', 'pg-connection-string'];
 fs.rmSync('dist', { recursive: true, force: true });
 execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], { stdio: 'inherit' });
 
-const { metafile } = await build({
-  entryPoints: {
-    pathlock: 'src/cli/main.ts',
-    reaper: 'src/support/command/reaper.ts',
-    'files-thread': 'src/files/io/thread.ts',
-    'watch-thread': 'src/watch/thread.ts',
-  },
+const options = {
   outdir: 'dist/bin',
   outExtension: { '.js': '.cjs' },
   bundle: true,
@@ -37,7 +31,25 @@ const { metafile } = await build({
     // Without a `navigator`, pg loads all of `fetch` to find out whether it runs on Cloudflare.
     navigator: '{ "userAgent": "Node.js" }',
   },
+};
+const { metafile } = await build({
+  ...options,
+  entryPoints: {
+    pathlock: 'src/cli/launcher.ts',
+    cli: 'src/cli/main.ts',
+    reaper: 'src/support/command/reaper.ts',
+    'files-thread': 'src/files/io/thread.ts',
+    'watch-thread': 'src/watch/thread.ts',
+  },
 });
+const onlyLock = {
+  name: 'only lock',
+  setup: (bundler) =>
+    bundler.onResolve({ filter: /^\.\/commands\// }, ({ path }) =>
+      path.endsWith('/lock.js') ? undefined : { external: true },
+    ),
+};
+await build({ ...options, entryPoints: { 'cli-lock': 'src/cli/main.ts' }, plugins: [onlyLock] });
 
 fs.chmodSync('dist/bin/pathlock.cjs', 0o755);
 
