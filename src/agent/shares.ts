@@ -103,7 +103,7 @@ export class Shares {
     };
     this.#asked.set(place, asked);
     const answered = new AbortController();
-    const tooLong = pause(Math.max(asked.since + patienceMs - now(), 0), answered.signal).then(() => {
+    const tooLong = pause(asked.since + patienceMs - now(), answered.signal).then(() => {
       throw new PathlockError('SHARE_HUNG', `${place} has not answered for ${formatDuration(now() - asked.since)}`, {
         hint: 'Check the mount and its file server.',
         path: place,

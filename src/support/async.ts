@@ -70,7 +70,7 @@ export class Bell {
   async wait(atMostMs: number): Promise<void> {
     if (!this.#rung) {
       const { promise, resolve } = deferred();
-      const timer = setTimeout(resolve, atMostMs);
+      const timer = setTimeout(resolve, Math.max(atMostMs, 0));
       this.#wake = resolve;
       await promise;
       clearTimeout(timer);

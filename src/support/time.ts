@@ -11,7 +11,7 @@ export function now(): number {
 
 /** Waits, but no longer than until `signal` aborts. */
 export async function pause(ms: number, signal?: AbortSignal): Promise<void> {
-  await delay(Math.min(ms, LONGEST_TIMER_MS), undefined, { signal }).catch(() => undefined);
+  await delay(Math.min(Math.max(ms, 0), LONGEST_TIMER_MS), undefined, { signal }).catch(() => undefined);
 }
 
 // The parser skips what it cannot read, so `30` would be 30 ms and `1,5h` fifteen hours.
