@@ -16,6 +16,7 @@ const CALLS = [
   'write',
   'fsync',
   'fstat',
+  'stat',
   'lstat',
   'readdir',
   'readFile',
