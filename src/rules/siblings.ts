@@ -79,18 +79,29 @@ export class Siblings {
     return disposer === this.#own;
   }
 
-  /** Tells rules that have had one version that its rewrite is not a new one. It does no harm if that never lands. */
+  /**
+   * Tells rules that have had one version that its rewrite is not a new one. It does no harm if that never lands.
+   * The database says which rules there are, since one may have started a moment ago. A batch rule is not told: any
+   * change to its folder calls for a run.
+   */
   async announceRewrite(path: string, from: string, to: string): Promise<void> {
-    await this.#update(path, 'digest = $3, rewritten = $4', '$3 in (digest, rewritten)', [from, to]);
+    const text = `
+      update pathlock.history set digest = $4, rewritten = $5, owner = null
+      where rule_id = any(array(select id from pathlock.rules where share_id = $1 and id <> $2 and selection->>'batch' = 'false'))
+        and path = $3 and $4 in (digest, rewritten)`;
+    await this.#database.query({ name: 'announce rewrite', text }, [this.#own.shareId, this.#own.id, path, from, to]);
   }
 
   /** The same content at this path will be a new delivery to them too. */
   async announceRemoval(path: string): Promise<void> {
-    await this.#update(
-      path,
-      'digest = null, rewritten = null, outcome = null, error = null, failures = null, held = false, delivery = gen_random_uuid()',
-      'true',
-      [],
+    const ids = this.#taking(path).flatMap(({ id, selection }) => (selection.batch ? [] : id));
+    if (ids.length === 0) return;
+    await this.#database.query(
+      `update pathlock.history
+       set digest = null, rewritten = null, outcome = null, error = null, failures = null, held = false,
+           delivery = gen_random_uuid(), owner = null
+       where ${ROWS}`,
+      [ids, path],
     );
   }
 
@@ -101,16 +112,6 @@ export class Siblings {
        on conflict (rule_id, path) do update set rewritten = excluded.rewritten, outcome = excluded.outcome, error = null, owner = null`,
       [this.#own.id, path, digest],
     );
-  }
-
-  /** A batch rule is not told: any change to its folder calls for a run. */
-  async #update(path: string, changes: string, condition: string, values: string[]): Promise<void> {
-    const ids = this.#taking(path).flatMap(({ id, selection }) => (selection.batch ? [] : id));
-    if (ids.length > 0)
-      await this.#database.query(
-        `update pathlock.history set ${changes}, owner = null where ${ROWS} and ${condition}`,
-        [ids, path, ...values],
-      );
   }
 
   #taking(path: string): KnownRule[] {

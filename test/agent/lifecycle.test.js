@@ -164,6 +164,7 @@ test('metrics and health are served on loopback, with no path in them', async ({
   world.write('in/private-name', 'x');
   const agent = await world.agent(world.config(LEDGER, { metrics: { port } }));
   await agent.prints('done in');
+  await until('its job is over', () => world.list('in').length === 0);
   const get = (route, host = '127.0.0.1') => fetch(`http://${host}:${port}${route}`);
   const text = await (await get('/metrics')).text();
   for (const line of [
@@ -172,7 +173,7 @@ test('metrics and health are served on loopback, with no path in them', async ({
     /lock_hold_seconds_count [1-9]/,
     /locks_lost_total 0/,
     /commits_fenced_total 0/,
-    /backlog\{rule="rule0",state="pending"\} 0/,
+    /backlog\{rule="rule0",state="failed"\} 0/,
     /scan_seconds_count\{rule="rule0"\} 1/,
   ]) {
     expect(text).toMatch(line);
