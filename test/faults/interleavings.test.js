@@ -1,6 +1,6 @@
 import { setImmediate as tick } from 'node:timers/promises';
 import { setEnvironmentData } from 'node:worker_threads';
-import { expect } from 'vitest';
+import { expect, vi } from 'vitest';
 import { check, observeAppend, violationsIn } from '../support/checker.js';
 import { openLockless } from '../support/lockless.js';
 import { range, test } from '../support/world.js';
@@ -63,6 +63,9 @@ test.for([
   [2, 'CIFS'],
   [3, 'CIFS'],
 ])('%i writers with no lock, as on %s, lose and double nothing in any schedule', async ([count, disk], { world }) => {
+  // Writers back off by how long their calls took, which here would include their wait for the scheduler.
+  const clock = vi.spyOn(process, 'uptime').mockReturnValue(process.uptime());
+  world.defer(() => clock.mockRestore());
   const writers = [];
   while (writers.length < count) writers.push(await gatedWriter(world, disk === 'CIFS'));
   const history = [];

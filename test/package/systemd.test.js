@@ -102,7 +102,9 @@ test.runIf(isRoot && cgroups)(
       'systemd-sysusers /usr/local/node_modules/pathlock/systemd/pathlock.sysusers.conf; mkdir /mnt/nas; systemctl start pathlock',
     );
 
-    // The mount comes after the agent has started.
+    await until('it waits for the mount', async () =>
+      (await sh('journalctl -u pathlock')).includes('waiting for a share'),
+    );
     await sh(
       'mount -t tmpfs -o mode=2775,gid=$(id -g pathlock) nas /mnt/nas; install -d -m 2775 /mnt/nas/in; pathlock init /mnt/nas',
     );
