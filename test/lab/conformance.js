@@ -8,7 +8,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Database } from '../../dist/db/database.js';
 import { Commit, Redo } from '../../dist/files/commit.js';
 import { openShare } from '../../dist/index.js';
-import { refreshNow } from '../../dist/share/filesystem.js';
+import { refreshName, refreshNow } from '../../dist/share/filesystem.js';
 import { createShare } from '../../dist/share/init.js';
 import { keyOf } from '../../dist/share/key.js';
 import { check, observeAppend, observeRead, violationsIn } from '../support/checker.js';
@@ -51,9 +51,19 @@ const cli = (args, more) => new Child([process.execPath, CLI, ...args], { env, i
 const appender = (share) => (file, line) => share.update(file, (text) => (text ?? '') + line);
 
 /** The truth, by a way that does not rest on the code under test where there is one. */
-function stored(file) {
-  if (!SERVER) refreshNow(`${A}/${file}`.replace(/\/[^/]*$/, ''));
-  return fs.existsSync(`${SERVER ?? A}/${file}`) ? fs.readFileSync(`${SERVER ?? A}/${file}`).toString() : undefined;
+function stored(file, triesLeft = 5) {
+  const path = `${SERVER ?? A}/${file}`;
+  if (!SERVER) {
+    refreshNow(path.replace(/\/[^/]*$/, ''));
+    refreshName(path);
+  }
+  try {
+    return fs.existsSync(path) ? fs.readFileSync(path).toString() : undefined;
+  } catch (error) {
+    // GlusterFS fails a plain read that has opened a version which is gone.
+    if (SERVER || triesLeft === 0) throw error;
+    return stored(file, triesLeft - 1);
+  }
 }
 
 function listed(folder) {
