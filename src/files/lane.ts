@@ -67,6 +67,7 @@ export class Lane {
         relative,
         key,
         makeFolder: first?.options.makeFolder ?? false,
+        isRedo: (first?.redos ?? 0) > 0,
       });
       if (typeof staged === 'string') return staged;
       commit = staged;

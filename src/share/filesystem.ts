@@ -8,6 +8,8 @@ export interface Filesystem {
   name: string;
   /** Whether this host can hold a view that another has outdated. */
   cached: boolean;
+  /** Whether it keeps what it knows of a name whatever happens to the folder, as FUSE may. */
+  cachesByName: boolean;
   /** Whether a rename onto a file that is open can delete that file and then fail. */
   renameCanDelete: boolean;
 }
@@ -38,7 +40,8 @@ export function filesystemOf(folder: string): Filesystem {
   if (!filesystem) {
     const type = Number(BigInt.asUintN(32, fs.statfsSync(folder, { bigint: true }).type));
     const name = LOCAL[type] ?? REMOTE[type] ?? `unknown (0x${type.toString(16)})`;
-    known.set(folder, (filesystem = { name, cached: !(type in LOCAL), renameCanDelete: name === 'cifs' }));
+    filesystem = { name, cached: !(type in LOCAL), cachesByName: name === 'fuse', renameCanDelete: name === 'cifs' };
+    known.set(folder, filesystem);
   }
   return filesystem;
 }
@@ -70,7 +73,7 @@ export function refreshNow(folder: string): void {
 export function refreshName(file: string): void {
   const folder = dirname(file);
   try {
-    if (filesystemOf(folder).name === 'fuse') fs.linkSync(folder, file);
+    if (filesystemOf(folder).cachesByName) fs.linkSync(folder, file);
   } catch {
     return;
   }

@@ -1,6 +1,7 @@
 // What pathlock promises, through two clients with separate caches. $SERVER, where there is one, is the server's own view.
 // It runs under Node's own test runner, which starts quickly enough for an emulated machine.
 import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import os from 'node:os';
 import { after, test } from 'node:test';
@@ -8,7 +9,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Database } from '../../dist/db/database.js';
 import { Commit, Redo } from '../../dist/files/commit.js';
 import { openShare } from '../../dist/index.js';
-import { refreshName, refreshNow } from '../../dist/share/filesystem.js';
+import { refreshNow } from '../../dist/share/filesystem.js';
 import { createShare } from '../../dist/share/init.js';
 import { keyOf } from '../../dist/share/key.js';
 import { check, observeAppend, observeRead, violationsIn } from '../support/checker.js';
@@ -22,6 +23,8 @@ import { until } from '../support/until.js';
 const setup = process.argv[2];
 const [A, B] = [`${process.env.A}/share`, `${process.env.B}/share`];
 const SERVER = process.env.SERVER && `${process.env.SERVER}/share`;
+/** A GlusterFS brick shows the truth too, but is no way to deliver a file. */
+const TRUTH = SERVER ?? `${process.env.BRICK}/share`;
 const PATIENCE_MS = 300_000;
 const scratch = fs.mkdtempSync(`${os.tmpdir()}/pathlock-lab-`);
 const cluster = await Cluster.create({ max_connections: 50 });
@@ -50,26 +53,12 @@ const range = (count) => Array.from({ length: count }, (_, index) => index);
 const cli = (args, more) => new Child([process.execPath, CLI, ...args], { env, input: '', ...more });
 const appender = (share) => (file, line) => share.update(file, (text) => (text ?? '') + line);
 
-/** The truth, by a way that does not rest on the code under test where there is one. */
-function stored(file, triesLeft = 5) {
-  const path = `${SERVER ?? A}/${file}`;
-  if (!SERVER) {
-    refreshNow(path.replace(/\/[^/]*$/, ''));
-    refreshName(path);
-  }
-  try {
-    return fs.existsSync(path) ? fs.readFileSync(path).toString() : undefined;
-  } catch (error) {
-    // GlusterFS fails a plain read that has opened a version which is gone.
-    if (SERVER || triesLeft === 0) throw error;
-    return stored(file, triesLeft - 1);
-  }
+/** The truth, by a way that does not rest on the code under test. */
+function stored(file) {
+  return fs.existsSync(`${TRUTH}/${file}`) ? fs.readFileSync(`${TRUTH}/${file}`).toString() : undefined;
 }
 
-function listed(folder) {
-  if (!SERVER) refreshNow(`${A}/${folder}`);
-  return fs.readdirSync(`${SERVER ?? A}/${folder}`).sort();
-}
+const listed = (folder) => fs.readdirSync(`${TRUTH}/${folder}`).sort();
 
 /** Fills a client's caches, as any program there might. */
 function peek(file) {
@@ -232,6 +221,22 @@ test('contending writers all succeed, readers see whole and fresh files, and not
       void (await sleep(1500), await a.update(`${folder}/f`, () => undefined), await sleep(200)),
     30_000,
   );
+});
+
+// A race between a rename and a listing leaves a GlusterFS server in this state. A rename behind its back does too.
+test('a server that lists a file with its previous inode costs no update', { skip: setup !== 'gluster' }, async () => {
+  for (const previousIsLinked of [false, true]) {
+    const folder = newFolder();
+    await a.write(`${folder}/f`, 'old');
+    await a.write(`${folder}/next`, 'new');
+    await b.read(`${folder}/f`);
+    if (previousIsLinked) fs.linkSync(`${A}/${folder}/f`, `${A}/${folder}/backup`);
+    else execFileSync('find', [`${process.env.BRICK}/.glusterfs`, '-samefile', `${TRUTH}/${folder}/f`, '-delete']);
+    fs.renameSync(`${TRUTH}/${folder}/next`, `${TRUTH}/${folder}/f`);
+    if (!previousIsLinked) assert.equal(await b.read(`${folder}/f`), 'new');
+    await b.append(`${folder}/f`, '+');
+    assert.equal(stored(`${folder}/f`), 'new+');
+  }
 });
 
 test('a writer that is killed just before or after a rename leaves a whole file for the other client', async () => {

@@ -10,9 +10,10 @@ if [ -z "${LAB_WORK:-}" ]; then
   exit
 fi
 
-export A=$LAB_WORK/a B=$LAB_WORK/b PATH=$PATH:/usr/sbin:/sbin
-mkdir "$A" "$B" "$LAB_WORK/brick"
-for state in /var/lib/glusterd /var/log/glusterfs /run/gluster; do
+export A=$LAB_WORK/a B=$LAB_WORK/b BRICK=$LAB_WORK/brick PATH=$PATH:/usr/sbin:/sbin
+mkdir "$A" "$B" "$BRICK"
+# All of /run, because the gluster command finds its daemon by a socket at the top of it.
+for state in /var/lib/glusterd /var/log/glusterfs /run; do
   mkdir -p $state
   mount -t tmpfs state $state
 done
@@ -23,7 +24,7 @@ printf '127.0.0.1 localhost\n127.0.0.2 storage\n' >"$LAB_WORK/hosts"
 mount --bind "$LAB_WORK/hosts" /etc/hosts
 
 glusterd
-gluster --mode=script volume create lab "storage:$LAB_WORK/brick" force >/dev/null
+gluster --mode=script volume create lab "storage:$BRICK" force >/dev/null
 gluster --mode=script volume start lab >/dev/null
 for client in "$A" "$B"; do glusterfs --volfile-server=storage --volfile-id=lab "$client"; done
 trap 'umount -l "$A" "$B"' EXIT

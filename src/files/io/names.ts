@@ -11,6 +11,8 @@ export const STAGING_FOLDER = '.pathlock-stage';
 export const EVICTED = '.evicted';
 export const ASIDE = '.aside';
 export const TAKEN = '.taken';
+/** Makes a name that stands for a moment only. Having no dot, it is a staged file to whoever finds it left behind. */
+export const SPARE = '-spare';
 
 /** One try at changing one file. */
 export interface Attempt {

@@ -4,10 +4,11 @@ import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { now } from '../../support/time.js';
 import { toWire, type WireError } from '../../support/wire-error.js';
-import { filesystemOf } from '../../share/filesystem.js';
+import { statIfThere } from '../../share/locate.js';
+import { filesystemOf, refreshName } from '../../share/filesystem.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, asideFile, folderOf, stagedPath, stagingFolder } from './names.js';
-import { closeQuietly, freshFacts } from './reading.js';
+import { closeQuietly, distrustListing, freshFacts } from './reading.js';
 import type { Staged } from './stage.js';
 import { removeIfEmpty } from './staging-folder.js';
 
@@ -65,8 +66,14 @@ export function* sealForIntent(step: Step, { staged, tail }: { staged: Staged; t
 export function* publish(step: Step, { staged, tail, validUntil, byRename }: PublishRequest): Stepped<PublishResult> {
   if (tail) yield* seal(staged, tail);
   const folder = folderOf(staged.target);
-  if (!isUnchanged(staged.base, freshFacts(staged.target, filesystemOf(folder).cached))) return { kind: 'changed' };
+  const { cached, cachesByName } = filesystemOf(folder);
+  if (!isUnchanged(staged.base, freshFacts(staged.target, cached))) return { kind: 'changed' };
   if (now() > validUntil) return { kind: 'late' };
+  if (staged.base && cachesByName) {
+    distrustListing(staged);
+    refreshName(staged.target);
+    if (statIfThere(staged.target)?.ino !== staged.base.ino) return { kind: 'changed' };
+  }
 
   try {
     if (staged.base) replace(staged);

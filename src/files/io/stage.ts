@@ -10,7 +10,7 @@ import { filesystemOf } from '../../share/filesystem.js';
 import { refresh, refreshDownTo } from './refresh.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, type Attempt, folderOf, stagedPath, stagingFolder } from './names.js';
-import { closeQuietly, type Opened, openContent, refuseIrregular } from './reading.js';
+import { closeQuietly, distrustListing, type Opened, openContent, refuseIrregular } from './reading.js';
 import { inStagingFolder, makeFolderLikeParent, makeFolders, removeIfEmpty } from './staging-folder.js';
 
 export interface StageRequest {
@@ -21,6 +21,8 @@ export interface StageRequest {
   key: Key;
   id: string;
   makeFolder: boolean;
+  /** An earlier commit of the same change did not land. */
+  isRedo?: boolean;
   /** Attempts that we have dealt with. On CIFS their files stay listed for as long as someone has them open. */
   stopped: string[];
 }
@@ -77,6 +79,7 @@ export function* stage(step: Step, request: StageRequest): Stepped<StageResult> 
     }
 
     refresh(step, folder);
+    if (request.isRedo && filesystemOf(folder).cachesByName) distrustListing(attempt);
     content = openContent(attempt.target);
     // The staged file's mode was chosen by whether the target was there.
     if (!content !== !stats) return result;
