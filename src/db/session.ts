@@ -96,8 +96,7 @@ export class Session {
     const sent = (this.#lastSent = now());
     this.retain();
     try {
-      const config = typeof statement === 'string' ? { text: statement, values } : { ...statement, values };
-      const { rows } = await this.#client.query(config);
+      const { rows } = await this.#client.query(statement, values);
       this.#confirmed = sent;
       return rows as Row[];
     } catch (error) {

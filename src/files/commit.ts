@@ -87,7 +87,7 @@ export class Commit {
       const started = now();
       const result = await services.disk.call(
         'stage',
-        { ...request, id: newAttemptId(request.key), stopped },
+        { id: newAttemptId(request.key), stopped, ...request },
         { onLate },
       );
       if (result.kind === 'staged') return new Commit(services, hold, result);

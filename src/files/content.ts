@@ -51,7 +51,7 @@ export class Content {
       });
     }
     const bytes = asBuffer(
-      await this.#reading(this.#disk.call('read', { descriptor: this.#open(), length: size + 1 }, { bytes: size })),
+      await this.#reading(this.#disk.call('read', { descriptor: this.#open(), size }, { bytes: size })),
     );
     if (bytes.length <= size) return bytes;
     const pieces = [bytes];

@@ -45,6 +45,8 @@ const HELD_UP_MS = 500;
 const PATROL_MS = 100;
 /** Where a sync takes longer than this, waiting side by side beats the saving of one batch. */
 const SLOW_SYNC_MS = 3;
+/** A slow disk is slow every time. A process that is short of CPU, which more threads would slow further, is not. */
+const SLOW_BATCHES_IN_A_ROW = 16;
 const CLOSING_MS = 1000;
 const SPARE_THREAD_IDLE_MS = 10_000;
 /** The slowest disk that is not taken for hung. */
@@ -64,8 +66,8 @@ export class Disk {
   #watchdog: NodeJS.Timeout | undefined;
   #heldUpSince = 0;
   #lastCrowded = 0;
-  /** A running average, per call, over the batches that sync several files. */
-  #syncMs = 0;
+  #slowBatches = 0;
+  #stoodBack = false;
   #closed = false;
 
   constructor(place: string, timeoutMs: number) {
@@ -112,7 +114,7 @@ export class Disk {
   }
 
   get #isSlow(): boolean {
-    return this.#syncMs > SLOW_SYNC_MS;
+    return this.#slowBatches >= SLOW_BATCHES_IN_A_ROW;
   }
 
   get #isHung(): boolean {
@@ -144,7 +146,7 @@ export class Disk {
       const thread = this.#threads.find(({ busy }) => !busy) ?? this.#startThreadIfDue();
       if (!thread) return;
       if (thread !== this.#threads[0]) this.#lastCrowded = now();
-      const calls = this.#waiting.splice(0, this.#portion());
+      const calls = this.#takeBatch();
       const bytes = calls.reduce((sum, { options }) => sum + (options?.bytes ?? 0), 0);
       const timeoutMs = Math.min(this.#timeoutMs + bytes / SLOWEST_BYTES_PER_MS, LONGEST_TIMER_MS);
       thread.busy = { calls, since: now(), timeoutMs, hung: false };
@@ -157,10 +159,21 @@ export class Disk {
     }
   }
 
+  /**
+   * Syncs stand back once for lighter calls, whose own syncs can then join them. Concurrent updates so fall into step,
+   * and share their statements, listings and folder syncs.
+   */
+  #takeBatch(): Call[] {
+    const light = this.#stoodBack || this.#isSlow ? [] : this.#waiting.filter((call) => !movesData(call));
+    this.#stoodBack = light.length > 0 && light.length < this.#waiting.length;
+    if (this.#stoodBack) this.#waiting = [...light, ...this.#waiting.filter(movesData)];
+    return this.#waiting.splice(0, Math.min(this.#stoodBack ? light.length : this.#portion(), MOST_CALLS_IN_A_BATCH));
+  }
+
   /** On a slow disk, syncs are spread over the idle threads. Anything else is cheapest in one batch. */
   #portion(): number {
-    const takers = this.#isSlow && movesData(this.#waiting) ? this.#threads.filter(({ busy }) => !busy).length : 1;
-    return Math.min(Math.ceil(this.#waiting.length / takers), MOST_CALLS_IN_A_BATCH);
+    const takers = this.#isSlow && this.#waiting.some(movesData) ? this.#threads.filter(({ busy }) => !busy).length : 1;
+    return Math.ceil(this.#waiting.length / takers);
   }
 
   #startThreadIfDue(): Thread | undefined {
@@ -190,10 +203,9 @@ export class Disk {
 
   #finish(thread: Thread, { values, errors }: Replies): void {
     const calls = thread.busy?.calls ?? [];
-    if (thread.busy && calls.length > 1 && movesData(calls)) {
-      // Capped, so that one stall of the process does not pass for a slow disk.
-      const perCallMs = Math.min((now() - thread.busy.since) / calls.length, 4 * SLOW_SYNC_MS);
-      this.#syncMs += (perCallMs - this.#syncMs) / 16;
+    if (thread.busy && calls.length > 1 && calls.some(movesData)) {
+      const isSlow = now() - thread.busy.since > calls.length * SLOW_SYNC_MS;
+      this.#slowBatches = isSlow ? this.#slowBatches + 1 : 0;
     }
     thread.busy = undefined;
     stuckThreads.delete(thread.worker);
@@ -236,6 +248,6 @@ export class Disk {
   }
 }
 
-function movesData([first]: Call[]): boolean {
-  return first?.options?.bytes !== undefined;
+function movesData({ options }: Call): boolean {
+  return options?.bytes !== undefined;
 }

@@ -45,9 +45,8 @@ export class Editor {
   }
 
   #enqueue(given: string, relative: string, edit: PendingEdit): void {
-    const key = keyOf(this.#share.id, relative);
     const real = childOf(this.#share.root, relative);
-    const outer = edit.around.find((lock) => lock.key === key);
+    const outer = edit.around.find((lock) => lock.key === keyOf(this.#share.id, relative));
     if (outer?.rewriting) {
       return edit.reject(
         new PathlockError('NESTED_LOCK', `cannot write ${real} from inside an update of it`, {
@@ -61,7 +60,7 @@ export class Editor {
     const existing = this.#lanes.get(name);
     if (existing) return existing.add(edit);
 
-    const lane = new Lane(this.#services, { given, relative, real, key });
+    const lane = new Lane(this.#services, { given, relative, real, key: keyOf(this.#share.id, relative) });
     this.#lanes.set(name, lane);
     lane.add(edit);
     void lane.drain((moved) => {

@@ -173,7 +173,7 @@ export class Lane {
       const ended = edit.patience.startWaiting(this.#file.real);
       this.#waiting.set(
         edit,
-        onAbort(ended, () => giveUp(ended.reason)),
+        onAbort(ended, () => giveUp(ended?.reason)),
       );
     } catch (error) {
       giveUp(error);

@@ -52,21 +52,21 @@ export class Turn {
       if (options.mustExist && !this.#commit.base) edit.failure = { error: new Absent() };
       else if (change.kind === 'append') draft.append(change.bytes);
       else if (change.kind === 'replace') draft.replace(change.bytes);
-      else if (change.kind === 'transform') await this.#transform(edit, change, draft);
-      else return this.#finish((await this.#rewrite(edit, change)) ? new Uint8Array() : undefined);
+      else if (change.kind === 'rewrite')
+        return this.#finish((await this.#rewrite(edit, change)) ? new Uint8Array() : undefined);
+      else {
+        // With no await on the usual path, a turn of synchronous functions makes no promises.
+        try {
+          if (!draft.isLoaded) await draft.load();
+          const result = this.#asCaller(edit, () => change.apply(draft.current()));
+          const bytes = result instanceof Promise ? await result : result;
+          if (bytes) draft.replace(bytes);
+        } catch (error) {
+          edit.failure = { error };
+        }
+      }
     }
     return this.#finish(await draft.finish());
-  }
-
-  async #transform(edit: PendingEdit, { apply }: Change & { kind: 'transform' }, draft: Draft): Promise<void> {
-    try {
-      if (!draft.isLoaded) await draft.load();
-      const result = this.#asCaller(edit, () => apply(draft.current()));
-      const bytes = result instanceof Promise ? await result : result;
-      if (bytes) draft.replace(bytes);
-    } catch (error) {
-      edit.failure = { error };
-    }
   }
 
   async #rewrite(edit: PendingEdit, { apply }: Change & { kind: 'rewrite' }): Promise<boolean> {
@@ -96,8 +96,8 @@ export class Turn {
   }
 
   #asCaller<T>({ around, context }: PendingEdit, work: () => T): T {
-    const scope = (): OuterLock[] => [...this.#hold.asOuterLocks({ rewriting: true }), ...around];
-    return context.runInAsyncScope(() => runInBriefScope(scope, work));
+    const locks = (): OuterLock[] => this.#hold.asOuterLocks({ rewriting: true });
+    return context.runInAsyncScope(() => runInBriefScope(locks, around, work));
   }
 }
 

@@ -174,7 +174,7 @@ export class LockManager {
    * With all waiting sessions taken, a caller stands in line for one, so that it cannot starve, and keeps trying
    * meanwhile, so that it cannot deadlock with the callers that have them.
    */
-  async #wait(key: Key, shared: boolean, main: MainSession, signal: AbortSignal): Promise<Grant> {
+  async #wait(key: Key, shared: boolean, main: MainSession, signal?: AbortSignal): Promise<Grant> {
     if (!this.#pool.takeSeat()) {
       const standing = linkedController(signal);
       const seat = this.#pool.awaitSeat(standing.signal).then(
@@ -194,7 +194,7 @@ export class LockManager {
         if ((await seat) && (grant || main.session.lost)) this.#pool.giveUpSeat();
       }
       if (grant) return grant;
-      if (!(await seat)) throw signal.reason;
+      if (!(await seat)) throw signal?.reason;
     }
     return this.#pool.wait(key, shared, main.session, signal);
   }

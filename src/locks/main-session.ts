@@ -13,20 +13,24 @@ export const PATH_LOCKS_SQL = `pg_locks where locktype = 'advisory' and objsubid
   and database = (select oid from pg_database where datname = current_database())`;
 
 // Each step is a letter and a key. `j` joins readers on this session: PostgreSQL would let it pass a waiting writer.
-const STEPS = {
-  name: 'lock steps',
-  text: `
-    select pg_backend_pid() as pid, array(
-      select position::int
-      from (select left(step, 1) as action, ('x' || substr(step, 2))::bit(64)::bigint as key, position
-            from string_to_table($1, ',') with ordinality as steps (step, position)) as steps
-      where not case action
-        when 'x' then pg_try_advisory_lock(key)
-        when 'X' then pg_advisory_unlock(key)
-        when 's' then pg_try_advisory_lock_shared(key)
-        when 'S' then pg_advisory_unlock_shared(key)
-        else key not in (select ${LOCK_KEY_SQL} from ${PATH_LOCKS_SQL} and not granted) and pg_try_advisory_lock_shared(key)
-      end) as refused`,
+const stepsSql = (join: string): string => `
+  select pg_backend_pid() as pid, array(
+    select position::int
+    from (select left(step, 1) as action, ('x' || substr(step, 2))::bit(64)::bigint as key, position
+          from string_to_table($1, ',') with ordinality as steps (step, position)) as steps
+    where not case action
+      when 'x' then pg_try_advisory_lock(key)
+      when 'X' then pg_advisory_unlock(key)
+      when 's' then pg_try_advisory_lock_shared(key)
+      when 'S' then pg_advisory_unlock_shared(key)
+      ${join}
+    end) as refused`;
+const STEPS = { name: 'lock steps', text: stepsSql('') };
+/** Even unused, its subquery would cost half as much again. */
+const STEPS_WITH_JOINS = {
+  name: 'lock steps with joins',
+  text: stepsSql(`when 'j' then key not in (select ${LOCK_KEY_SQL} from ${PATH_LOCKS_SQL} and not granted)
+    and pg_try_advisory_lock_shared(key)`),
 };
 
 /** The session that holds most of a process's locks. It never blocks, and its tries and unlocks travel in batches. */
@@ -65,7 +69,9 @@ export class MainSession {
 
   async #send(steps: string[]): Promise<boolean[]> {
     try {
-      const [reply] = await this.session.query<{ pid: number; refused: number[] }>(STEPS, [steps.join()]);
+      const list = steps.join();
+      const statement = list.includes('j') ? STEPS_WITH_JOINS : STEPS;
+      const [reply] = await this.session.query<{ pid: number; refused: number[] }>(statement, [list]);
       if (reply?.pid !== this.session.pid) throw sharedBackends(this.#label);
       const succeeded = new Array<boolean>(steps.length).fill(true);
       for (const position of reply.refused) succeeded[position - 1] = false;

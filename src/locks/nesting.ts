@@ -61,14 +61,21 @@ export function runInScope<T>(scope: Scope, work: () => T): T {
   return nesting().scope.run(scope, work);
 }
 
-/** For an update's function. Following async context slows every promise in the process, so that stops when it can. */
-export function runInBriefScope<T>(scope: Scope, work: () => T): T {
+/**
+ * For an update's function, whose scope ends with it. Following async context slows every promise in the process, so
+ * that stops when it can, though not between the functions of one turn: starting it again is slow too.
+ */
+export function runInBriefScope<T>(locks: Scope, around: OuterLock[], work: () => T): T {
   const state = nesting();
-  const close = (): void => void (--state.open === 0 && state.scope.disable());
+  let isOpen = true;
+  const close = (): void => {
+    isOpen = false;
+    process.nextTick(() => --state.open === 0 && state.scope.disable());
+  };
   let result: T | undefined;
   state.open++;
   try {
-    return (result = state.scope.run(scope, work));
+    return (result = state.scope.run(() => (isOpen ? [...locks(), ...around] : around), work));
   } finally {
     if (result instanceof Promise) result.then(close, close);
     else close();

@@ -13,6 +13,7 @@ export class Patience {
   readonly #options: WaitOptions;
   readonly #onWait: (() => void) | undefined;
   #controller: ReturnType<typeof linkedController> | undefined;
+  #isWaiting = false;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(options: WaitOptions, onWait?: () => void) {
@@ -29,24 +30,30 @@ export class Patience {
     return this.#options.timeout === undefined && !this.#options.signal;
   }
 
-  /** Call before waiting for `path`. Throws if the caller will not wait, and gives the signal that ends the wait. */
-  startWaiting(path: string): AbortSignal {
-    if (!this.#controller) {
-      const { timeout = Infinity, signal } = this.#options;
-      const controller = (this.#controller = linkedController(signal));
-      const expire = (): void => controller.abort(timedOut(path, timeout));
-      if (timeout === 0) expire();
-      else if (timeout <= LONGEST_TIMER_MS) this.#timer = setTimeout(expire, timeout);
-      if (!controller.signal.aborted) this.#onWait?.();
+  /** Call before waiting for `path`. Throws if the caller will not wait, and gives the signal that ends the wait, if any. */
+  startWaiting(path: string): AbortSignal | undefined {
+    if (!this.#isWaiting) {
+      this.#isWaiting = true;
+      if (!this.isEndless) this.#startClock(path);
+      if (!this.#controller?.signal.aborted) this.#onWait?.();
     }
-    this.#controller.signal.throwIfAborted();
-    return this.#controller.signal;
+    this.#controller?.signal.throwIfAborted();
+    return this.#controller?.signal;
   }
 
   stop(): void {
     clearTimeout(this.#timer);
     this.#controller?.unlink();
     this.#controller = undefined;
+    this.#isWaiting = false;
+  }
+
+  #startClock(path: string): void {
+    const { timeout = Infinity, signal } = this.#options;
+    const controller = (this.#controller = linkedController(signal));
+    const expire = (): void => controller.abort(timedOut(path, timeout));
+    if (timeout === 0) expire();
+    else if (timeout <= LONGEST_TIMER_MS) this.#timer = setTimeout(expire, timeout);
   }
 }
 

@@ -52,7 +52,7 @@ export class WaitPool {
   }
 
   /** Blocks until the lock is granted. `main` carries the cancel, and its heartbeat notices a silent network. */
-  async wait(key: Key, shared: boolean, main: Session, signal: AbortSignal): Promise<Grant> {
+  async wait(key: Key, shared: boolean, main: Session, signal?: AbortSignal): Promise<Grant> {
     const connection = this.#takeIdle() ?? (await this.#connect());
     const { session } = connection;
     const unlock = (): Promise<void> => this.#recycle(connection);

@@ -52,8 +52,8 @@ export const operations = {
     return freshFacts(file, filesystemOf(folderOf(file)).cached);
   },
 
-  read: (_: Step, { descriptor, length }: { descriptor: number; length: number }): Uint8Array =>
-    readStart(descriptor, length),
+  read: (_: Step, { descriptor, size }: { descriptor: number; size: number }): Uint8Array =>
+    readStart(descriptor, size),
 
   readInto: (
     _: Step,

@@ -55,8 +55,7 @@ export function openContent(file: string): Opened | undefined {
   const opened = openForReading(file);
   if (!opened || opened.facts.size > SMALL_FILE_BYTES) return opened;
   try {
-    // One byte more than expected shows whether the size was right.
-    const bytes = readStart(opened.descriptor, opened.facts.size + 1);
+    const bytes = readStart(opened.descriptor, opened.facts.size);
     if (bytes.length > opened.facts.size) return opened;
     closeQuietly(opened.descriptor);
     return { facts: opened.facts, bytes };
@@ -66,12 +65,14 @@ export function openContent(file: string): Opened | undefined {
   }
 }
 
-/** Fewer bytes than asked for means the end of the file. */
-export function readStart(descriptor: number, length: number): Uint8Array {
-  const buffer = Buffer.allocUnsafeSlow(length);
+/** A file that is longer than `expectedSize` gives one byte more than that. */
+export function readStart(descriptor: number, expectedSize: number): Uint8Array {
+  const buffer = Buffer.allocUnsafeSlow(expectedSize + 1);
   let filled = 0;
-  for (let count = 1; count > 0 && filled < length; filled += count) {
-    count = fs.readSync(descriptor, buffer, filled, Math.min(length - filled, 1 << 30), filled);
+  for (let count = 1; count > 0 && filled <= expectedSize;) {
+    const wanted = Math.min(buffer.length - filled, 1 << 30);
+    filled += count = fs.readSync(descriptor, buffer, filled, wanted, filled);
+    if (filled === expectedSize && count < wanted) break;
   }
   return buffer.subarray(0, filled);
 }

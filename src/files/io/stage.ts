@@ -87,7 +87,7 @@ export function* stage(step: Step, request: StageRequest): Stepped<StageResult> 
     if (content) copyAccess(step, attempt.target, content.facts, stagedPath(attempt), descriptor, facts);
     return (result = {
       kind: 'staged',
-      staged: { ...attempt, descriptor, facts, base: content?.facts, viaAside },
+      staged: { target: attempt.target, id: attempt.id, descriptor, facts, base: content?.facts, viaAside },
       content,
     });
   } catch (error) {
