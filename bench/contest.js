@@ -11,12 +11,13 @@ const ROUND_MS = 1000;
 
 /**
  * Runs one kind of work through pathlock and its peers, and prints the outcome. Resolves to each one's median rate.
- * `mounts` are views of one folder, which the processes take in turn; `route` puts something between them and a server.
+ * `mounts` are views of one folder, which the processes take in turn, and `stored` is one that has no cache.
+ * `route` puts something between the processes and a server.
  */
 export async function contest(
   bench,
   title,
-  { processes, contenders, mounts = [bench.top], route = (url) => url, warmUpMs = 5000, ...work },
+  { processes, contenders, mounts = [bench.top], stored = mounts[0], route = (url) => url, warmUpMs = 5000, ...work },
 ) {
   const teams = {};
   for (const contender of contenders) {
@@ -47,11 +48,12 @@ export async function contest(
   for (const name of contenders) {
     const { root, members, acknowledged } = teams[name];
     await Promise.all(members.map((member) => member.kill()));
-    const stored = work.lockOnly
+    const folder = root.replace(mounts[0], stored);
+    const counted = work.lockOnly
       ? acknowledged
-      : range(work.files).reduce((sum, index) => sum + Number(fs.readFileSync(`${root}/f${index}`)), 0);
-    if (name === 'pathlock' && stored !== acknowledged)
-      throw new Error(`pathlock acknowledged ${acknowledged} updates, and the files hold ${stored}`);
+      : range(work.files).reduce((sum, index) => sum + Number(fs.readFileSync(`${folder}/f${index}`)), 0);
+    if (name === 'pathlock' && counted !== acknowledged)
+      throw new Error(`pathlock acknowledged ${acknowledged} updates, and the files hold ${counted}`);
     // The first round is the warm-up.
     const rounds = results[name].slice(1);
     const latencies = rounds.flatMap((round) => round.latencies);
@@ -60,7 +62,7 @@ export async function contest(
       rate: median(rounds.map(({ rate }) => rate)),
       p50: median(latencies),
       p99: percentile(latencies, 0.99),
-      lost: acknowledged - stored,
+      lost: acknowledged - counted,
     });
   }
   const [ours] = rows;

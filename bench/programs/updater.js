@@ -58,9 +58,7 @@ async function asPeer() {
       // GlusterFS fails a plain read of a file that another client has just replaced.
       while (
         !lockOnly &&
-        (await durableIncrement(file).catch(
-          (error) => error.errno === -116 || error.code === 'ENOENT' || Promise.reject(error),
-        ))
+        (await durableIncrement(file).catch((error) => /ENOENT|ESTALE|-116/.test(error.code) || Promise.reject(error)))
       );
     } finally {
       await release();

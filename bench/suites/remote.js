@@ -14,7 +14,8 @@ export default async function remote(bench, only) {
         warmUpMs: 2000,
       });
   };
-  if (only === 'mounted') return both('on GlusterFS', { mounts: [process.env.A, process.env.B] });
+  if (only === 'mounted')
+    return both('on GlusterFS', { mounts: [process.env.A, process.env.B], stored: process.env.BRICK });
   if (only !== 'gluster') {
     const proxies = [];
     const route = async (url) => proxies[proxies.push(await Proxy.to(url, { delayMs: 1 })) - 1].url;

@@ -3,7 +3,7 @@ import type { LockManager } from '../locks/lock-manager.js';
 import type { Key } from '../share/key.js';
 import { atEndOfTick, onAbort } from '../support/async.js';
 import { fileError } from '../support/errno.js';
-import { pause } from '../support/time.js';
+import { now, pause } from '../support/time.js';
 import { Commit, type CommitServices, Redo } from './commit.js';
 import type { Sweeper } from './sweeper.js';
 import { IntentsRefused, type PendingEdit, Turn } from './turn.js';
@@ -54,6 +54,7 @@ export class Lane {
 
   async #takeTurn(): Promise<string | undefined> {
     const { given, relative, real, key } = this.#file;
+    const started = now();
     let hold: Hold | undefined;
     let commit: Commit | undefined;
     let turn: Turn | undefined;
@@ -77,7 +78,7 @@ export class Lane {
       failure = { error: commit ? commit.explain(error) : fileError('WRITE_FAILED', 'write', real, error) };
     } finally {
       await commit?.abandon();
-      if (hold) this.#services.sweeper.usedFor(real);
+      if (hold) this.#services.sweeper.usedFor(real, now() - started);
       if (hold) await release(hold);
     }
 

@@ -6,6 +6,7 @@ import type { Evictions } from './evictions.js';
 import { keyOfAttempt, stagingFolder } from './io/names.js';
 
 const LINGER_MS = 25;
+const LONGEST_LINGER_MS = 500;
 /** A staged file is looked into once it has not been written to for this many leases. */
 const STALE_LEASES = 3;
 
@@ -18,7 +19,7 @@ export class Sweeper {
   readonly #locks: LockManager;
   readonly #evictions: Evictions;
   readonly #staleMs: number;
-  readonly #inUse = new Map<string, { since: number; last: number }>();
+  readonly #inUse = new Map<string, { since: number; until: number }>();
   readonly #sweeps = new Set<Promise<unknown>>();
   #timer: NodeJS.Timeout | undefined;
 
@@ -29,21 +30,23 @@ export class Sweeper {
     this.#staleMs = STALE_LEASES * leaseMs;
   }
 
-  usedFor(target: string): void {
+  /** Where an update takes long, on a network or behind others, the next is as long in coming. */
+  usedFor(target: string, tookMs = 0): void {
     const folder = stagingFolder(target);
-    const last = now();
-    this.#inUse.set(folder, { since: this.#inUse.get(folder)?.since ?? last, last });
-    this.#timer ??= setInterval(() => this.#sweepAfter(LINGER_MS), LINGER_MS);
+    const time = now();
+    const until = time + Math.min(LINGER_MS + 2 * tookMs, LONGEST_LINGER_MS);
+    this.#inUse.set(folder, { since: this.#inUse.get(folder)?.since ?? time, until });
+    this.#timer ??= setInterval(() => this.#sweepDue(now()), LINGER_MS);
   }
 
   async finish(): Promise<void> {
-    this.#sweepAfter(0);
+    this.#sweepDue(Infinity);
     await Promise.all(this.#sweeps);
   }
 
-  #sweepAfter(idleMs: number): void {
-    for (const [folder, { since, last }] of this.#inUse) {
-      if (now() - last < idleMs && now() - since < this.#staleMs) continue;
+  #sweepDue(time: number): void {
+    for (const [folder, { since, until }] of this.#inUse) {
+      if (time < until && time - since < this.#staleMs) continue;
       this.#inUse.delete(folder);
       // Whatever cannot be done now, the next writer in that folder does.
       const sweep = this.#sweep(folder)

@@ -54,16 +54,18 @@ const REFRESH_PREFIX = '.pathlock-refresh.';
  */
 export function refreshNow(folder: string): void {
   if (!filesystemOf(folder).cached) return;
-  const sibling = childOf(folder, REFRESH_PREFIX + randomUUID());
+  const sibling = REFRESH_PREFIX + randomUUID();
   // Someone who may only read gets the listing alone.
-  const descriptor = ignoring(['EROFS', 'EACCES', 'EPERM', 'ENOSPC', 'EDQUOT'], () => fs.openSync(sibling, 'wx'));
+  const descriptor = ignoring(['EROFS', 'EACCES', 'EPERM', 'ENOSPC', 'EDQUOT'], () =>
+    fs.openSync(childOf(folder, sibling), 'wx'),
+  );
   if (descriptor !== undefined) ignoring(GONE, () => fs.closeSync(descriptor));
+  const listed = (ignoring(['EACCES'], () => fs.readdirSync(folder)) ?? []).filter((name) =>
+    name.startsWith(REFRESH_PREFIX),
+  );
   // This takes those of killed processes too. A live one has done its work by the time that it can be listed.
-  for (const name of ignoring(['EACCES'], () => fs.readdirSync(folder)) ?? []) {
-    if (name.startsWith(REFRESH_PREFIX))
-      ignoring([...GONE, 'EROFS', 'EACCES', 'EPERM', 'EBUSY'], () => fs.unlinkSync(childOf(folder, name)));
-  }
-  if (descriptor !== undefined) ignoring(GONE, () => fs.unlinkSync(sibling));
+  for (const name of new Set(descriptor === undefined ? listed : [sibling, ...listed]))
+    ignoring([...GONE, 'EROFS', 'EACCES', 'EPERM', 'EBUSY'], () => fs.unlinkSync(childOf(folder, name)));
 }
 
 /**
