@@ -10,13 +10,13 @@ import type { Rule } from '../rules/rule.js';
 import { Version } from '../rules/version.js';
 import { childOf, relativeTo } from '../share/paths.js';
 import { deferred } from '../support/async.js';
-import { PathlockError } from '../support/errors.js';
-import { Watcher } from '../watch/watcher.js';
+import { assertScanned, Watcher } from '../watch/watcher.js';
 import { type LiveShare, Shares } from './shares.js';
 
-/** Says what the rules would do with the files that are there now. It takes no lock, runs nothing and records nothing. */
+/** Says what the rules would do with the files that are there now. It runs nothing, and leaves their history as it is. */
 export async function dryRun(config: Config, database: Database, say: (line: string) => void): Promise<number> {
-  const shares = new Shares({ database, locks: new LockManager(database) });
+  const locks = new LockManager(database);
+  const shares = new Shares({ database, locks });
   let count = 0;
   try {
     const { live, troubles } = await shares.survey(config.rules, ioTimeoutMs());
@@ -24,7 +24,7 @@ export async function dryRun(config: Config, database: Database, say: (line: str
     for (const share of live) for (const rule of share.rules) count += await preview(database, share, rule, say);
     return count;
   } finally {
-    await Promise.all([shares.close(), database.close()]);
+    await Promise.all([shares.close(), locks.close(), database.close()]);
   }
 }
 
@@ -55,8 +55,7 @@ async function preview(
       crashed: crash.reject,
     },
   );
-  const { failure } = await Promise.race([watcher.scan(0), crash.promise]).finally(() => watcher.close());
-  if (failure) throw new PathlockError('BAD_CONFIG', failure, { hint: "Otherwise, correct the rule's watch." });
+  assertScanned(await Promise.race([watcher.scan(0), crash.promise]).finally(() => watcher.close()));
   if (due.length === 0 || (skipExisting && !known?.scanned)) return 0;
 
   if (rule.published.batch) {

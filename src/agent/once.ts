@@ -4,8 +4,8 @@ import type { Database } from '../db/database.js';
 import { unfinishedWork } from '../rules/backlog.js';
 import { PRESENCE_EVERY_MS } from '../rules/presence.js';
 import { linkedController, unlessAborted } from '../support/async.js';
-import { PathlockError } from '../support/errors.js';
 import { formatDuration, now, pause } from '../support/time.js';
+import { assertScanned } from '../watch/watcher.js';
 import { Agent } from './agent.js';
 import type { DaemonSignals } from './daemon.js';
 import type { Log } from './log.js';
@@ -69,8 +69,7 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
   for (let round = 0; round < rules.length + 3; round++) {
     await checkShares();
     const scans = await Promise.all(agent.crews.flatMap((crew) => crew.members.map((member) => crew.scan(member))));
-    const failure = scans.find((scan) => scan.failure)?.failure;
-    if (failure) throw new PathlockError('BAD_CONFIG', failure, { hint: "Otherwise, correct the rule's watch." });
+    scans.forEach(assertScanned);
     if (round > 0 && scans.every(({ changes }) => changes === 0)) break;
 
     for (let progress = { count: -1, at: 0 }; ; await pause(POLL_MS, ended)) {

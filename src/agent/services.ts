@@ -17,8 +17,8 @@ export interface Services {
   metrics: Metrics | undefined;
   /** Aborts when the agent will wait no longer for running jobs. */
   shutdown: AbortSignal;
-  /** Notes an outage of the database, or its end. */
-  databaseState: (error?: unknown) => void;
+  /** Notes an outage of the database. */
+  databaseState: (error: unknown) => void;
   /** Ends the agent, for something that only a person can mend. */
   fail: (error: unknown) => void;
 }

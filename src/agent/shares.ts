@@ -1,7 +1,6 @@
 import path from 'node:path';
 import type { RuleConfig } from '../config/config.js';
 import { ioTimeoutMs } from '../config/environment.js';
-import { type Database, wrongDatabase } from '../db/database.js';
 import { Disk } from '../files/disk.js';
 import { Mount, type MountServices } from '../files/mount.js';
 import type { ShareReport } from '../rules/presence.js';
@@ -88,7 +87,7 @@ export class Shares {
     const disk = this.#searching.get(watch) ?? new Disk(watch, ioTimeoutMs());
     this.#searching.set(watch, disk);
     const share = await this.#ask(watch, patienceMs, () => disk.findShare());
-    await assertBound(this.#services.database, share);
+    await this.#services.database.assertBound(share);
     this.#searching.delete(watch);
     this.#roots.set(watch, share.root);
     if (this.#mounts.has(share.root)) await disk.close();
@@ -111,11 +110,4 @@ export class Shares {
     });
     return Promise.race([asked.answer as Promise<T>, tooLong]).finally(() => answered.abort());
   }
-}
-
-async function assertBound(
-  database: Database,
-  { root, databaseId }: { root: string; databaseId: string },
-): Promise<void> {
-  if ((await database.id()) !== databaseId) throw wrongDatabase(database.address.label, root);
 }

@@ -14,10 +14,10 @@ export class Systemd {
   }
 
   /** In order, and without `--no-block`: systemd has to find the sender alive to know which unit it belongs to. */
-  notify(...assignments: string[]): Promise<void> {
+  notify(assignment: string): Promise<void> {
     if (!process.env.NOTIFY_SOCKET) return this.#sent;
     const send = (resolve: () => void): void =>
-      void execFile('systemd-notify', assignments, (error) => {
+      void execFile('systemd-notify', [assignment], (error) => {
         if (error) this.#log.warn(`cannot notify systemd: ${error.message}`);
         resolve();
       });

@@ -1,8 +1,7 @@
 import type { LockManager } from '../locks/lock-manager.js';
-import { describeUser, listLockUsers } from '../locks/holders.js';
+import { describeUse, listLockUsers } from '../locks/holders.js';
 import type { Key } from '../share/key.js';
 import { ignore } from '../support/async.js';
-import { formatDuration } from '../support/time.js';
 import { note } from './output.js';
 
 const LONG_WAIT_MS = 1000;
@@ -13,9 +12,7 @@ export async function describeHolders(locks: LockManager, keys: Key[]): Promise<
     .then((session) => listLockUsers(session, keys))
     .catch(() => []);
   const holders = users.filter(({ state, pid }) => state === 'holding' && pid !== process.pid);
-  const names = holders.map(
-    (holder) => describeUser(holder) + (holder.ageMs === null ? '' : ` for ${formatDuration(holder.ageMs)}`),
-  );
+  const names = holders.map(describeUse);
   return names.length > 0 ? `held by ${[...new Set(names)].join(', ')}` : 'held by someone who has just left';
 }
 

@@ -64,6 +64,10 @@ export class Database {
     return this.#id!;
   }
 
+  async assertBound({ root, databaseId }: Binding): Promise<void> {
+    if ((await this.id()) !== databaseId) throw wrongDatabase(this.address.label, root);
+  }
+
   /** Runs a statement on the session that everything without locks or claims shares. */
   async query<Row = never>(statement: Statement, values?: unknown[]): Promise<Row[]> {
     for (;;) {

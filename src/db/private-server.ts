@@ -61,7 +61,7 @@ export class PrivateServer {
     const deadline = now() + PATIENCE_MS;
     let server: ChildProcess | undefined;
     let launches = 0;
-    while (!(await this.isRunning())) {
+    while (!(await this.#isRunning())) {
       const ended = !server || server.exitCode !== null || server.signalCode !== null;
       if (now() > deadline || (ended && launches === 8)) throw this.#failure('did not start');
       if (ended && !(await this.#listens())) {
@@ -87,7 +87,7 @@ export class PrivateServer {
     return true;
   }
 
-  async isRunning(): Promise<boolean> {
+  async #isRunning(): Promise<boolean> {
     return this.#pidFile()?.[7]?.trim() === 'ready' && (await this.#listens());
   }
 

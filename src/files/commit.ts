@@ -1,16 +1,15 @@
-import { randomBytes } from 'node:crypto';
 import type { Hold } from '../locks/hold.js';
 import type { FileFacts } from '../share/file-facts.js';
-import type { Key } from '../share/key.js';
 import { ignore } from '../support/async.js';
+import { joined } from '../support/bytes.js';
 import { fileError, GONE, isErrno } from '../support/errno.js';
 import { hasCode, messageOf, PathlockError } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
 import { fromWire } from '../support/wire-error.js';
-import { Content, joined } from './content.js';
+import { Content } from './content.js';
 import type { Disk } from './disk.js';
 import type { Evictions } from './evictions.js';
-import { type Attempt, folderOf } from './io/names.js';
+import { type Attempt, folderOf, newAttemptId } from './io/names.js';
 import type { PublishResult } from './io/publish.js';
 import type { Staged, StageRequest, StageResult } from './io/stage.js';
 import { borrowShuttle, returnShuttle, SHUTTLE_BYTES } from './shuttle.js';
@@ -39,14 +38,6 @@ export class Redo extends Error {
 }
 
 const STAGE_TRIES = 40;
-const NOTHING = new Uint8Array();
-
-let uniquePrefix: string | undefined;
-let attempts = 0;
-
-export function newAttemptId(key: Key): string {
-  return `${key}.${(uniquePrefix ??= randomBytes(10).toString('hex'))}${(attempts++).toString(36)}`;
-}
 
 /**
  * One try at replacing a file, from the fence to the folder's sync:
@@ -125,7 +116,7 @@ export class Commit {
   }
 
   /** Makes what was written, and then `last`, the file's content. `recordIntent` runs once that is safely on disk. */
-  async publish(last: Uint8Array = NOTHING, recordIntent?: (intent: CommitIntent) => Promise<void>): Promise<void> {
+  async publish(last: Uint8Array, recordIntent?: (intent: CommitIntent) => Promise<void>): Promise<void> {
     const { disk, evictions } = this.#services;
     const staged = this.#staged;
     const tail = this.#shuttle ? joined([this.#shuttle.subarray(0, this.#gathered), last]) : last;

@@ -1,5 +1,6 @@
 import type { FileFacts } from '../share/file-facts.js';
 import { ignore } from '../support/async.js';
+import { asBuffer, joined } from '../support/bytes.js';
 import { PathlockError } from '../support/errors.js';
 import type { Disk } from './disk.js';
 import type { Opened } from './io/reading.js';
@@ -8,19 +9,6 @@ import { borrowShuttle, returnShuttle } from './shuttle.js';
 const COPY_STEP_BYTES = 32 << 20;
 /** Node's strings end just short of 512 MiB. */
 const MOST_BYTES_IN_MEMORY = 500 << 20;
-
-export function asBuffer({ buffer, byteOffset, byteLength }: Uint8Array): Buffer {
-  return Buffer.from(buffer, byteOffset, byteLength);
-}
-
-/** Bytes that can go to a thread without the rest of Node's buffer pool being cloned along. */
-export function joined(pieces: readonly Uint8Array[]): Buffer {
-  const [first] = pieces;
-  if (pieces.length === 1 && first?.byteLength === first?.buffer.byteLength) return asBuffer(first!);
-  const bytes = Buffer.allocUnsafeSlow(pieces.reduce((sum, { length }) => sum + length, 0));
-  pieces.reduce((offset, piece) => (bytes.set(piece, offset), offset + piece.length), 0);
-  return bytes;
-}
 
 /** A file that has been opened on a share's thread. It stays readable when its name is replaced. */
 export class Content {

@@ -16,7 +16,7 @@ type Result<Name extends keyof Operations> =
   ReturnType<Operations[Name]> extends Stepped<infer Value> ? Value : ReturnType<Operations[Name]>;
 
 export interface CallOptions<Value> {
-  /** How much data it may have to move or sync, which extends its deadline. */
+  /** How much data it may have to move or sync, which extends its deadline and marks it as a heavy call. */
   bytes?: number;
   /** Cleans up after a call that ends when its caller has given up. It gets nothing if the call failed. */
   onLate?: (value: Value | undefined) => void;

@@ -2,7 +2,7 @@ import type { Database } from '../db/database.js';
 import type { Hold } from '../locks/hold.js';
 import type { AcquireOptions, LockManager } from '../locks/lock-manager.js';
 import { outerLocks } from '../locks/nesting.js';
-import { keyOf } from '../share/key.js';
+import { type Key, keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom } from '../share/paths.js';
 import { fileError, isErrno } from '../support/errno.js';
@@ -44,6 +44,10 @@ export class Mount {
 
   readonly #locate = (given: string): Promise<string> => this.disk.call('locate', given);
 
+  async keyOf(path: string): Promise<Key> {
+    return keyOf(this.share.id, await this.#locate(absoluteFrom(this.share.root, path)));
+  }
+
   lock(paths: readonly string[], options: AcquireOptions): Promise<Hold> {
     const { share } = this;
     return lockPaths(
@@ -60,11 +64,11 @@ export class Mount {
     return this.disk.call('look', request, { onLate });
   }
 
-  /** The latest version of a file. It waits for no lock. */
+  /** The latest version of a file. It waits for no lock, unless a writer on CIFS has the file aside. */
   async read(path: string): Promise<Buffer | undefined> {
     const given = absoluteFrom(this.share.root, path);
     const around = outerLocks();
-    const key = around.length > 0 && keyOf(this.share.id, await this.#locate(given));
+    const key = around.length > 0 && (await this.keyOf(given));
     const outer = around.find((lock) => lock.key === key);
     // A write that follows under the same lock must not be based on what a displaced writer can still replace.
     if (outer && !outer.shared && !outer.rewriting) {

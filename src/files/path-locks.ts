@@ -1,10 +1,10 @@
 import path from 'node:path';
 import type { Hold } from '../locks/hold.js';
 import type { AcquireOptions, LockManager } from '../locks/lock-manager.js';
+import type { LockTarget } from '../locks/types.js';
 import { keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { childOf, relativeTo } from '../share/paths.js';
-import { now, pause } from '../support/time.js';
 
 /** A path to lock, and the means to resolve it. */
 export interface LockablePath {
@@ -22,6 +22,10 @@ export function likelyRelative(root: string, given: string): string | undefined 
   return /\/\.\.(\/|$)/.test(given) ? undefined : relativeTo(root, path.resolve(given));
 }
 
+export function lockTarget(share: ShareRoot, relative: string): LockTarget {
+  return { key: keyOf(share.id, relative), path: childOf(share.root, relative) };
+}
+
 /** Locks paths for work that the fence does not cover. */
 export async function lockPaths(locks: LockManager, paths: LockablePath[], options: AcquireOptions): Promise<Hold> {
   const locateAll = (): Promise<string[]> =>
@@ -29,17 +33,13 @@ export async function lockPaths(locks: LockManager, paths: LockablePath[], optio
   const likely = paths.map(({ share, given }) => likelyRelative(share.root, given));
   let names = likely.includes(undefined) ? await locateAll() : (likely as string[]);
   for (;;) {
-    const targets = paths.map(({ share }, index) => ({
-      key: keyOf(share.id, names[index]!),
-      path: childOf(share.root, names[index]!),
-    }));
+    const targets = paths.map(({ share }, index) => lockTarget(share, names[index]!));
     const hold = await locks.acquire(targets, options);
     try {
       const locked = names;
       names = await locateAll();
       if (names.every((name, index) => name === locked[index])) {
-        const unsettledMs = hold.unsettledUntil - now();
-        if (unsettledMs > 0) await pause(unsettledMs, options.signal);
+        await hold.outwaitEarlierHolders(options.signal);
         if (hold.isNested) {
           await hold.confirmOuterLocks();
           hold.watchOuterLocks();

@@ -3,23 +3,13 @@ import fs from 'node:fs/promises';
 import os from 'node:os';
 import path from 'node:path';
 import { untilAborted } from '../support/async.js';
+import { joined, toBytes } from '../support/bytes.js';
 import { fileError } from '../support/errno.js';
-import { invalidArgument } from '../support/errors.js';
-import { joined } from './content.js';
 import type { Change, EditOptions } from './edit.js';
 import type { Editor } from './editor.js';
 
 const IN_MEMORY_BYTES = 8 << 20;
 const CHUNK_BYTES = 1 << 20;
-
-export function toBytes(data: string | Uint8Array): Uint8Array {
-  if (typeof data === 'string') return Buffer.from(data);
-  if (data instanceof Uint8Array) return data;
-  throw invalidArgument(
-    `cannot write ${data === null ? 'null' : `a value of type ${typeof data}`} to a file`,
-    'Give a string or a Uint8Array.',
-  );
-}
 
 /**
  * Appends or writes a stream. It is read to its end first, into a temporary file if it is large, so that a slow source

@@ -35,7 +35,8 @@ export class Sweeper {
     const folder = stagingFolder(target);
     const time = now();
     const until = time + Math.min(LINGER_MS + 2 * tookMs, LONGEST_LINGER_MS);
-    this.#inUse.set(folder, { since: this.#inUse.get(folder)?.since ?? time, until });
+    const use = this.#inUse.get(folder) ?? { since: time, until };
+    this.#inUse.set(folder, { since: use.since, until: Math.max(use.until, until) });
     this.#timer ??= setInterval(() => this.#sweepDue(now()), LINGER_MS);
   }
 

@@ -60,7 +60,7 @@ export async function checkDatabase(database: Database): Promise<Finding[]> {
       : fail(
           'connections',
           connections,
-          `Raise max_connections, or the role's limit: a busy process uses up to ${CONNECTIONS_PER_PROCESS}.`,
+          `Raise max_connections, or the role's limit: a busy process usually needs up to ${CONNECTIONS_PER_PROCESS}.`,
         ),
   ];
 }

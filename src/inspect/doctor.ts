@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { ioTimeoutMs } from '../config/environment.js';
-import { Database, type DatabaseOptions, wrongDatabase } from '../db/database.js';
+import { Database, type DatabaseOptions } from '../db/database.js';
 import { Disk } from '../files/disk.js';
 import { Mount } from '../files/mount.js';
 import { LockManager } from '../locks/lock-manager.js';
@@ -61,7 +61,7 @@ export async function examine(
     await check('inotify', () => [checkInotify(real)]);
     await check('fence', async () => {
       if (!database || !locks) return [];
-      if ((await database.id()) !== share.databaseId) throw wrongDatabase(database.address.label, share.root);
+      await database.assertBound(share);
       const mount = new Mount(share, { disk, database, locks });
       return writable ? [await checkFence(mount, real).finally(() => mount.sweeper.finish())] : [];
     });

@@ -3,7 +3,7 @@ import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
 import { STAGING_FOLDER, TAKEN } from '../files/io/names.js';
 import type { Mount } from '../files/mount.js';
-import { describeUser, listLockUsers } from '../locks/holders.js';
+import { describeUse, listLockUsers } from '../locks/holders.js';
 import type { Memory } from '../rules/history.js';
 import { isLive, listAgents } from '../rules/presence.js';
 import { type KnownRule, knownRules } from '../rules/registry.js';
@@ -44,10 +44,7 @@ export async function explainPath(mount: Mount, database: Database, given: strin
   const file = childOf(root, relative);
   const stats = statIfThere(file);
   const explanation: Explanation = {
-    notes: users.map(
-      (user) =>
-        `${user.state === 'holding' ? 'locked' : 'awaited'} by ${describeUser(user)}${user.ageMs === null ? '' : ` for ${formatDuration(user.ageMs)}`}`,
-    ),
+    notes: users.map((user) => `${user.state === 'holding' ? 'locked' : 'awaited'} by ${describeUse(user)}`),
     rules: [],
   };
   if (stats && !stats.isFile()) {

@@ -1,13 +1,12 @@
 import { Readable } from 'node:stream';
-import { asBuffer } from '../files/content.js';
 import type { Change, EditOptions } from '../files/edit.js';
 import { type OpenMount, openMount } from '../files/open-mount.js';
-import { editFromStream, toBytes } from '../files/spool.js';
+import { editFromStream } from '../files/spool.js';
 import type { Hold } from '../locks/hold.js';
 import { outerLocks } from '../locks/nesting.js';
-import { keyNumber, keyOf } from '../share/key.js';
-import { absoluteFrom } from '../share/paths.js';
+import { keyNumber } from '../share/key.js';
 import { InFlight, linkedController, unlessAborted, untilAborted } from '../support/async.js';
+import { asBuffer, toBytes } from '../support/bytes.js';
 import { closedError, hasCode } from '../support/errors.js';
 import { formatJson, parseJson, toText } from './formats.js';
 import { LockHandle } from './lock.js';
@@ -149,10 +148,7 @@ class ShareHandle implements Share {
   }
 
   key(path: string): Promise<bigint> {
-    const { disk, share } = this.#open.mount;
-    return this.#track(async () =>
-      keyNumber(keyOf(share.id, await disk.call('locate', absoluteFrom(share.root, path)))),
-    );
+    return this.#track(() => this.#open.mount.keyOf(path).then(keyNumber));
   }
 
   close(): Promise<void> {
@@ -193,7 +189,7 @@ class ShareHandle implements Share {
 
 type Edited = Uint8Array | undefined | Promise<Uint8Array | undefined>;
 
-/** Like `then`, but a plain value stays one, which spares a synchronous function the cost of a nesting scope. */
+/** Like `then`, but a plain value stays one, so that a turn of synchronous functions awaits nothing. */
 function andThen<T, Result>(value: Awaitable<T>, next: (value: T) => Result): Result | Promise<Result> {
   return typeof (value as PromiseLike<T> | undefined)?.then === 'function'
     ? Promise.resolve(value).then(next)

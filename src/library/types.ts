@@ -78,7 +78,7 @@ export interface Share extends AsyncDisposable {
   ): Promise<void>;
   append(path: string, data: Data, options?: WaitOptions): Promise<void>;
   write(path: string, data: Data, options?: WaitOptions): Promise<void>;
-  /** The latest version, or `undefined` if the file is absent. It waits for no lock. */
+  /** The latest version, or `undefined` if the file is absent. It waits only on CIFS, while the file is being replaced. */
   read(path: string): Promise<string | undefined>;
   readBytes(path: string): Promise<Buffer | undefined>;
   lock(paths: Paths, options?: LockOptions): Promise<Lock>;

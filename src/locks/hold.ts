@@ -4,6 +4,7 @@ import { hashKey } from '../share/key.js';
 import { ignore } from '../support/async.js';
 import type { Lease } from '../support/command/guard.js';
 import { PathlockError } from '../support/errors.js';
+import { now, pause } from '../support/time.js';
 import { isHeldBy } from './holders.js';
 import type { OuterLock } from './nesting.js';
 import type { Grant, LockTarget } from './types.js';
@@ -68,9 +69,10 @@ export class Hold implements Lease {
     return this.#keys.every(({ outer, grant }) => !outer && !grant.waited);
   }
 
-  /** Until when a holder from before a database restart may still be at work. */
-  get unsettledUntil(): number {
-    return this.#keys.reduce((latest, { grant }) => Math.max(latest, grant.connection.unsettledUntil), 0);
+  /** A holder from before a database restart may not have heard of it, and may still be at work. */
+  outwaitEarlierHolders(signal: AbortSignal | undefined): Promise<void> | undefined {
+    const until = this.#keys.reduce((latest, { grant }) => Math.max(latest, grant.connection.unsettledUntil), 0);
+    return until > now() ? pause(until - now(), signal) : undefined;
   }
 
   validUntil(): number {

@@ -1,5 +1,6 @@
 import type { Session } from '../db/session.js';
 import { type Key, keyNumber } from '../share/key.js';
+import { formatDuration } from '../support/time.js';
 import { LOCK_KEY_SQL, PATH_LOCKS_SQL } from './main-session.js';
 
 /** A process that holds or awaits a lock. A client other than pathlock is known by its address and backend only. */
@@ -37,6 +38,10 @@ export function listLockUsers(session: Session, keys?: Key[]): Promise<LockUser[
 
 export function describeUser({ host, pid, backendPid }: LockUser): string {
   return pid === null ? `PostgreSQL backend ${backendPid} (client ${host})` : `pid ${pid} on ${host}`;
+}
+
+export function describeUse(user: LockUser): string {
+  return describeUser(user) + (user.ageMs === null ? '' : ` for ${formatDuration(user.ageMs)}`);
 }
 
 export async function isHeldBy(session: Session, key: Key, backendPid: number): Promise<boolean> {

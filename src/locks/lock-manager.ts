@@ -183,15 +183,17 @@ export class LockManager {
       );
       void seat.then(() => standing.abort());
       let grant: Grant | undefined;
+      let needsSeat = false;
       try {
         while (!grant && !standing.signal.aborted) {
           await pause(OVERFLOW_RETRY_MS, standing.signal);
           grant = await main.tryLock(key, shared);
         }
+        needsSeat = !grant;
       } finally {
         standing.abort();
         standing.unlink();
-        if ((await seat) && (grant || main.session.lost)) this.#pool.giveUpSeat();
+        if ((await seat) && !needsSeat) this.#pool.giveUpSeat();
       }
       if (grant) return grant;
       if (!(await seat)) throw signal?.reason;

@@ -1,13 +1,12 @@
 import type { Database } from '../db/database.js';
 import type { QueueCounts } from './job.js';
 import { CHANNEL, RESERVED_PREFIX } from './limits.js';
+import { READY, RECOVERED } from './statements.js';
 
 export type QueueStats = QueueCounts & { queue: string };
 
 const count = (condition: string): string =>
   `(select count(*)::float8 from pathlock.queue where queue = name and ${condition})`;
-const READY = `status = 'pending' and run_at is null and caution = 0`;
-const RECOVERED = `status = 'pending' and run_at is null and caution > 0`;
 
 /** Each count reads one partial index, so an agent's backlog costs nothing for the size of the rest. */
 export function queueStats(database: Database, names: string[], { countDone = true } = {}): Promise<QueueStats[]> {

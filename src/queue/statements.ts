@@ -1,7 +1,9 @@
 import { LOCK_CLASS } from '../db/migrations.js';
 import { CHANNEL, MOST_MESSAGE_BYTES } from './limits.js';
 
-const READY = `status = 'pending' and run_at is null`;
+// These match the partial indexes word for word.
+export const READY = `status = 'pending' and run_at is null and caution = 0`;
+export const RECOVERED = `status = 'pending' and run_at is null and caution > 0`;
 // A claim that a crash of the server undoes has lost nothing, so it does not wait for the disk.
 const NO_FLUSH = `set_config('synchronous_commit', 'off', true)`;
 // JSON as plain text, which costs the server less than json_agg.
@@ -16,7 +18,7 @@ export const CLAIM = {
   text: `
     with locked as materialized (
       select ctid, id, bytes from pathlock.queue
-      where ${READY} and caution = 0 and (queue, id) > ($1, $5) and queue <= $1 and id <= $6
+      where ${READY} and (queue, id) > ($1, $5) and queue <= $1 and id <= $6
       order by queue, id limit $4 for update skip locked
     ), fitting as materialized (
       select ctid, id from (select ctid, id, sum(bytes) over (rows unbounded preceding) as total from locked) as sized
@@ -38,10 +40,10 @@ export const CLAIM_RECOVERED = {
   name: 'claim recovered',
   text: `
     with suspects as materialized (
-      select ctid from pathlock.queue where ${READY} and caution > 0 and queue = $1 and caution = 2
+      select ctid from pathlock.queue where ${RECOVERED} and queue = $1 and caution = 2
       order by queue, caution, id limit $4 for update skip locked
     ), others as materialized (
-      select ctid from pathlock.queue where ${READY} and caution > 0 and queue = $1 and caution = 1
+      select ctid from pathlock.queue where ${RECOVERED} and queue = $1 and caution = 1
       order by queue, caution, id limit $3 - (select count(*) from suspects) for update skip locked
     ), claimed as (
       update pathlock.queue set status = 'running', claimant = $2, started = true, attempts = attempts + 1

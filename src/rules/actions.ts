@@ -4,9 +4,9 @@ import type { Action } from '../config/config.js';
 import type { Placeholders } from '../config/placeholders.js';
 import type { CommitIntent } from '../files/commit.js';
 import { Absent, type Change, type EditOptions, refuseEmptying, type RewriteContext } from '../files/edit.js';
-import { toBytes } from '../files/spool.js';
 import { isUnchanged } from '../share/file-facts.js';
 import { relativeTo } from '../share/paths.js';
+import { toBytes } from '../support/bytes.js';
 import type { RuleContext } from './context.js';
 import type { Entry } from './history.js';
 import { Superseded } from './jobs.js';
@@ -36,7 +36,7 @@ export async function act(work: Work): Promise<string> {
   if (action.kind === 'update') return update(work);
   if (action.kind === 'merge') await merge(work, action);
   else if (action.kind === 'run' && action.output !== undefined) await produce(work, action.output);
-  else await (work.invocation.argv ? work.invocation.run() : work.invocation.call());
+  else await work.invocation.perform();
   return work.digest;
 }
 
@@ -108,7 +108,7 @@ async function produce(work: Work, template: string): Promise<void> {
     await context.mount.editor.edit(
       target,
       { kind: 'rewrite', apply },
-      { ...committing(work, true), makeFolder: true, timeout: 6 * TARGET_PATIENCE_MS },
+      { ...committing(work, true), timeout: 6 * TARGET_PATIENCE_MS },
     );
   });
 }
@@ -144,6 +144,7 @@ async function callFilter(
 function committing(work: Work, rereadSource: boolean): EditOptions {
   return {
     timeout: TARGET_PATIENCE_MS,
+    makeFolder: true,
     async recordIntent(intent) {
       if (rereadSource) await work.version.assertCurrent();
       await saveIntent(work, intent, work.digest);

@@ -1,4 +1,5 @@
 import type { Database } from '../db/database.js';
+import { READY, RECOVERED } from '../queue/statements.js';
 import { queueStats } from '../queue/admin.js';
 import { UNREADABLE } from './jobs.js';
 import { queueOf } from './registry.js';
@@ -48,8 +49,8 @@ export async function unfinishedWork(database: Database, ruleIds: number[]): Pro
   const text = `
     select active, "dueSoon", delayed
     from (select exists (select from pathlock.queue where queue = any($1) and status = 'running')
-              or exists (select from ${pending} and run_at is null and caution = 0)
-              or exists (select from ${pending} and run_at is null and caution > 0) as active offset 0) as state,
+              or exists (select from pathlock.queue where queue = any($1) and ${READY})
+              or exists (select from pathlock.queue where queue = any($1) and ${RECOVERED}) as active offset 0) as state,
       lateral (select count(*) filter (where not (${stuck})) > 0 as "dueSoon", count(*)::int as delayed
                from ${pending} and run_at is not null and not active) as later`;
   const [work] = await database.query<UnfinishedWork>({ name: 'unfinished work', text }, [ruleIds.map(queueOf)]);

@@ -1,15 +1,14 @@
 import { hash } from 'node:crypto';
 import type { Action } from '../config/config.js';
 import { rulePlaceholders } from '../config/placeholders.js';
-import { runInScope } from '../locks/nesting.js';
 import { GiveUp, type Job, Postpone } from '../queue/job.js';
 import { CHANNEL } from '../queue/limits.js';
-import { now } from '../support/time.js';
 import type { RuleContext } from './context.js';
+import { withJobLock } from './job-lock.js';
 import { AttemptFailed } from './jobs.js';
 import { Invocation } from './program.js';
 import { queueOf } from './registry.js';
-import { asPostponement, describeFailure, lockForJob, scopeOfJob } from './setbacks.js';
+import { asPostponement } from './setbacks.js';
 
 // A batch rule counts changes. Each one queues a job that bears its number, and a job yields to a later one unless
 // `maxWait` has run out. A run covers the changes counted before it began.
@@ -32,36 +31,25 @@ export async function noteChange(context: RuleContext): Promise<void> {
 }
 
 export async function runBatchJob(context: RuleContext, job: Job<{ burst: number }>): Promise<void> {
-  const { rule, mount, report } = context;
+  const { rule, mount } = context;
   if (!rule.published.batch || (await changesDue(context, job)) === undefined) return;
-  const hold = await lockForJob(context, rule.published.watch);
-  try {
+  await withJobLock(context, rule.published.watch, async (hold) => {
     const changes = await changesDue(context, job);
     if (changes === undefined) return;
     await mount.disk.call('refreshFolder', rule.dir);
-    const { attempt } = job;
     const jobId = hash('sha256', `${mount.share.id}:${rule.config.name}:${job.id}`).slice(0, 32);
-    const invocation = new Invocation(context, hold, rulePlaceholders(rule.dir), { jobId, attempt });
-    const started = now();
+    const invocation = new Invocation(context, hold, rulePlaceholders(rule.dir), { jobId, attempt: job.attempt });
     try {
-      await runInScope(
-        () => scopeOfJob(hold),
-        () => (invocation.argv ? invocation.run() : invocation.call()),
-      );
+      await invocation.perform();
     } catch (error) {
       if (asPostponement(context, error)) throw error;
-      const failure = describeFailure(error, invocation.printed);
-      const isLast = attempt >= rule.config.retry.attempts;
-      report({ kind: isLast ? 'failed' : 'retrying', path: rule.dir, attempt, error: failure });
+      const { failure, isLast } = invocation.reportFailure(rule.dir, error);
       await cover(context, changes, job.id);
       throw isLast ? new GiveUp(failure) : new AttemptFailed(failure);
     }
     await cover(context, changes, null);
-    if (invocation.printed) report({ kind: 'printed', path: rule.dir, text: invocation.printed });
-    report({ kind: 'succeeded', path: rule.dir, durationMs: now() - started });
-  } finally {
-    void hold.release();
-  }
+    invocation.reportSuccess(rule.dir);
+  });
 }
 
 /** Marks changes as had by a run. If that failed, its job alone tries again; a success makes that needless. */

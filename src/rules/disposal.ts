@@ -1,7 +1,7 @@
 import path from 'node:path';
 import type { Disposal } from '../config/config.js';
 import type { Placeholders } from '../config/placeholders.js';
-import { newAttemptId } from '../files/commit.js';
+import { newAttemptId } from '../files/io/names.js';
 import type { Taking } from '../files/io/take.js';
 import { keyOf } from '../share/key.js';
 import { childOf, relativeTo } from '../share/paths.js';

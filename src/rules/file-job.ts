@@ -3,22 +3,21 @@ import path from 'node:path';
 import { filePlaceholders, type Placeholders } from '../config/placeholders.js';
 import { folderOf } from '../files/io/names.js';
 import type { Hold } from '../locks/hold.js';
-import { runInScope } from '../locks/nesting.js';
 import { type Job, Postpone } from '../queue/job.js';
 import { isUnchanged, settlingMs } from '../share/file-facts.js';
 import { childOf, relativeTo } from '../share/paths.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, messageOf } from '../support/errors.js';
-import { now } from '../support/time.js';
 import { act } from './actions.js';
 import { noteChange } from './batch-job.js';
 import type { RuleContext } from './context.js';
 import { dispose, intendDisposal } from './disposal.js';
 import type { Entry, Outcome } from './history.js';
+import { withJobLock } from './job-lock.js';
 import { AttemptFailed, type FileMessage, Superseded, UNREADABLE } from './jobs.js';
 import { findDisagreements, listAgents } from './presence.js';
 import { Invocation } from './program.js';
-import { asPostponement, describeFailure, lockForJob, scopeOfJob } from './setbacks.js';
+import { asPostponement } from './setbacks.js';
 import { recordSightings, withdrawSighting } from './sightings.js';
 import { Version } from './version.js';
 
@@ -29,17 +28,10 @@ const UNREADABLE_RETRY_MS = 2000;
 /** Handles one sighting of one file, under its lock. Any step may be the last before a crash, and any may be repeated. */
 export async function runFileJob(context: RuleContext, job: Job<FileMessage>): Promise<void> {
   if (!context.rule.selects(job.message.path)) return decline(context, job.message);
-  const hold = await lockForJob(context, job.message.path);
-  try {
+  await withJobLock(context, job.message.path, async (hold) => {
     // The claim comes before the file is opened: a try that opened it earlier can then write nothing.
-    const fileJob = new FileJob(context, job, hold, await context.history.claim(job.message.path));
-    await runInScope(
-      () => scopeOfJob(hold),
-      () => fileJob.run(),
-    );
-  } finally {
-    void hold.release();
-  }
+    await new FileJob(context, job, hold, await context.history.claim(job.message.path)).run();
+  });
 }
 
 /** The job was queued under another version of the rule. */
@@ -100,10 +92,8 @@ class FileJob {
     const context = this.#context;
     const { failures } = this.#entry.memory;
     const attempt = Math.max(this.#job.attempt, failures?.digest === digest ? failures.count + 1 : 1);
-    const path = this.#file;
     const jobId = hash('sha256', `${this.#entry.memory.delivery}:${digest}`).slice(0, 32);
     const invocation = new Invocation(context, this.#hold, this.#values, { jobId, attempt });
-    const started = now();
     let result: string;
     try {
       result = await act({ context, entry: this.#entry, version, digest, values: this.#values, invocation });
@@ -112,15 +102,12 @@ class FileJob {
       if (error instanceof Superseded || asPostponement(context, error)) throw error;
       // A command may well fail on a file that changes under it.
       await version.assertCurrent();
-      const failure = describeFailure(error, invocation.printed);
-      const isLast = attempt >= context.rule.config.retry.attempts;
-      context.report({ kind: isLast ? 'failed' : 'retrying', path, attempt, error: failure });
+      const { failure, isLast } = invocation.reportFailure(this.#file, error);
       if (isLast) return this.#conclude(version, digest, 'failed', failure);
       await this.#entry.save({ failures: { digest, count: attempt } });
       throw new AttemptFailed(failure);
     }
-    if (invocation.printed) context.report({ kind: 'printed', path, text: invocation.printed });
-    context.report({ kind: 'succeeded', path, durationMs: now() - started });
+    invocation.reportSuccess(this.#file);
     if (result === digest) return this.#conclude(version, digest, 'succeeded', null);
     // The rewritten file is another one to the filesystem, and gets its own job, which finds it done.
     await this.#entry.finish(result, 'succeeded');

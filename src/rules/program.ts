@@ -8,8 +8,9 @@ import { linkedController, unlessAborted } from '../support/async.js';
 import { Command, CommandFailed } from '../support/command/command.js';
 import { type Bytes, filterThrough } from '../support/command/filter.js';
 import { messageOf, PathlockError } from '../support/errors.js';
-import { formatDuration } from '../support/time.js';
+import { formatDuration, now } from '../support/time.js';
 import type { RuleContext } from './context.js';
+import { describeFailure } from './setbacks.js';
 
 const MOST_PRINTED_CHARACTERS = 4000;
 
@@ -34,6 +35,8 @@ export class Invocation {
   readonly #hold: Hold;
   readonly #values: Placeholders;
   readonly #job: { jobId: string; attempt: number };
+  readonly #started = now();
+  /** The end of what the command printed. */
   #printed = '';
 
   constructor(context: RuleContext, hold: Hold, values: Placeholders, job: { jobId: string; attempt: number }) {
@@ -47,6 +50,11 @@ export class Invocation {
   get argv(): string[] | undefined {
     const { program } = this.#context.rule.config.action;
     return program && 'argv' in program ? program.argv : undefined;
+  }
+
+  /** Runs the command or calls the module, for its effects alone. */
+  perform(): Promise<unknown> {
+    return this.argv ? this.run() : this.call();
   }
 
   /** Calls the module. Resolves to what it returns. */
@@ -86,9 +94,18 @@ export class Invocation {
     }, stop);
   }
 
-  /** The end of what the command printed. */
-  get printed(): string {
-    return this.#printed.trim();
+  reportSuccess(path: string): void {
+    const text = this.#printed.trim();
+    if (text) this.#context.report({ kind: 'printed', path, text });
+    this.#context.report({ kind: 'succeeded', path, durationMs: now() - this.#started });
+  }
+
+  reportFailure(path: string, error: unknown): { failure: string; isLast: boolean } {
+    const { attempt } = this.#job;
+    const failure = describeFailure(error, this.#printed.trim());
+    const isLast = attempt >= this.#context.rule.config.retry.attempts;
+    this.#context.report({ kind: isLast ? 'failed' : 'retrying', path, attempt, error: failure });
+    return { failure, isLast };
   }
 
   #bounded<T>(work: (signal: AbortSignal) => Promise<T>, stop?: AbortSignal): Promise<T> {

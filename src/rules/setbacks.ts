@@ -1,36 +1,15 @@
-import type { Hold } from '../locks/hold.js';
-import { inheritedLocks, type OuterLock } from '../locks/nesting.js';
 import { Postpone } from '../queue/job.js';
-import { keyOf } from '../share/key.js';
 import { MARKER_FILE } from '../share/marker.js';
 import { childOf } from '../share/paths.js';
 import { CommandFailed } from '../support/command/command.js';
 import { explain, hasCode, PathlockError } from '../support/errors.js';
 import { storable } from '../support/text.js';
-import { now, pause } from '../support/time.js';
 import type { RuleContext } from './context.js';
 import { Displaced } from './jobs.js';
 
-const BUSY_PATIENCE_MS = 1000;
 const BUSY_RETRY_MS = 500;
 const OUTAGE_RETRY_MS = 1000;
 const MOST_ERROR_CHARACTERS = 6000;
-
-/** Locks a path for a job. One that is busy goes back to the queue rather than keep a slot. */
-export async function lockForJob({ locks, mount, rule, shutdown }: RuleContext, path: string): Promise<Hold> {
-  const target = { key: keyOf(mount.share.id, path), path: childOf(mount.share.root, path) };
-  const hold = await locks.acquire([target], { timeout: BUSY_PATIENCE_MS, outer: inheritedLocks() });
-  // The fence does not cover what a `run` does, so holders from before a database restart have to be over.
-  const { kind } = rule.config.action;
-  if ((kind === 'run' || kind === 'batch') && hold.unsettledUntil > now())
-    await pause(hold.unsettledUntil - now(), shutdown);
-  return hold;
-}
-
-/** The agent may itself have been started under `pathlock lock`. */
-export function scopeOfJob(hold: Hold): OuterLock[] {
-  return [...hold.asOuterLocks(), ...inheritedLocks()];
-}
 
 /** Trouble that is not the file's fault, and so uses up no attempt. */
 export function asPostponement({ shutdown, mount: { share } }: RuleContext, error: unknown): Postpone | undefined {

@@ -1,11 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import { dirname } from 'node:path';
+import { GONE, ignoring, MISSING } from '../support/errno.js';
 import { childOf } from './paths.js';
-import { GONE, ignoring } from '../support/errno.js';
 
 export interface Filesystem {
-  name: string;
   /** Whether this host can hold a view that another has outdated. */
   cached: boolean;
   /** Whether it keeps what it knows of a name whatever happens to the folder, as FUSE may. */
@@ -15,16 +14,17 @@ export interface Filesystem {
 }
 
 // The magic numbers of statfs(2).
-const LOCAL: Record<number, string> = {
-  0xef53: 'ext4',
-  0x58465342: 'xfs',
-  0x9123683e: 'btrfs',
-  0x2fc12fc1: 'zfs',
-  0xf2f52010: 'f2fs',
-  0x01021994: 'tmpfs',
-  0x794c7630: 'overlay',
-};
-const REMOTE: Record<number, string> = { 0x6969: 'nfs', 0xff534d42: 'cifs', 0xfe534d42: 'cifs', 0x65735546: 'fuse' };
+const LOCAL = Object.values({
+  ext4: 0xef53,
+  xfs: 0x58465342,
+  btrfs: 0x9123683e,
+  zfs: 0x2fc12fc1,
+  f2fs: 0xf2f52010,
+  tmpfs: 0x01021994,
+  overlay: 0x794c7630,
+});
+const CIFS = [0xff534d42, 0xfe534d42];
+const FUSE = 0x65735546;
 
 /** Not for long: something else may be mounted at a folder later. */
 const REMEMBER_MS = 1000;
@@ -39,8 +39,7 @@ export function filesystemOf(folder: string): Filesystem {
   let filesystem = known.get(folder);
   if (!filesystem) {
     const type = Number(BigInt.asUintN(32, fs.statfsSync(folder, { bigint: true }).type));
-    const name = LOCAL[type] ?? REMOTE[type] ?? `unknown (0x${type.toString(16)})`;
-    filesystem = { name, cached: !(type in LOCAL), cachesByName: name === 'fuse', renameCanDelete: name === 'cifs' };
+    filesystem = { cached: !LOCAL.includes(type), cachesByName: type === FUSE, renameCanDelete: CIFS.includes(type) };
     known.set(folder, filesystem);
   }
   return filesystem;
@@ -79,4 +78,11 @@ export function refreshName(file: string): void {
   } catch {
     return;
   }
+}
+
+/** Refreshes each folder from `root` down to `folder`, since any of them may be cached as absent. */
+export function refreshDownTo(root: string, folder: string, refresh = refreshNow): void {
+  if (folder.length > root.length) refreshDownTo(root, dirname(folder), refresh);
+  refreshName(folder);
+  ignoring(MISSING, () => refresh(folder));
 }

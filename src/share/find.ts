@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { GONE, ignoring } from '../support/errno.js';
+import { ignoring, MISSING } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
 import { MARKER_FILE, readMarker, type ShareRoot } from './marker.js';
 import { realPath } from './paths.js';
@@ -37,7 +37,7 @@ let lastConfirmed: string | undefined;
 
 /** Throws unless the share is still where it was found. An empty mount point must never pass for an empty share. */
 export function assertMounted({ root, id, databaseId }: ShareRoot): void {
-  const stats = ignoring([...GONE, 'ENOTDIR', 'EACCES', 'EIO', 'ENOTCONN'], () =>
+  const stats = ignoring([...MISSING, 'EACCES', 'EIO', 'ENOTCONN'], () =>
     fs.statSync(`${root}/${MARKER_FILE}`, { throwIfNoEntry: false }),
   );
   const stamp = stats && `${id}:${databaseId}:${stats.dev}:${stats.ino}:${stats.ctimeMs}`;

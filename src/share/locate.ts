@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { fileError, GONE, ignoring } from '../support/errno.js';
+import { fileError, ignoring, MISSING } from '../support/errno.js';
 import { invalidArgument, PathlockError } from '../support/errors.js';
 import { now } from '../support/time.js';
 import { assertMounted, nestedShares } from './find.js';
@@ -68,7 +68,7 @@ export class Locator {
 
 export function statIfThere(file: string): fs.Stats | undefined {
   try {
-    return ignoring([...GONE, 'ENOTDIR'], () => fs.lstatSync(file, { throwIfNoEntry: false }));
+    return ignoring(MISSING, () => fs.lstatSync(file, { throwIfNoEntry: false }));
   } catch (error) {
     throw fileError('CANNOT_OPEN', 'reach', file, error);
   }

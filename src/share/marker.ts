@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { fileError, GONE, ignoring } from '../support/errno.js';
+import { fileError, ignoring, MISSING } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
 
 export const MARKER_FOLDER = '.pathlock';
@@ -26,7 +26,7 @@ export function readMarker(folder: string): Marker | undefined {
   const file = path.join(folder, MARKER_FILE);
   let bytes: Buffer | undefined;
   try {
-    bytes = ignoring([...GONE, 'ENOTDIR'], () => fs.readFileSync(file));
+    bytes = ignoring(MISSING, () => fs.readFileSync(file));
   } catch (error) {
     throw fileError('NOT_A_SHARE', 'read', file, error);
   }

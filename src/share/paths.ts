@@ -1,9 +1,8 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { fileError, GONE, ignoring } from '../support/errno.js';
+import { fileError, ignoring, MISSING } from '../support/errno.js';
 import { invalidArgument, PathlockError } from '../support/errors.js';
 
-const MISSING = [...GONE, 'ENOTDIR'];
 const MOST_SYMLINKS = 40;
 
 /** Joins without tidying: `link/..` means what the kernel says it does, not what the text suggests. */

@@ -22,6 +22,11 @@ export function isErrno(error: unknown, ...names: string[]): boolean {
 /** How a name that is no longer there shows: ESTALE is a network client's word for it. */
 export const GONE = ['ENOENT', 'ESTALE'];
 
+/** Also covers a path that runs through a file. */
+export const MISSING = [...GONE, 'ENOTDIR'];
+/** How a change of owner or mode is refused, by permissions or by the filesystem. */
+export const MAY_NOT = ['EPERM', 'EINVAL', 'ENOTSUP', 'EACCES'];
+
 /** Runs a system call, and gives `undefined` for the listed errors. */
 export function ignoring<T>(names: string[], call: () => T): T | undefined {
   try {

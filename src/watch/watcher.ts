@@ -1,6 +1,7 @@
 import { Worker } from 'node:worker_threads';
 import { deferred, type Deferred, ignore } from '../support/async.js';
 import { closedError } from '../support/errors.js';
+import { PathlockError } from '../support/errors.js';
 import { bundledProgram } from '../support/package.js';
 import type { Command, Report, ScanSummary, Sighting, WatchSetup } from './protocol.js';
 
@@ -63,4 +64,9 @@ export class Watcher {
   #send(command: Command): void {
     this.#worker.postMessage(command);
   }
+}
+
+/** For a single pass, which cannot wait for a folder as a daemon does. */
+export function assertScanned({ failure }: ScanSummary): void {
+  if (failure) throw new PathlockError('BAD_CONFIG', failure, { hint: "Otherwise, correct the rule's watch." });
 }

@@ -147,6 +147,12 @@ test('W13: an archive, an output or a merge target inside the watched folder mak
   ]);
 });
 
+test('a merge target in a folder that is not there yet is made, with its folder', async ({ world }) => {
+  world.write('in/f', 'x');
+  await world.once(world.config({ mergeInto: 'ledgers/new/all', onSuccess: 'delete', ...ONE_TRY }));
+  expect([world.read('ledgers/new/all'), world.list('in')]).toEqual(['x', []]);
+});
+
 test('a failure is retried, set aside with the end of its stderr, and brought back by retry', async ({ world }) => {
   const script = `echo $PATHLOCK_JOB_ID >> runs; test -e mended || { yes noise | head -c 1000000; echo "$WHY"; exit 3; } >&2`;
   const config = world.config({

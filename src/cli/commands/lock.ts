@@ -5,7 +5,7 @@ import type { Hold } from '../../locks/hold.js';
 import { LockManager } from '../../locks/lock-manager.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Period } from '../../locks/period.js';
-import { refreshName, refreshNow } from '../../share/filesystem.js';
+import { refreshDownTo, refreshName, refreshNow } from '../../share/filesystem.js';
 import { findShare } from '../../share/find.js';
 import { type Key, keyOf } from '../../share/key.js';
 import { Locator, statIfThere } from '../../share/locate.js';
@@ -148,13 +148,12 @@ function lockable(path: string): Omit<LockablePath, 'locate'> & { locate: (given
 
 function refreshAround({ share, given, locate }: ReturnType<typeof lockable>): void {
   const real = childOf(share.root, locate(given));
-  const refreshDownTo = (folder: string): void => {
-    if (folder !== share.root && !statIfThere(folder)) refreshDownTo(dirname(folder));
-    refreshName(folder);
-    if (statIfThere(folder)?.isDirectory()) return refreshNow(folder);
-    throw missingFolder(given, folder);
-  };
-  if (real !== share.root) refreshDownTo(dirname(real));
+  const isFolder = (name: string): boolean => statIfThere(name)?.isDirectory() ?? false;
+  if (real !== share.root) {
+    const folder = dirname(real);
+    refreshDownTo(isFolder(folder) ? folder : share.root, folder);
+    if (!isFolder(folder)) throw missingFolder(given, folder);
+  }
   refreshName(real);
-  if (statIfThere(real)?.isDirectory()) refreshNow(real);
+  if (isFolder(real)) refreshNow(real);
 }

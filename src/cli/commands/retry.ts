@@ -1,5 +1,5 @@
 import { suggest } from '../../config/suggest.js';
-import { Database } from '../../db/database.js';
+import type { Database } from '../../db/database.js';
 import { retryFailed } from '../../queue/admin.js';
 import { checkQueueName } from '../../queue/limits.js';
 import { type KnownRule, knownRules } from '../../rules/registry.js';
@@ -30,17 +30,15 @@ export async function retry(
   const given = path === undefined ? undefined : absoluteFrom(process.cwd(), path);
   const share = given === undefined ? undefined : findShare(given);
   const relative = share && new Locator(share).locate(given!).relative;
-  const database = await Database.find(flags, share);
-  try {
+  const retryAll = async (database: Database): Promise<void> => {
     let count = 0;
     for (const { id } of named(await knownRules(database, share?.id), rule))
       count += await retryRule(database, id, relative);
     await say(
       count === 0 ? 'nothing has failed there' : `${plural(count, 'job')} queued again; an agent takes it from here`,
     );
-  } finally {
-    await database.close();
-  }
+  };
+  await withDatabase(flags, retryAll, share);
 }
 
 function named(rules: KnownRule[], name: string | undefined): KnownRule[] {

@@ -3,7 +3,6 @@ import type { Editor } from '../../files/editor.js';
 import { openMount } from '../../files/open-mount.js';
 import { editFromStream } from '../../files/spool.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
-import { keyOf } from '../../share/key.js';
 import { absoluteFrom } from '../../share/paths.js';
 import { unlessAborted } from '../../support/async.js';
 import { Command } from '../../support/command/command.js';
@@ -89,7 +88,7 @@ async function withEditor(
 ): Promise<void> {
   const file = absoluteFrom(process.cwd(), path);
   const { mount, locks, close } = await openMount(file, flags);
-  const notice = waitNotice(locks, path, async () => [keyOf(mount.share.id, await mount.disk.call('locate', file))]);
+  const notice = waitNotice(locks, path, async () => [await mount.keyOf(file)]);
   try {
     await work(mount.editor, file, { timeout: flags.timeout, signal: trapSignals().stop, onWait: notice.onWait });
   } finally {

@@ -2,7 +2,7 @@ import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import { getAttributeSync, listAttributesSync, removeAttributeSync, setAttributeSync } from '@napi-rs/xattr';
 import type { FileFacts } from '../../share/file-facts.js';
-import { ignoring } from '../../support/errno.js';
+import { ignoring, MAY_NOT } from '../../support/errno.js';
 import { messageOf, PathlockError } from '../../support/errors.js';
 import type { Step } from './lockstep.js';
 import { folderOf } from './names.js';
@@ -12,7 +12,6 @@ const DEFAULT_ACL = 'system.posix_acl_default';
 const ACLS = [POSIX_ACL, 'system.nfs4_acl'];
 /** These vouch for the old content, and must not pass to the new. */
 const TIED_TO_CONTENT = /^security\.(capability|ima|evm)$/;
-const MAY_NOT = ['EPERM', 'EINVAL', 'ENOTSUP', 'EACCES'];
 
 /**
  * Gives a staged file, still empty and private, the owner, group, mode, ACL and extended attributes of its target.

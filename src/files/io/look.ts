@@ -1,14 +1,14 @@
-import fs from 'node:fs';
 import { type FileFacts, factsOf } from '../../share/file-facts.js';
 import { keyOf } from '../../share/key.js';
 import { statIfThere } from '../../share/locate.js';
 import { childOf, realPath, relativeTo } from '../../share/paths.js';
-import { GONE, ignoring, isErrno } from '../../support/errno.js';
+import { GONE, ignoring, isErrno, MISSING } from '../../support/errno.js';
 import { filesystemOf, refreshName, refreshNow } from '../../share/filesystem.js';
-import { refresh, refreshDownTo } from './refresh.js';
+import { doubtAbsence, refresh } from './refresh.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, folderOf, STAGING_FOLDER, stagingFolder } from './names.js';
 import { freshFacts, type Opened, openContent } from './reading.js';
+import { glanceAt } from './staging-folder.js';
 
 export type Sight =
   | { kind: 'file'; content: Opened; companion: FileFacts | undefined }
@@ -32,8 +32,8 @@ export function* look(step: Step, request: LookRequest): Stepped<Sight> {
   if (relative === undefined) return { kind: 'irregular' };
   const file = childOf(step.share.root, relative);
   const folder = folderOf(file);
-  if (!step.once(`exists ${folder}`, () => fs.existsSync(folder))) yield* refreshDownTo(step, folder);
-  ignoring([...GONE, 'ENOTDIR'], () => refresh(step, folder));
+  yield* doubtAbsence(step, folder);
+  ignoring(MISSING, () => refresh(step, folder));
 
   for (let tries = 1; ; tries++) {
     try {
@@ -72,9 +72,5 @@ function plainRelative(step: Step, file: string): string | undefined {
 function isAside(step: Step, relative: string): boolean {
   const staging = stagingFolder(childOf(step.share.root, relative));
   const key = keyOf(step.share.id, relative);
-  const listing = step.once(
-    `list ${staging}`,
-    () => ignoring([...GONE, 'EACCES'], () => fs.readdirSync(staging)) ?? [],
-  );
-  return listing.some((name) => name.startsWith(key) && name.endsWith(ASIDE));
+  return glanceAt(step, staging).some((name) => name.startsWith(key) && name.endsWith(ASIDE));
 }

@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import type { Key } from '../../share/key.js';
 import { childOf } from '../../share/paths.js';
 
@@ -7,11 +8,11 @@ import { childOf } from '../../share/paths.js';
 //   .pathlock-stage/<key>.<unique>.evicted   the same, once it can no longer be published
 //   .pathlock-stage/<key>.<unique>.aside/    on CIFS, where the target waits while it is being replaced
 //   .pathlock-stage/<key>.<unique>.taken/    where a file waits while it is being archived or deleted
+//   .pathlock-stage/<key>.<unique>-spare     on FUSE, a passing link to the target; left behind, it counts as a staged file
 export const STAGING_FOLDER = '.pathlock-stage';
 export const EVICTED = '.evicted';
 export const ASIDE = '.aside';
 export const TAKEN = '.taken';
-/** Makes a name that stands for a moment only. Having no dot, it is a staged file to whoever finds it left behind. */
 export const SPARE = '-spare';
 
 /** One try at changing one file. */
@@ -36,6 +37,13 @@ export function stagedPath({ target, id }: Attempt, suffix = ''): string {
 
 export function asideFile(attempt: Attempt): string {
   return stagedPath(attempt, ASIDE) + attempt.target.slice(attempt.target.lastIndexOf('/'));
+}
+
+let uniquePrefix: string | undefined;
+let attempts = 0;
+
+export function newAttemptId(key: Key): string {
+  return `${key}.${(uniquePrefix ??= randomBytes(10).toString('hex'))}${(attempts++).toString(36)}`;
 }
 
 export function keyOfAttempt(id: string): Key {

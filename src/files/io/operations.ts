@@ -2,22 +2,23 @@ import fs from 'node:fs';
 import type { FileFacts } from '../../share/file-facts.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { bringBack, checkHomecoming } from './bring-back.js';
-import { erase, evict, type Eviction, sweep } from './eviction.js';
-import { type Filesystem, filesystemOf, refreshNow } from '../../share/filesystem.js';
+import { erase, evict, type Eviction } from './eviction.js';
+import { filesystemOf, refreshNow } from '../../share/filesystem.js';
 import type { Step } from './lockstep.js';
 import { look } from './look.js';
 import { type Attempt, folderOf } from './names.js';
 import { publish, sealForIntent, writeAll } from './publish.js';
 import { closeQuietly, freshFacts, readStart } from './reading.js';
 import { discard, stage } from './stage.js';
+import { sweep } from './sweep.js';
 import { deliver, makeTakingFolder, settleTaking, take, takeMarker } from './take.js';
 
 const COPY_BUFFER_BYTES = 1 << 20;
 
-/** All that pathlock does to a share. Each runs synchronously, on a thread of that share's own. */
+/** The calls of updates, reads and rules. Each runs synchronously, on a thread of that share's own. */
 export const operations = {
   locate: (step: Step, given: string): string => step.locator.locate(given).relative,
-  probe: (step: Step): Filesystem => (step.assertMounted(), filesystemOf(step.share.root)),
+  probe: (step: Step): void => (step.assertMounted(), void filesystemOf(step.share.root)),
   look,
   stage,
   sealForIntent,

@@ -8,7 +8,8 @@ import { statIfThere } from '../../share/locate.js';
 import { filesystemOf, refreshName } from '../../share/filesystem.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, asideFile, folderOf, stagedPath, stagingFolder } from './names.js';
-import { closeQuietly, distrustListing, freshFacts } from './reading.js';
+import { closeQuietly, freshFacts } from './reading.js';
+import { distrustListing } from './refresh.js';
 import type { Staged } from './stage.js';
 import { removeIfEmpty } from './staging-folder.js';
 
@@ -26,7 +27,7 @@ export type PublishResult =
   | { kind: 'published' }
   /** Sealed, but the lease needs another look first. */
   | { kind: 'late' }
-  /** Someone who took no lock has changed the target. */
+  /** The target is not the version that was read: someone who took no lock has changed it, or a listing misled us. */
   | { kind: 'changed' }
   /** The rename or link reported an error, which does not prove that it failed. */
   | { kind: 'doubtful'; error: WireError }

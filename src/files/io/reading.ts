@@ -1,9 +1,9 @@
 import fs from 'node:fs';
 import { filesystemOf, refreshName } from '../../share/filesystem.js';
-import { GONE, ignoring, isErrno } from '../../support/errno.js';
+import { GONE, ignoring, MISSING } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { type FileFacts, factsOf } from '../../share/file-facts.js';
-import { type Attempt, folderOf, SPARE, stagedPath } from './names.js';
+import { folderOf } from './names.js';
 
 const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants;
 const CANNOT_SYNC = ['EINVAL', 'EROFS', 'EBADF', 'ENOSYS', 'ENOTSUP'];
@@ -18,26 +18,21 @@ export type Opened = { facts: FileFacts } & (
 
 type OpenFile = { descriptor: number; facts: FileFacts };
 
-/**
- * Opens a regular file. On a network filesystem this, unlike `stat`, asks the server. If the name led to a version that
- * is gone, the failure has cleared that from the client's cache, and a second try finds the present one.
- */
+/** Opens a regular file. On a network filesystem this, unlike `stat`, asks the server. */
 function openForReading(file: string): OpenFile | undefined {
-  try {
-    return openAsCached(file);
-  } catch (error) {
-    if (!isErrno(error, ...GONE)) throw error;
-    return openAsCached(file);
-  }
+  const cachesByName = ignoring(MISSING, () => filesystemOf(folderOf(file)).cachesByName) ?? false;
+  const open = (): OpenFile | undefined => openAsCached(file, cachesByName);
+  // If the name led to a version that is gone, the failure has cleared that from the cache.
+  return cachesByName ? (ignoring(GONE, open) ?? open()) : open();
 }
 
-function openAsCached(file: string): OpenFile | undefined {
+function openAsCached(file: string, cachesByName: boolean): OpenFile | undefined {
   refreshName(file);
   // O_NONBLOCK: a FIFO that took the file's place since we looked must not hang us.
   const descriptor = ignoring(['ENOENT'], () => fs.openSync(file, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
   if (descriptor === undefined) return undefined;
   try {
-    if (filesystemOf(folderOf(file)).cachesByName) {
+    if (cachesByName) {
       // GlusterFS opens, and may read, without a word to its server. A sync gets there, and brings back the true times.
       ignoring(CANNOT_SYNC, () => fs.fdatasyncSync(descriptor));
       refreshName(file);
@@ -85,22 +80,6 @@ export function freshFacts(file: string, cached: boolean): FileFacts | undefined
   const opened = ignoring(GONE, () => openForReading(file));
   if (opened) closeQuietly(opened.descriptor);
   return opened?.facts;
-}
-
-/**
- * After a rename that raced with a listing, a GlusterFS server can go on listing the name with its previous inode, which
- * a client then reads for as long as it has a hard link. Giving that inode a name and removing it again has the client
- * ask for the target by name, which is answered truly. It also changes the file's ctime.
- */
-export function distrustListing(attempt: Attempt): void {
-  try {
-    // An evicted writer would only make its successor start again.
-    fs.accessSync(stagedPath(attempt));
-    fs.linkSync(attempt.target, stagedPath(attempt, SPARE));
-    fs.unlinkSync(stagedPath(attempt, SPARE));
-  } catch {
-    // The target is not ours to link, or its inode is gone, which clears the cache just as well.
-  }
 }
 
 export function refuseIrregular(file: string, stats: fs.Stats): void {

@@ -1,26 +1,32 @@
-import { refreshName, refreshNow } from '../../share/filesystem.js';
-import { childOf } from '../../share/paths.js';
-import { GONE, ignoring } from '../../support/errno.js';
+import fs from 'node:fs';
+import { refreshDownTo, refreshNow } from '../../share/filesystem.js';
 import type { Step, Stepped } from './lockstep.js';
+import { type Attempt, SPARE, stagedPath } from './names.js';
 
 /** One refresh serves all the operations of a step. */
 export function refresh(step: Step, folder: string): void {
   step.once(`refresh ${folder}`, () => refreshNow(folder));
 }
 
-/** Refreshes each folder from the share's root down to a file's own, since any of them may be cached as absent. */
-export function* refreshDownTo(step: Step, folder: string): Stepped<void> {
+/** Makes sure that a folder which looks absent is. */
+export function* doubtAbsence(step: Step, folder: string): Stepped<void> {
+  if (step.once(`exists ${folder}`, () => fs.existsSync(folder))) return;
   yield;
-  let current = step.share.root;
-  for (const name of [
-    '',
-    ...folder
-      .slice(current.length + 1)
-      .split('/')
-      .filter(Boolean),
-  ]) {
-    current = childOf(current, name);
-    refreshName(current);
-    ignoring([...GONE, 'ENOTDIR'], () => refresh(step, current));
+  refreshDownTo(step.share.root, folder, (each) => refresh(step, each));
+}
+
+/**
+ * After a rename that raced with a listing, a GlusterFS server can go on listing the name with its previous inode, which
+ * a client then reads for as long as it has a hard link. Giving that inode a name and removing it again has the client
+ * ask for the target by name, which is answered truly. It also changes the file's ctime.
+ */
+export function distrustListing(attempt: Attempt): void {
+  try {
+    // An evicted writer would only make its successor start again.
+    fs.accessSync(stagedPath(attempt));
+    fs.linkSync(attempt.target, stagedPath(attempt, SPARE));
+    fs.unlinkSync(stagedPath(attempt, SPARE));
+  } catch {
+    // The target is not ours to link, or its inode is gone, which clears the cache just as well.
   }
 }

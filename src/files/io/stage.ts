@@ -6,11 +6,11 @@ import { childOf, missingFolder } from '../../share/paths.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { copyAccess } from './access.js';
 import { attemptsIn, evict, type Eviction } from './eviction.js';
-import { filesystemOf } from '../../share/filesystem.js';
-import { refresh, refreshDownTo } from './refresh.js';
+import { filesystemOf, refreshNow } from '../../share/filesystem.js';
+import { distrustListing, doubtAbsence } from './refresh.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, type Attempt, folderOf, stagedPath, stagingFolder } from './names.js';
-import { closeQuietly, distrustListing, type Opened, openContent, refuseIrregular } from './reading.js';
+import { closeQuietly, type Opened, openContent, refuseIrregular } from './reading.js';
 import { inStagingFolder, makeFolderLikeParent, makeFolders, removeIfEmpty } from './staging-folder.js';
 
 export interface StageRequest {
@@ -54,7 +54,7 @@ export function* stage(step: Step, request: StageRequest): Stepped<StageResult> 
   const staging = stagingFolder(attempt.target);
   if (stats) refuseIrregular(attempt.target, stats);
   else if (request.makeFolder) makeFolders(folder);
-  else if (!step.once(`exists ${folder}`, () => fs.existsSync(folder))) yield* refreshDownTo(step, folder);
+  else yield* doubtAbsence(step, folder);
 
   if (!stats && !fs.existsSync(folder)) throw missingFolder(attempt.target, folder);
 
@@ -78,7 +78,8 @@ export function* stage(step: Step, request: StageRequest): Stepped<StageResult> 
       return { kind: 'rivals', found: rivals.map((rival) => ({ attempt: rival, eviction: evict(step, rival) })) };
     }
 
-    refresh(step, folder);
+    // Not shared with other kinds of refresh, which may have come before the listing.
+    step.once(`refresh behind the fence ${folder}`, () => refreshNow(folder));
     if (request.isRedo && filesystemOf(folder).cachesByName) distrustListing(attempt);
     content = openContent(attempt.target);
     // The staged file's mode was chosen by whether the target was there.

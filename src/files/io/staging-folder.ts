@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { statIfThere } from '../../share/locate.js';
-import { GONE, ignoring, isErrno } from '../../support/errno.js';
+import { GONE, ignoring, isErrno, MAY_NOT } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { refreshName, refreshNow } from '../../share/filesystem.js';
@@ -30,6 +30,11 @@ export function inStagingFolder<T>(step: Step, staging: string, create: () => T)
   }
 }
 
+/** What a staging folder holds, as far as we may see. Not for the fence, which needs a listing that is sure. */
+export function glanceAt(step: Step, staging: string): string[] {
+  return step.once(`glance ${staging}`, () => ignoring([...GONE, 'EACCES'], () => fs.readdirSync(staging)) ?? []);
+}
+
 export function removeIfEmpty(folder: string): void {
   ignoring([...GONE, ...NOT_EMPTY, 'EACCES', 'EPERM', 'EBUSY'], () => fs.rmdirSync(folder));
 }
@@ -46,10 +51,9 @@ export function makeFolderLikeParent(folder: string): void {
   const descriptor = fs.openSync(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   try {
     const made = fs.fstatSync(descriptor);
-    const mayNot = ['EPERM', 'ENOTSUP', 'EINVAL', 'EACCES'];
-    if (made.gid !== parent.gid) ignoring(mayNot, () => fs.fchownSync(descriptor, -1, parent.gid));
-    if (made.uid !== parent.uid) ignoring(mayNot, () => fs.fchownSync(descriptor, parent.uid, -1));
-    if (made.mode !== parent.mode) ignoring(mayNot, () => fs.fchmodSync(descriptor, parent.mode & 0o7777));
+    if (made.gid !== parent.gid) ignoring(MAY_NOT, () => fs.fchownSync(descriptor, -1, parent.gid));
+    if (made.uid !== parent.uid) ignoring(MAY_NOT, () => fs.fchownSync(descriptor, parent.uid, -1));
+    if (made.mode !== parent.mode) ignoring(MAY_NOT, () => fs.fchmodSync(descriptor, parent.mode & 0o7777));
   } finally {
     fs.closeSync(descriptor);
   }

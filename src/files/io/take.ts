@@ -12,6 +12,7 @@ import type { Step, Stepped } from './lockstep.js';
 import { type Attempt, folderOf, keyOfAttempt, stagedPath, stagingFolder, TAKEN } from './names.js';
 import { freshFacts } from './reading.js';
 import {
+  glanceAt,
   inStagingFolder,
   makeFolderLikeParent,
   makeFolders,
@@ -51,7 +52,7 @@ export function makeTakingFolder(step: Step, { attempt, to }: { attempt: Attempt
   inStagingFolder(step, staging, () => {
     // An agent that died before it recorded its intent has left an empty folder.
     const key = keyOfAttempt(attempt.id);
-    for (const name of step.once(`list ${staging}`, () => ignoring(GONE, () => fs.readdirSync(staging)) ?? [])) {
+    for (const name of glanceAt(step, staging)) {
       if (name.startsWith(key) && name.endsWith(TAKEN)) removeIfEmpty(`${staging}/${name}`);
     }
     makeFolderLikeParent(stagedPath(attempt, TAKEN));
