@@ -1,4 +1,7 @@
 // The `pathlock` bin. `lock` runs in shell loops, so it has a bundle without the other commands in it.
 declare const require: (file: string) => unknown;
 
-require(`${import.meta.dirname}/${process.argv[2] === 'lock' ? 'cli-lock' : 'cli'}.cjs`);
+const command = process.argv[2] ?? '';
+if (['update', 'append', 'write', 'why'].includes(command))
+  (require('../files/threads.js') as typeof import('../files/threads.js')).startThreadEarly();
+require(`${import.meta.dirname}/${command === 'lock' ? 'cli-lock' : 'cli'}.cjs`);

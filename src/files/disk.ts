@@ -1,15 +1,15 @@
 import { once } from 'node:events';
-import { Worker } from 'node:worker_threads';
+import type { Worker } from 'node:worker_threads';
 import type { ShareRoot } from '../share/marker.js';
 import { atEndOfTick, endsWithin } from '../support/async.js';
 import { closedError, PathlockError } from '../support/errors.js';
-import { bundledProgram } from '../support/package.js';
 import { stuckThreads } from '../support/stuck-threads.js';
 import { formatDuration, LONGEST_TIMER_MS, now } from '../support/time.js';
 import { fromWire } from '../support/wire-error.js';
 import type { Stepped } from './io/lockstep.js';
 import type { Operations } from './io/operations.js';
 import type { Batch, Replies } from './io/thread.js';
+import { newThread } from './threads.js';
 
 type Request<Name extends keyof Operations> = Parameters<Operations[Name]>[1];
 type Result<Name extends keyof Operations> =
@@ -184,12 +184,7 @@ export class Disk {
   }
 
   #startThread(): Thread {
-    // Descriptors belong to the process: one thread may open what another closes.
-    const worker = new Worker(bundledProgram('files-thread'), {
-      trackUnmanagedFds: false,
-      execArgv: [],
-      resourceLimits: { maxYoungGenerationSizeMb: 4 },
-    });
+    const worker = newThread();
     const thread: Thread = { worker };
     worker.on('message', (replies: Replies) => this.#finish(thread, replies));
     worker.on('error', (error) => {
