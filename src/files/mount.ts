@@ -5,6 +5,7 @@ import { outerLocks } from '../locks/nesting.js';
 import { type Key, keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom } from '../share/paths.js';
+import { Batcher } from '../support/batcher.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, PathlockError } from '../support/errors.js';
 import { Content } from './content.js';
@@ -42,7 +43,12 @@ export class Mount {
     this.#locks = locks;
   }
 
-  readonly #locate = (given: string): Promise<string> => this.disk.call('locate', given);
+  /** One string crosses to a thread for a fraction of what a call for each path costs. */
+  readonly #locations = new Batcher<string, string>(
+    async (paths) => (await this.disk.call('locateAll', paths.join('\0'))).split('\0'),
+    { overlaps: true, isolates: (error) => !hasCode(error, 'SHARE_HUNG') },
+  );
+  readonly #locate = (given: string): Promise<string> => this.#locations.add(given);
 
   async keyOf(path: string): Promise<Key> {
     return keyOf(this.share.id, await this.#locate(absoluteFrom(this.share.root, path)));

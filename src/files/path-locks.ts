@@ -28,18 +28,17 @@ export function lockTarget(share: ShareRoot, relative: string): LockTarget {
 
 /** Locks paths for work that the fence does not cover. */
 export async function lockPaths(locks: LockManager, paths: LockablePath[], options: AcquireOptions): Promise<Hold> {
-  const locateAll = (): Promise<string[]> =>
-    Promise.all(paths.map(({ given, locate }) => Promise.resolve(locate(given))));
   const likely = paths.map(({ share, given }) => likelyRelative(share.root, given));
-  let names = likely.includes(undefined) ? await locateAll() : (likely as string[]);
+  let names = likely.includes(undefined) ? await locateAll(paths) : (likely as string[]);
   for (;;) {
     const targets = paths.map(({ share }, index) => lockTarget(share, names[index]!));
     const hold = await locks.acquire(targets, options);
     try {
       const locked = names;
-      names = await locateAll();
+      names = paths.length === 1 ? [await paths[0]!.locate(paths[0]!.given)] : await locateAll(paths);
       if (names.every((name, index) => name === locked[index])) {
-        await hold.outwaitEarlierHolders(options.signal);
+        const settling = hold.outwaitEarlierHolders(options.signal);
+        if (settling) await settling;
         if (hold.isNested) {
           await hold.confirmOuterLocks();
           hold.watchOuterLocks();
@@ -53,4 +52,8 @@ export async function lockPaths(locks: LockManager, paths: LockablePath[], optio
     }
     await hold.release();
   }
+}
+
+function locateAll(paths: LockablePath[]): Promise<string[]> {
+  return Promise.all(paths.map(({ given, locate }) => Promise.resolve(locate(given))));
 }

@@ -18,6 +18,11 @@ const COPY_BUFFER_BYTES = 1 << 20;
 /** The calls of updates, reads and rules. Each runs synchronously, on a thread of that share's own. */
 export const operations = {
   locate: (step: Step, given: string): string => step.locator.locate(given).relative,
+  locateAll: ({ locator }: Step, given: string): string =>
+    given
+      .split('\0')
+      .map((path) => locator.locate(path).relative)
+      .join('\0'),
   probe: (step: Step): void => (step.assertMounted(), void filesystemOf(step.share.root)),
   look,
   stage,
