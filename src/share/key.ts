@@ -3,12 +3,14 @@ import { hash } from 'node:crypto';
 /** A lock's 64 bits, as 16 hexadecimal digits. */
 export type Key = string;
 
-/**
- * The key of a share-relative path with its symlinks resolved. This is a format: hosts of all versions must agree.
- * Lower-casing alone would split `ΟΔΟΣ.txt` from `οδος.txt`.
- */
+/** The key of a share-relative path with its symlinks resolved. This is a format: hosts of all versions must agree. */
 export function keyOf(shareId: string, relativePath: string): Key {
-  return hashKey(`pathlock:v1:${shareId}:${relativePath.normalize('NFC').toLowerCase().toUpperCase()}`);
+  return hashKey(`pathlock:v1:${shareId}:${foldName(relativePath)}`);
+}
+
+/** Names that some filesystem takes for the same come out the same. Lower-casing alone would split `ΟΔΟΣ` from `οδος`. */
+export function foldName(name: string): string {
+  return name.normalize('NFC').toLowerCase().toUpperCase();
 }
 
 export function hashKey(text: string): Key {

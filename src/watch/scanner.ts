@@ -1,7 +1,8 @@
 import fs from 'node:fs';
 import { type Selection, Selector } from '../config/selection.js';
 import { deliverySignature, fingerprintOf, fingerprintOfSignature, settlingMs } from '../share/file-facts.js';
-import { filesystemOf, refreshNow } from '../share/filesystem.js';
+import { filesystemOf } from '../share/filesystem.js';
+import { refreshNow } from '../share/refresh.js';
 import { childOf, relativeTo } from '../share/paths.js';
 import { errnoOf, GONE, ignoring } from '../support/errno.js';
 import type { Sighting } from './protocol.js';

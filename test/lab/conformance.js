@@ -9,7 +9,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Database } from '../../dist/db/database.js';
 import { Commit, Redo } from '../../dist/files/commit.js';
 import { openShare } from '../../dist/index.js';
-import { refreshNow } from '../../dist/share/filesystem.js';
+import { refreshNow } from '../../dist/share/refresh.js';
 import { createShare } from '../../dist/share/init.js';
 import { keyOf } from '../../dist/share/key.js';
 import { check, observeAppend, observeRead, violationsIn } from '../support/checker.js';
@@ -114,6 +114,16 @@ test('control: without the refresh, the same checker finds fault', { skip: /cifs
   const verdict = await takeTurns(shares, 30).finally(() => Promise.all(shares.map((share) => share.close())));
   t.diagnostic(JSON.stringify(verdict));
   assert.notDeepEqual(violationsIn(verdict), {});
+});
+
+test('a file that one client has moved away is absent to the other', async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, 'old');
+  const archive = newFolder();
+  assert.equal(await b.read(file), 'old');
+  peek(`${B}/${file}`);
+  fs.renameSync(`${A}/${file}`, `${A}/${archive}/f`);
+  assert.equal(await b.read(file), undefined);
 });
 
 test('a write in place, by a program that takes no lock, is seen', async () => {

@@ -4,7 +4,7 @@ import { PROJECT } from './child.js';
 /** Each takes one mechanism out of the built code, by making its function return at once. */
 const MUTATIONS = {
   fence: [/function attemptsIn\(.*?\)\{/s, '$& return [];'],
-  refresh: [/function refreshNow\(.*?\)\{/s, '$& return;'],
+  refresh: [/function refreshFile\(.*?\)\{/s, '$& return;'],
 };
 
 /** A copy of the build without one mechanism, for controls. Gives the path of its library. */

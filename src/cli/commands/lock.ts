@@ -5,7 +5,7 @@ import type { Hold } from '../../locks/hold.js';
 import { LockManager } from '../../locks/lock-manager.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Period } from '../../locks/period.js';
-import { refreshDownTo, refreshName, refreshNow } from '../../share/filesystem.js';
+import { refreshDownTo, refreshFile, refreshName, refreshNow } from '../../share/refresh.js';
 import { findShare } from '../../share/find.js';
 import { type Key, keyOf } from '../../share/key.js';
 import { Locator, statIfThere } from '../../share/locate.js';
@@ -151,8 +151,9 @@ function refreshAround({ share, given, locate }: ReturnType<typeof lockable>): v
   const isFolder = (name: string): boolean => statIfThere(name)?.isDirectory() ?? false;
   if (real !== share.root) {
     const folder = dirname(real);
-    refreshDownTo(isFolder(folder) ? folder : share.root, folder);
+    if (!isFolder(folder)) refreshDownTo(share.root, folder);
     if (!isFolder(folder)) throw missingFolder(given, folder);
+    refreshFile(real);
   }
   refreshName(real);
   if (isFolder(real)) refreshNow(real);

@@ -1,8 +1,8 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { refreshNow } from '../../share/filesystem.js';
 import { statIfThere } from '../../share/locate.js';
 import { childOf } from '../../share/paths.js';
+import { refreshNow } from '../../share/refresh.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { moveWithoutReplacing } from './free-name.js';

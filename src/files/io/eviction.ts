@@ -1,10 +1,10 @@
 import fs from 'node:fs';
 import type { Key } from '../../share/key.js';
 import { childOf } from '../../share/paths.js';
+import { refreshNow } from '../../share/refresh.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { syncFolder } from '../../support/sync-folder.js';
-import { refreshNow } from '../../share/filesystem.js';
 import type { Step } from './lockstep.js';
 import { ASIDE, type Attempt, EVICTED, folderOf, stagedPath, stagingFolder, TAKEN } from './names.js';
 import { freshFacts } from './reading.js';

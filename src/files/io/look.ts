@@ -1,13 +1,14 @@
 import { type FileFacts, factsOf } from '../../share/file-facts.js';
+import { filesystemOf } from '../../share/filesystem.js';
 import { keyOf } from '../../share/key.js';
 import { statIfThere } from '../../share/locate.js';
 import { childOf, realPath, relativeTo } from '../../share/paths.js';
+import { refreshFile, refreshName } from '../../share/refresh.js';
 import { GONE, ignoring, isErrno, MISSING } from '../../support/errno.js';
-import { filesystemOf, refreshName, refreshNow } from '../../share/filesystem.js';
-import { doubtAbsence, refresh } from './refresh.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, folderOf, STAGING_FOLDER, stagingFolder } from './names.js';
 import { freshFacts, type Opened, openContent } from './reading.js';
+import { doubtAbsence, refresh } from './refresh.js';
 import { glanceAt } from './staging-folder.js';
 
 export type Sight =
@@ -33,15 +34,16 @@ export function* look(step: Step, request: LookRequest): Stepped<Sight> {
   const file = childOf(step.share.root, relative);
   const folder = folderOf(file);
   yield* doubtAbsence(step, folder);
-  ignoring(MISSING, () => refresh(step, folder));
+  const companionFile = request.companion === undefined ? undefined : childOf(folder, request.companion);
+  for (const each of companionFile ? [file, companionFile] : [file])
+    ignoring(MISSING, () => refreshFile(each, () => refresh(step, folder)));
 
   for (let tries = 1; ; tries++) {
     try {
       const stats = statIfThere(file);
       if (stats && !stats.isFile()) return { kind: 'irregular' };
-      const name = request.companion;
-      if (name !== undefined) refreshName(childOf(folder, name));
-      const companion = stats && name !== undefined ? statIfThere(childOf(folder, name)) : undefined;
+      if (companionFile) refreshName(companionFile);
+      const companion = stats && companionFile ? statIfThere(companionFile) : undefined;
       const content = openContent(file);
       if (content) return { kind: 'file', content, companion: companion && factsOf(companion) };
       // The share may have been unmounted since this step began.
@@ -55,7 +57,7 @@ export function* look(step: Step, request: LookRequest): Stepped<Sight> {
       if (isErrno(error, 'ENOTDIR')) return { kind: 'absent', replacing: false };
       // The file was replaced between our look-up and our read.
       if (!isErrno(error, ...GONE) || tries >= STALE_TRIES) throw error;
-      refreshNow(folder);
+      refreshFile(file);
     }
   }
 }

@@ -1,9 +1,10 @@
 import fs from 'node:fs';
 import type { FileFacts } from '../../share/file-facts.js';
+import { filesystemOf } from '../../share/filesystem.js';
+import { refreshFile, refreshNow } from '../../share/refresh.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { bringBack, checkHomecoming } from './bring-back.js';
 import { erase, evict, type Eviction } from './eviction.js';
-import { filesystemOf, refreshNow } from '../../share/filesystem.js';
 import type { Step } from './lockstep.js';
 import { look } from './look.js';
 import { type Attempt, folderOf } from './names.js';
@@ -40,7 +41,7 @@ export const operations = {
   close: (_: Step, descriptor: number): void => closeQuietly(descriptor),
   sweep,
   syncFolder: (_: Step, folder: string): void => syncFolder(folder),
-  refreshFolder: (step: Step, folder: string): void => (step.assertMounted(), refreshNow(folder)),
+  refreshFolder: (step: Step, folder: string): void => (step.assertMounted(), void refreshNow(folder)),
 
   namesStartingWith(step: Step, { folder, prefix }: { folder: string; prefix: string }): string[] {
     return step.once(`list ${folder}`, () => fs.readdirSync(folder)).filter((name) => name.startsWith(prefix));
@@ -54,7 +55,7 @@ export const operations = {
   freshFacts(step: Step, file: string): FileFacts | undefined {
     step.assertMounted();
     if (!fs.existsSync(folderOf(file))) return undefined;
-    refreshNow(folderOf(file));
+    refreshFile(file);
     return freshFacts(file, filesystemOf(folderOf(file)).cached);
   },
 

@@ -1,11 +1,12 @@
 import fs from 'node:fs';
 import { isUnchanged } from '../../share/file-facts.js';
+import { filesystemOf } from '../../share/filesystem.js';
+import { statIfThere } from '../../share/locate.js';
+import { refreshName } from '../../share/refresh.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { now } from '../../support/time.js';
 import { toWire, type WireError } from '../../support/wire-error.js';
-import { statIfThere } from '../../share/locate.js';
-import { filesystemOf, refreshName } from '../../share/filesystem.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, asideFile, folderOf, stagedPath, stagingFolder } from './names.js';
 import { closeQuietly, freshFacts } from './reading.js';

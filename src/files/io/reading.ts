@@ -1,8 +1,9 @@
 import fs from 'node:fs';
-import { filesystemOf, refreshName } from '../../share/filesystem.js';
+import { type FileFacts, factsOf } from '../../share/file-facts.js';
+import { filesystemOf } from '../../share/filesystem.js';
+import { refreshName } from '../../share/refresh.js';
 import { GONE, ignoring, MISSING } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
-import { type FileFacts, factsOf } from '../../share/file-facts.js';
 import { folderOf } from './names.js';
 
 const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants;

@@ -1,11 +1,11 @@
 import fs from 'node:fs';
-import { refreshDownTo, refreshNow } from '../../share/filesystem.js';
+import { refreshDownTo, refreshNow } from '../../share/refresh.js';
 import type { Step, Stepped } from './lockstep.js';
 import { type Attempt, SPARE, stagedPath } from './names.js';
 
 /** One refresh serves all the operations of a step. */
-export function refresh(step: Step, folder: string): void {
-  step.once(`refresh ${folder}`, () => refreshNow(folder));
+export function refresh(step: Step, folder: string): string[] | undefined {
+  return step.once(`refresh ${folder}`, () => refreshNow(folder));
 }
 
 /** Makes sure that a folder which looks absent is. */

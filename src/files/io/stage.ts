@@ -1,16 +1,17 @@
 import fs from 'node:fs';
 import { type FileFacts, factsOf } from '../../share/file-facts.js';
+import { filesystemOf } from '../../share/filesystem.js';
 import type { Key } from '../../share/key.js';
 import { refuseOwnFiles } from '../../share/locate.js';
 import { childOf, missingFolder } from '../../share/paths.js';
+import { refreshFile, refreshNow } from '../../share/refresh.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { copyAccess } from './access.js';
 import { attemptsIn, evict, type Eviction } from './eviction.js';
-import { filesystemOf, refreshNow } from '../../share/filesystem.js';
-import { distrustListing, doubtAbsence } from './refresh.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, type Attempt, folderOf, stagedPath, stagingFolder } from './names.js';
 import { closeQuietly, type Opened, openContent, refuseIrregular } from './reading.js';
+import { distrustListing, doubtAbsence } from './refresh.js';
 import { inStagingFolder, makeFolderLikeParent, makeFolders, removeIfEmpty } from './staging-folder.js';
 
 export interface StageRequest {
@@ -79,7 +80,7 @@ export function* stage(step: Step, request: StageRequest): Stepped<StageResult> 
     }
 
     // Not shared with other kinds of refresh, which may have come before the listing.
-    step.once(`refresh behind the fence ${folder}`, () => refreshNow(folder));
+    refreshFile(attempt.target, () => step.once(`refresh behind the fence ${folder}`, () => refreshNow(folder)));
     if (request.isRedo && filesystemOf(folder).cachesByName) distrustListing(attempt);
     content = openContent(attempt.target);
     // The staged file's mode was chosen by whether the target was there.

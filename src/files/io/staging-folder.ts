@@ -1,9 +1,10 @@
 import fs from 'node:fs';
 import { statIfThere } from '../../share/locate.js';
+import { refreshName, refreshNow } from '../../share/refresh.js';
 import { GONE, ignoring, isErrno, MAY_NOT } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { syncFolder } from '../../support/sync-folder.js';
-import { refreshName, refreshNow } from '../../share/filesystem.js';
+import { blockFor } from '../../support/time.js';
 import type { Step } from './lockstep.js';
 import { folderOf } from './names.js';
 
@@ -25,7 +26,7 @@ export function inStagingFolder<T>(step: Step, staging: string, create: () => T)
       if (deniedInside) removeIfEmpty(staging);
       if (tries > 1) refreshNow(folderOf(staging));
       refreshName(staging);
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, tries - 1);
+      blockFor(tries - 1);
     }
   }
 }

@@ -1,12 +1,13 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { type FileFacts, factsOf, isSameContent, isUnchanged } from '../../share/file-facts.js';
+import { filesystemOf } from '../../share/filesystem.js';
 import { statIfThere } from '../../share/locate.js';
 import { childOf } from '../../share/paths.js';
+import { refreshNow } from '../../share/refresh.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { listAfresh } from './eviction.js';
-import { filesystemOf, refreshNow } from '../../share/filesystem.js';
 import { fittingName, linkUnderFreeName, moveWithoutReplacing } from './free-name.js';
 import type { Step, Stepped } from './lockstep.js';
 import { type Attempt, folderOf, keyOfAttempt, stagedPath, stagingFolder, TAKEN } from './names.js';
