@@ -6,14 +6,15 @@ import { openLockless } from '../support/lockless.js';
 import { range, test } from '../support/world.js';
 import { IS_SHORT, seeded } from './seeded.js';
 
-const [STATE, ORDER, CIFS] = [0, 1, 2];
+const [STATE, ORDER, FILESYSTEM] = [0, 1, 2];
 const [FREE, RUNNING, WAITING] = [0, 1, 2];
+const STATFS_TYPES = { CIFS: 0xfe534d42, FUSE: 0x65735546, NFS: 0x6969 };
 const SCHEDULES = IS_SHORT ? 100 : 1000;
 
 /** A writer with no lock, whose every filesystem call and database statement waits for its turn. */
-async function gatedWriter(world, cifs) {
+async function gatedWriter(world, disk) {
   const cells = new Int32Array(new SharedArrayBuffer(12));
-  cells[CIFS] = Number(cifs);
+  cells[FILESYSTEM] = STATFS_TYPES[disk] ?? 0;
   setEnvironmentData('turnstile', cells);
   process.env.NODE_OPTIONS = `--require "${import.meta.dirname}/turnstile.cjs"`;
   const writer = await openLockless(world.root, world.url).finally(() => delete process.env.NODE_OPTIONS);
@@ -62,12 +63,14 @@ test.for([
   [3, 'a local disk'],
   [2, 'CIFS'],
   [3, 'CIFS'],
+  [2, 'FUSE'],
+  [2, 'NFS'],
 ])('%i writers with no lock, as on %s, lose and double nothing in any schedule', async ([count, disk], { world }) => {
   // Writers back off by how long their calls took, which here would include their wait for the scheduler.
   const clock = vi.spyOn(process, 'uptime').mockReturnValue(process.uptime());
   world.defer(() => clock.mockRestore());
   const writers = [];
-  while (writers.length < count) writers.push(await gatedWriter(world, disk === 'CIFS'));
+  while (writers.length < count) writers.push(await gatedWriter(world, disk));
   const history = [];
   for (const seed of range(SCHEDULES)) {
     const file = `f${seed}`;

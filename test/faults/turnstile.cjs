@@ -2,7 +2,7 @@
 const fs = require('node:fs');
 const { getEnvironmentData } = require('node:worker_threads');
 
-const [STATE, ORDER, CIFS] = [0, 1, 2];
+const [STATE, ORDER, FILESYSTEM] = [0, 1, 2];
 const [FREE, RUNNING, WAITING] = [0, 1, 2];
 const LIE = 1;
 const cells = getEnvironmentData('turnstile');
@@ -20,4 +20,4 @@ for (const call of ['open', 'read', 'write', 'lstat', 'readdir', 'rename', 'link
 }
 
 const statfs = fs.statfsSync;
-fs.statfsSync = (...args) => ({ ...statfs(...args), ...(cells[CIFS] && { type: 0xfe534d42n }) });
+fs.statfsSync = (...args) => ({ ...statfs(...args), ...(cells[FILESYSTEM] && { type: BigInt(cells[FILESYSTEM]) }) });

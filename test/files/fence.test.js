@@ -127,3 +127,19 @@ test("a dead writer's leftovers go with any later update in the folder, and a sl
   gate.open();
   expect([(await slow).status, world.runs(), world.list()]).toEqual([0, ['ran'], ['other', 'slow']]);
 });
+
+test('on FUSE, a writer killed with its spare link in place leaves the file as it was, and the next one tidies', async ({
+  world,
+}) => {
+  world.write('n', '1');
+  const faults = [
+    { ...PRETEND_CIFS, type: 0x65735546 },
+    { call: 'unlink', path: '-spare$', then: 'kill' },
+  ];
+  expect(await world.script(adder, { faults }).exited).toBe('SIGKILL');
+  expect(fs.statSync(world.path('n')).nlink).toBe(2);
+  const share = await world.open();
+  expect(await share.update('n', increment)).toBe('2');
+  await share.close();
+  expect(world.list('.')).toEqual(['n']);
+});
