@@ -226,9 +226,10 @@ test('contending writers all succeed, readers see whole and fresh files, and not
   // CIFS cannot remove a folder until its deferred closes are done, so the last of it goes with a later update.
   await until(
     'it is tidy',
-    async () =>
-      listed(folder).length === 1 ||
-      void (await sleep(1500), await a.update(`${folder}/f`, () => undefined), await sleep(200)),
+    async () => (
+      await sleep(1500),
+      listed(folder).length === 1 || void (await a.update(`${folder}/f`, () => undefined))
+    ),
     30_000,
   );
 });
