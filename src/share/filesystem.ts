@@ -7,6 +7,8 @@ export interface Filesystem {
   cachesByName: boolean;
   /** Whether a name that it has cached as present can be checked alone, as on NFS. */
   rechecksNames: boolean;
+  /** Whether an open may be given an earlier handle for the same path, as on CIFS. */
+  reusesHandles: boolean;
   /** Whether a rename onto a file that is open can delete that file and then fail. */
   renameCanDelete: boolean;
 }
@@ -42,6 +44,7 @@ export function filesystemOf(folder: string): Filesystem {
       cached: !LOCAL.includes(type),
       cachesByName: type === FUSE,
       rechecksNames: type === NFS,
+      reusesHandles: CIFS.includes(type),
       renameCanDelete: CIFS.includes(type),
     };
     known.set(folder, filesystem);

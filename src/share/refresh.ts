@@ -60,11 +60,15 @@ export function refreshDownTo(root: string, folder: string, refreshFolder = refr
   ignoring(MISSING, () => refreshFolder(folder));
 }
 
+export function isListed(file: string): boolean {
+  const name = foldName(basename(file));
+  return fs.readdirSync(dirname(file)).some((listed) => foldName(listed) === name);
+}
+
 /** A listing renews only the names in it. On GlusterFS, one that another host has moved away still opens for a while. */
 function outwaitLingeringName(file: string): void {
-  const name = foldName(basename(file));
-  const isListed = (): boolean => fs.readdirSync(dirname(file)).some((listed) => foldName(listed) === name);
-  for (const end = now() + NAME_CACHE_MS; now() < end && isThereOnRecheck(file) && !isListed();) blockFor(RECHECK_MS);
+  for (const end = now() + NAME_CACHE_MS; now() < end && isThereOnRecheck(file) && !isListed(file);)
+    blockFor(RECHECK_MS);
 }
 
 function isThereOnRecheck(file: string): boolean {

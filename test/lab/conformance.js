@@ -87,8 +87,10 @@ async function takeTurns(shares, rounds) {
     fs.linkSync(`${writer.root}/${file}`, `${writer.root}/${backups}/${round}`);
     peek(`${writer.root}/${file}`);
   }
-  return check(history, stored);
+  return history;
 }
+
+const failuresIn = (history) => history.flatMap(({ value, why }) => (why ? `${value}: ${why}` : []));
 
 test('a file and a folder that one client saw absent are seen as soon as the other has made them', async () => {
   for (const use of ['read', 'update']) {
@@ -103,15 +105,16 @@ test('a file and a folder that one client saw absent are seen as soon as the oth
 });
 
 test('updates and reads are fresh while old versions stay linked', async () => {
-  const verdict = await takeTurns([a, b], 30);
-  assert.deepEqual([violationsIn(verdict), verdict.acknowledged], [{}, 30]);
+  const history = await takeTurns([a, b], 30);
+  assert.deepEqual([violationsIn(check(history, stored)), failuresIn(history)], [{}, []]);
 });
 
 // CIFS and bindfs give fresh content of an existing file by themselves.
 test('control: without the refresh, the same checker finds fault', { skip: /cifs|bindfs/.test(setup) }, async (t) => {
   const mutant = await import(buildMutant(scratch, 'refresh'));
   const shares = [await mutant.openShare(A, options), await mutant.openShare(B, options)];
-  const verdict = await takeTurns(shares, 30).finally(() => Promise.all(shares.map((share) => share.close())));
+  const history = await takeTurns(shares, 30).finally(() => Promise.all(shares.map((share) => share.close())));
+  const verdict = check(history, stored);
   t.diagnostic(JSON.stringify(verdict));
   assert.notDeepEqual(violationsIn(verdict), {});
 });
@@ -151,11 +154,17 @@ test('a command under pathlock lock sees the latest version', async () => {
 });
 
 test('a file that is open on either client can be replaced, and is never lost', async () => {
-  for (const root of [A, B]) {
+  // CIFS hands out an open handle again to whoever asks with the same flags, and the last ones are pathlock's own.
+  const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants;
+  for (const [root, flags] of [
+    [A, O_RDONLY],
+    [B, O_RDONLY],
+    [B, O_RDONLY | O_NOFOLLOW | O_NONBLOCK],
+  ]) {
     const file = `${newFolder()}/f`;
     await a.write(file, '1');
     await b.read(file);
-    const descriptor = fs.openSync(`${root}/${file}`);
+    const descriptor = fs.openSync(`${root}/${file}`, flags);
     await a.append(file, '2');
     await b.append(file, '3');
     try {
@@ -221,8 +230,7 @@ test('contending writers all succeed, readers see whole and fresh files, and not
     }
   };
   await Promise.all([a, b, a, b].map(work));
-  const verdict = check(history, stored);
-  assert.deepEqual([violationsIn(verdict), verdict.acknowledged], [{}, 100]);
+  assert.deepEqual([violationsIn(check(history, stored)), failuresIn(history)], [{}, []]);
   // CIFS cannot remove a folder until its deferred closes are done, so the last of it goes with a later update.
   await until(
     'it is tidy',

@@ -8,11 +8,12 @@ const digestOf = (text) => hash('md5', text, 'base64');
 /** Runs an append of a unique line, and describes it for the checker. */
 export async function observeAppend(file, value, append) {
   const start = clock();
-  const outcome = await append(file, `${value}\n`).then(
-    () => 'acknowledged',
-    (error) => (error.code === 'OUTCOME_UNKNOWN' ? 'unknown' : error.hint ? 'refused' : Promise.reject(error)),
+  const error = await append(file, `${value}\n`).then(
+    () => undefined,
+    (error) => (error.hint ? error : Promise.reject(error)),
   );
-  return { file, value, outcome, start, end: clock() };
+  const outcome = !error ? 'acknowledged' : error.code === 'OUTCOME_UNKNOWN' ? 'unknown' : 'refused';
+  return { file, value, outcome, start, end: clock(), why: error && `${error.message} (${error.cause?.message})` };
 }
 
 export async function observeRead(file, read) {

@@ -6,11 +6,15 @@ import { LockManager } from '../../locks/lock-manager.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Period } from '../../locks/period.js';
 import { refreshDownTo, refreshFile, refreshName, refreshNow } from '../../share/refresh.js';
+import { filesystemOf } from '../../share/filesystem.js';
 import { findShare } from '../../share/find.js';
 import { type Key, keyOf } from '../../share/key.js';
 import { Locator, statIfThere } from '../../share/locate.js';
+import { openAfresh } from '../../share/open-afresh.js';
 import { absoluteFrom, childOf, missingFolder } from '../../share/paths.js';
+import { closeQuietly } from '../../support/close-quietly.js';
 import { Command } from '../../support/command/command.js';
+import { ignoring } from '../../support/errno.js';
 import { hasCode, invalidArgument } from '../../support/errors.js';
 import { now } from '../../support/time.js';
 import { Keyboard } from '../keyboard.js';
@@ -157,4 +161,9 @@ function refreshAround({ share, given, locate }: ReturnType<typeof lockable>): v
   }
   refreshName(real);
   if (isFolder(real)) refreshNow(real);
+  else if (filesystemOf(dirname(real)).reusesHandles) {
+    // Our handle lingers too, in front of any that the command could be given for an earlier version.
+    const descriptor = ignoring(['EACCES', 'EBUSY', 'EINVAL'], () => openAfresh(real));
+    if (descriptor !== undefined) closeQuietly(descriptor);
+  }
 }

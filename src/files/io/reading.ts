@@ -1,13 +1,10 @@
 import fs from 'node:fs';
 import { type FileFacts, factsOf } from '../../share/file-facts.js';
-import { filesystemOf } from '../../share/filesystem.js';
+import { openAfresh } from '../../share/open-afresh.js';
 import { refreshName } from '../../share/refresh.js';
-import { GONE, ignoring, MISSING } from '../../support/errno.js';
+import { closeQuietly } from '../../support/close-quietly.js';
+import { GONE, ignoring } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
-import { folderOf } from './names.js';
-
-const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants;
-const CANNOT_SYNC = ['EINVAL', 'EROFS', 'EBADF', 'ENOSYS', 'ENOTSUP'];
 
 /** Files up to this size come back with the call that opens them. */
 const SMALL_FILE_BYTES = 256 << 10;
@@ -17,27 +14,11 @@ export type Opened = { facts: FileFacts } & (
   { bytes: Uint8Array; descriptor?: undefined } | { descriptor: number; bytes?: undefined }
 );
 
-type OpenFile = { descriptor: number; facts: FileFacts };
-
 /** Opens a regular file. On a network filesystem this, unlike `stat`, asks the server. */
-function openForReading(file: string): OpenFile | undefined {
-  const cachesByName = ignoring(MISSING, () => filesystemOf(folderOf(file)).cachesByName) ?? false;
-  const open = (): OpenFile | undefined => openAsCached(file, cachesByName);
-  // If the name led to a version that is gone, the failure has cleared that from the cache.
-  return cachesByName ? (ignoring(GONE, open) ?? open()) : open();
-}
-
-function openAsCached(file: string, cachesByName: boolean): OpenFile | undefined {
-  refreshName(file);
-  // O_NONBLOCK: a FIFO that took the file's place since we looked must not hang us.
-  const descriptor = ignoring(['ENOENT'], () => fs.openSync(file, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
+function openForReading(file: string): { descriptor: number; facts: FileFacts } | undefined {
+  const descriptor = openAfresh(file);
   if (descriptor === undefined) return undefined;
   try {
-    if (cachesByName) {
-      // GlusterFS opens, and may read, without a word to its server. A sync gets there, and brings back the true times.
-      ignoring(CANNOT_SYNC, () => fs.fdatasyncSync(descriptor));
-      refreshName(file);
-    }
     const stats = fs.fstatSync(descriptor);
     refuseIrregular(file, stats);
     return { descriptor, facts: factsOf(stats) };
@@ -89,13 +70,4 @@ export function refuseIrregular(file: string, stats: fs.Stats): void {
     hint: 'Give the path of a regular file.',
     path: file,
   });
-}
-
-/** For a descriptor whose data no longer matters. It is closed even when the call reports an error. */
-export function closeQuietly(descriptor: number): void {
-  try {
-    fs.closeSync(descriptor);
-  } catch {
-    // Nothing to lose.
-  }
 }

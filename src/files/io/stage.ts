@@ -5,12 +5,13 @@ import type { Key } from '../../share/key.js';
 import { refuseOwnFiles } from '../../share/locate.js';
 import { childOf, missingFolder } from '../../share/paths.js';
 import { refreshFile, refreshNow } from '../../share/refresh.js';
+import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { copyAccess } from './access.js';
 import { attemptsIn, evict, type Eviction } from './eviction.js';
 import type { Step, Stepped } from './lockstep.js';
 import { ASIDE, type Attempt, folderOf, stagedPath, stagingFolder } from './names.js';
-import { closeQuietly, type Opened, openContent, refuseIrregular } from './reading.js';
+import { type Opened, openContent, refuseIrregular } from './reading.js';
 import { distrustListing, doubtAbsence } from './refresh.js';
 import { inStagingFolder, makeFolderLikeParent, makeFolders, removeIfEmpty } from './staging-folder.js';
 

@@ -1,8 +1,9 @@
 import fs from 'node:fs';
+import { filesystemOf } from '../../share/filesystem.js';
 import { statIfThere } from '../../share/locate.js';
 import { refreshName, refreshNow } from '../../share/refresh.js';
 import { GONE, ignoring, isErrno, MAY_NOT } from '../../support/errno.js';
-import { PathlockError } from '../../support/errors.js';
+import { hasCode, PathlockError } from '../../support/errors.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { blockFor } from '../../support/time.js';
 import type { Step } from './lockstep.js';
@@ -19,9 +20,11 @@ export function inStagingFolder<T>(step: Step, staging: string, create: () => T)
       if (tries > 1 || !step.once(`exists ${staging}`, () => isFolder(staging))) makeStagingFolder(staging);
       return create();
     } catch (error) {
-      const deniedInside = isErrno(error, 'EACCES') && isFolder(staging);
-      if (tries === TRIES || !(deniedInside || (isErrno(error, ...GONE) && fs.existsSync(folderOf(staging)))))
-        throw error;
+      const deniedInside = isErrno(error, 'EACCES') && statIfThere(staging)?.isDirectory();
+      // CIFS shows a folder that another host is removing as a file.
+      const isGoing =
+        isErrno(error, ...GONE) || (hasCode(error, 'WRITE_FAILED') && filesystemOf(folderOf(staging)).cached);
+      if (tries === TRIES || !(deniedInside || (isGoing && fs.existsSync(folderOf(staging))))) throw error;
       // Its maker has not opened it to other users yet, or died first. Or our view of it is out of date.
       if (deniedInside) removeIfEmpty(staging);
       if (tries > 1) refreshNow(folderOf(staging));
