@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
+import { openLockless } from '../support/lockless.js';
 import { increment, range, test } from '../support/world.js';
 
 const PRETEND_CIFS = { call: 'statfs', every: true, then: 'pretend', type: 0xfe534d42 };
@@ -142,4 +143,14 @@ test('on FUSE, a writer killed with its spare link in place leaves the file as i
   expect(await share.update('n', increment)).toBe('2');
   await share.close();
   expect(world.list('.')).toEqual(['n']);
+});
+
+// On CIFS an attempt starts with a folder, so an evictor can have dealt with it before it stages.
+test('an attempt that was stopped is evicted again if it has staged since', async ({ world }) => {
+  const { mount, close } = await openLockless(world.root, world.url);
+  world.defer(close);
+  const key = await mount.keyOf('n');
+  world.write(`.pathlock-stage/${key}.late`, '');
+  const request = { given: world.path('n'), relative: 'n', key, id: `${key}.next`, stopped: [`${key}.late`] };
+  expect(await mount.disk.call('stage', request)).toMatchObject({ kind: 'rivals', found: [{ eviction: 'evicted' }] });
 });

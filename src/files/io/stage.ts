@@ -25,7 +25,10 @@ export interface StageRequest {
   makeFolder: boolean;
   /** An earlier commit of the same change did not land. */
   isRedo?: boolean;
-  /** Attempts that we have dealt with. On CIFS their files stay listed for as long as someone has them open. */
+  /**
+   * Attempts that we have dealt with. On CIFS what is left of them stays listed for as long as someone has it open. A
+   * staged file is never such a remnant: its writer may have made it after we removed its folder.
+   */
   stopped: string[];
 }
 
@@ -74,7 +77,7 @@ export function* stage(step: Step, request: StageRequest): Stepped<StageResult> 
     // A listing without our own file comes from a cache, or we have been evicted already.
     if (!listing.includes(attempt.id)) return result;
     const rivals = attemptsIn(listing, request.key)
-      .filter((id) => id !== attempt.id && !request.stopped.includes(id))
+      .filter((id) => id !== attempt.id && (listing.includes(id) || !request.stopped.includes(id)))
       .map((id) => ({ ...attempt, id }));
     if (rivals.length > 0) {
       return { kind: 'rivals', found: rivals.map((rival) => ({ attempt: rival, eviction: evict(step, rival) })) };
