@@ -145,12 +145,28 @@ test('on FUSE, a writer killed with its spare link in place leaves the file as i
   expect(world.list('.')).toEqual(['n']);
 });
 
-// On CIFS an attempt starts with a folder, so an evictor can have dealt with it before it stages.
-test('an attempt that was stopped is evicted again if it has staged since', async ({ world }) => {
-  const { mount, close } = await openLockless(world.root, world.url);
-  world.defer(close);
-  const key = await mount.keyOf('n');
-  world.write(`.pathlock-stage/${key}.late`, '');
-  const request = { given: world.path('n'), relative: 'n', key, id: `${key}.next`, stopped: [`${key}.late`] };
-  expect(await mount.disk.call('stage', request)).toMatchObject({ kind: 'rivals', found: [{ eviction: 'evicted' }] });
+// On CIFS an attempt starts with a folder, so an evictor can have dealt with it before it stages, or makes that again.
+describe('an attempt that was stopped once is stopped again', () => {
+  const stageAfter = async (world, leave) => {
+    const { mount, close } = await openLockless(world.root, world.url);
+    world.defer(close);
+    const key = await mount.keyOf('n');
+    leave(`.pathlock-stage/${key}.late`);
+    const request = { given: world.path('n'), relative: 'n', key, id: `${key}.next`, stopped: [`${key}.late`] };
+    const stage = () => mount.disk.call('stage', request);
+    const first = await stage();
+    const { staged, content } = first.kind === 'again' ? await stage() : first;
+    await mount.disk.call('discard', staged);
+    return content && Buffer.from(content.bytes).toString();
+  };
+
+  test('if it has staged since', async ({ world }) => {
+    await stageAfter(world, (late) => world.write(late, ''));
+    expect(world.list('.pathlock-stage')).toEqual([expect.stringMatching(/late\.evicted$/)]);
+  });
+
+  test('if it has the target aside, and its evictor has not put that back yet', async ({ world }) => {
+    const leave = (late) => (world.write(`${late}.evicted`, ''), world.write(`${late}.aside/n`, 'only copy'));
+    expect(await stageAfter(world, leave)).toBe('only copy');
+  });
 });

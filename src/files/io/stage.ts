@@ -26,8 +26,8 @@ export interface StageRequest {
   /** An earlier commit of the same change did not land. */
   isRedo?: boolean;
   /**
-   * Attempts that we have dealt with. On CIFS what is left of them stays listed for as long as someone has it open. A
-   * staged file is never such a remnant: its writer may have made it after we removed its folder.
+   * Attempts whose eviction we have recorded. On CIFS their files stay listed for as long as someone has them open, so we
+   * go on past them. They are evicted again all the same: one that was caught while it started may have gone on since.
    */
   stopped: string[];
 }
@@ -76,12 +76,13 @@ export function* stage(step: Step, request: StageRequest): Stepped<StageResult> 
     const listing = step.once(`list ${staging}`, () => fs.readdirSync(staging));
     // A listing without our own file comes from a cache, or we have been evicted already.
     if (!listing.includes(attempt.id)) return result;
-    const rivals = attemptsIn(listing, request.key)
-      .filter((id) => id !== attempt.id && (listing.includes(id) || !request.stopped.includes(id)))
-      .map((id) => ({ ...attempt, id }));
-    if (rivals.length > 0) {
-      return { kind: 'rivals', found: rivals.map((rival) => ({ attempt: rival, eviction: evict(step, rival) })) };
-    }
+    const found = attemptsIn(listing, request.key)
+      .filter((id) => id !== attempt.id)
+      .map((id) => ({ ...attempt, id }))
+      .map((rival) => ({ attempt: rival, eviction: evict(step, rival) }));
+    if (found.some((rival) => !request.stopped.includes(rival.attempt.id))) return { kind: 'rivals', found };
+    // The refresh has to come after these evictions.
+    if (found.length > 0) yield;
 
     // Not shared with other kinds of refresh, which may have come before the listing.
     refreshFile(attempt.target, () => step.once(`refresh behind the fence ${folder}`, () => refreshNow(folder)));
