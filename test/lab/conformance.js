@@ -166,12 +166,16 @@ test('a file that is open on either client can be replaced, and is never lost', 
     await b.read(file);
     const descriptor = fs.openSync(`${root}/${file}`, flags);
     await a.append(file, '2');
-    await b.append(file, '3');
+    // A CIFS client that has given up on the server's inode numbers cannot reach a new version until the old is closed.
+    const refused = await b
+      .append(file, '3')
+      .catch((error) => (assert.match(error.message, /earlier version open/), true));
     try {
       fs.closeSync(descriptor);
     } catch {
       // GlusterFS reports that the version it had open is gone.
     }
+    if (refused) await b.append(file, '3');
     // CIFS defers a close, and so the deletion that waits for it, by a second.
     if (setup === 'cifs') await sleep(1500);
     assert.equal(await a.update(file, (text) => `${text}4`), '1234');

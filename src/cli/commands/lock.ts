@@ -163,7 +163,7 @@ function refreshAround({ share, given, locate }: ReturnType<typeof lockable>): v
   if (isFolder(real)) refreshNow(real);
   else if (filesystemOf(dirname(real)).reusesHandles) {
     // Our handle lingers too, in front of any that the command could be given for an earlier version.
-    const descriptor = ignoring(['EACCES', 'EBUSY', 'EINVAL'], () => openAfresh(real));
+    const descriptor = ignoring(['EACCES', 'EBUSY'], () => openAfresh(real));
     if (descriptor !== undefined) closeQuietly(descriptor);
   }
 }
