@@ -14,6 +14,5 @@ const { injected, updates, merges, archivals } = await runCampaign({
 console.log(injected);
 console.table({ updates, merges, archivals });
 console.log(`${Math.round((Date.now() - started) / 1000)} s`);
-process.exitCode = [updates, merges, archivals].some((verdict) => Object.keys(violationsIn(verdict)).length > 0)
-  ? 1
-  : 0;
+// A connection that was cut by a partition may stay half open for good.
+process.exit([updates, merges, archivals].some((verdict) => Object.keys(violationsIn(verdict)).length > 0) ? 1 : 0);
