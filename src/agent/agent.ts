@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import path from 'node:path';
 import type { Config } from '../config/config.js';
 import type { Database } from '../db/database.js';
-import type { Mount } from '../files/mount.js';
+import type { OpenShare } from '../files/open-share.js';
 import { LockManager } from '../locks/lock-manager.js';
 import { Claimants } from '../queue/claimant.js';
 import { ruleBacklogs } from '../rules/backlog.js';
@@ -10,7 +10,7 @@ import type { AgentReport, ShareReport } from '../rules/presence.js';
 import { removeAbandonedScratch } from '../rules/scratch.js';
 import { endsWithin, unlessAborted } from '../support/async.js';
 import { explain, hasCode } from '../support/errors.js';
-import { Crew, type Member } from './crew.js';
+import { ShareRunner, type RunningRule } from './share-runner.js';
 import { Events } from './events.js';
 import { createLimiter } from './limiter.js';
 import type { Log } from './log.js';
@@ -31,7 +31,7 @@ export class Agent implements MetricsSource {
   readonly #shutdown = new AbortController();
   readonly #shares: Shares;
   readonly #peers: Peers;
-  readonly #crews = new Map<Mount, Crew>();
+  readonly #runners = new Map<OpenShare, ShareRunner>();
   readonly #draining = new Set<Promise<void>>();
   #rules: AgentReport['rules'] = [];
   #shareTroubles: ShareReport[] = [];
@@ -63,36 +63,37 @@ export class Agent implements MetricsSource {
     removeAbandonedScratch();
   }
 
-  get crews(): Crew[] {
-    return [...this.#crews.values()];
+  get runners(): ShareRunner[] {
+    return [...this.#runners.values()];
   }
 
-  get members(): Member[] {
-    return this.crews.flatMap(({ members }) => members);
+  get runningRules(): RunningRule[] {
+    return this.runners.flatMap(({ runningRules }) => runningRules);
   }
 
   /** Brings the crews in line with the config and the mounts. A crew that is replaced drains in the background. */
-  async reconcile(sharePatienceMs?: number): Promise<Survey> {
-    const survey = await this.#shares.survey(this.config.rules, sharePatienceMs);
+  async reconcile(shareTimeoutMs?: number): Promise<Survey> {
+    const survey = await this.#shares.survey(this.config.rules, shareTimeoutMs);
     this.#noteShares(survey);
-    for (const [mount, crew] of this.#crews) {
-      if (!survey.live.some((share) => share.mount === mount && isCrewOf(crew, share))) this.#dismiss(mount, crew);
+    for (const [share, runner] of this.#runners) {
+      if (!survey.live.some((live) => live.share === share && runsRulesOf(runner, live)))
+        this.#stopRunner(share, runner);
     }
-    const fresh = new Map<Mount, Crew>();
+    const fresh = new Map<OpenShare, ShareRunner>();
     try {
-      for (const { mount, rules } of survey.live.filter((share) => !this.#crews.has(share.mount))) {
-        fresh.set(mount, await Crew.assemble(this.services, mount, rules, { hints: this.#daemon }));
+      for (const { share, rules } of survey.live.filter((live) => !this.#runners.has(live.share))) {
+        fresh.set(share, await ShareRunner.create(this.services, share, rules, { hints: this.#daemon }));
       }
       // A rule must know of the others before it takes any file away.
-      await this.#meetPeers(survey, [...this.crews, ...fresh.values()]);
-      for (const [mount, crew] of this.#stopping ? [] : fresh) {
-        fresh.delete(mount);
-        this.#crews.set(mount, crew);
-        crew.startWorking();
-        if (this.#daemon) crew.keepScanning(() => this.config.scanEveryMs);
+      await this.#exchangeWithPeers(survey, [...this.runners, ...fresh.values()]);
+      for (const [share, runner] of this.#stopping ? [] : fresh) {
+        fresh.delete(share);
+        this.#runners.set(share, runner);
+        runner.startWorking();
+        if (this.#daemon) runner.keepScanning(() => this.config.scanEveryMs);
       }
     } finally {
-      for (const crew of fresh.values()) await crew.drain();
+      for (const runner of fresh.values()) await runner.drain();
     }
     this.#noteDatabase(undefined);
     return survey;
@@ -107,18 +108,18 @@ export class Agent implements MetricsSource {
   }
 
   troubles(): string[] {
-    const blind = this.members
-      .filter((member) => member.blind)
+    const scanFailure = this.runningRules
+      .filter((rule) => rule.scanFailure)
       .map(({ known }) => `rule ${known.name} cannot scan its folder`);
     return [
       ...(this.#databaseTrouble ? ['the database is unreachable'] : []),
       ...this.#shareTroubles.map(({ state }) => `a share is ${state}`),
-      ...blind,
+      ...scanFailure,
     ];
   }
 
   async backlogs(): ReturnType<MetricsSource['backlogs']> {
-    const rules = this.#databaseTrouble ? [] : this.members.map(({ known }) => known);
+    const rules = this.#databaseTrouble ? [] : this.runningRules.map(({ known }) => known);
     const backlogs =
       rules.length > 0
         ? await ruleBacklogs(
@@ -133,7 +134,7 @@ export class Agent implements MetricsSource {
   async stop(hurry: AbortSignal): Promise<void> {
     const { database, locks, claimants, log } = this.services;
     this.#stopping = true;
-    for (const [mount, crew] of this.#crews) this.#dismiss(mount, crew);
+    for (const [share, runner] of this.#runners) this.#stopRunner(share, runner);
     const drained = Promise.all(this.#draining);
     if (!(await endsWithin(this.config.drainTimeoutMs, unlessAborted(drained, hurry)))) {
       log.warn('stopping the jobs that are still running; other agents will redo them');
@@ -147,9 +148,9 @@ export class Agent implements MetricsSource {
     );
   }
 
-  async #meetPeers({ live }: Survey, crews: Crew[]): Promise<void> {
-    const members = crews.flatMap((crew) => crew.members);
-    const running = members.map(({ known: { id, name }, context }) => ({
+  async #exchangeWithPeers({ live }: Survey, runners: ShareRunner[]): Promise<void> {
+    const runningRules = runners.flatMap((runner) => runner.runningRules);
+    const running = runningRules.map(({ known: { id, name }, context }) => ({
       id,
       name,
       fingerprint: context.rule.fingerprint,
@@ -162,20 +163,20 @@ export class Agent implements MetricsSource {
     const elsewhere = await this.#peers.exchange({
       config: path.resolve(this.config.file),
       shares: [
-        ...live.map(({ mount }): ShareReport => ({ root: mount.share.root, state: 'up' })),
+        ...live.map(({ share }): ShareReport => ({ root: share.info.root, state: 'up' })),
         ...this.#shareTroubles,
-        ...members.flatMap(({ blind, context }): ShareReport[] =>
-          blind ? [{ root: context.rule.dir, state: 'down', detail: blind }] : [],
+        ...runningRules.flatMap(({ scanFailure, context }): ShareReport[] =>
+          scanFailure ? [{ root: context.rule.dir, state: 'down', detail: scanFailure }] : [],
         ),
       ],
       rules: this.#rules,
     });
-    for (const crew of crews) await crew.introduce(elsewhere);
+    for (const runner of runners) await runner.setPeerRules(elsewhere);
   }
 
-  #dismiss(mount: Mount, crew: Crew): void {
-    this.#crews.delete(mount);
-    const draining = crew.drain().finally(() => this.#draining.delete(draining));
+  #stopRunner(share: OpenShare, runner: ShareRunner): void {
+    this.#runners.delete(share);
+    const draining = runner.drain().finally(() => this.#draining.delete(draining));
     this.#draining.add(draining);
   }
 
@@ -199,8 +200,8 @@ export class Agent implements MetricsSource {
   }
 }
 
-function isCrewOf({ members }: Crew, { rules }: LiveShare): boolean {
+function runsRulesOf({ runningRules }: ShareRunner, { rules }: LiveShare): boolean {
   const describe = ({ config, dir, fingerprint }: LiveShare['rules'][number]): string =>
     JSON.stringify([config, dir, fingerprint]);
-  return members.map(({ context }) => describe(context.rule)).join() === rules.map(describe).join();
+  return runningRules.map(({ context }) => describe(context.rule)).join() === rules.map(describe).join();
 }

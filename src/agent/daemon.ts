@@ -3,7 +3,7 @@ import { loadAgentConfig } from '../config/load.js';
 import type { Database } from '../db/database.js';
 import { PRESENCE_EVERY_MS } from '../rules/presence.js';
 import { loadHandler } from '../rules/program.js';
-import { Bell, linkedController, onAbort, unlessAborted } from '../support/async.js';
+import { WakeSignal, linkedController, onAbort, unlessAborted } from '../support/async.js';
 import { explain, hasCode } from '../support/errors.js';
 import { plural, printable } from '../support/text.js';
 import { now } from '../support/time.js';
@@ -28,16 +28,16 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
   const agent = new Agent(config, database, { log, metrics, daemon: true });
   const systemd = new Systemd(log);
   const ended = linkedController(signals.stop, agent.failed).signal;
-  const bell = new Bell();
+  const wakeSignal = new WakeSignal();
   let reloadWanted = false;
   let hasWorked = false;
   let refusedSince: number | undefined;
   let status = '';
   signals.onReload(() => {
     reloadWanted = true;
-    bell.ring();
+    wakeSignal.wake();
   });
-  onAbort(ended, () => bell.ring());
+  onAbort(ended, () => wakeSignal.wake());
 
   try {
     if (config.metrics) await metrics?.serve(config.metrics, agent);
@@ -66,9 +66,9 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
         agent.services.databaseState(error);
       }
       const troubles = agent.troubles();
-      const current = printable(troubles.join('; ')) || `running ${plural(agent.members.length, 'rule')}`;
+      const current = printable(troubles.join('; ')) || `running ${plural(agent.runningRules.length, 'rule')}`;
       if (current !== status) void systemd.notify(`STATUS=${(status = current)}`);
-      await bell.wait(troubles.length > 0 ? WAITING_MS : PRESENCE_EVERY_MS);
+      await wakeSignal.wait(troubles.length > 0 ? WAITING_MS : PRESENCE_EVERY_MS);
     }
     agent.failed.throwIfAborted();
   } finally {

@@ -30,24 +30,24 @@ export async function dryRun(config: Config, database: Database, say: (line: str
 
 async function preview(
   database: Database,
-  { mount }: LiveShare,
+  { share }: LiveShare,
   rule: Rule,
   say: (line: string) => void,
 ): Promise<number> {
   const { name, skipExisting } = rule.config;
-  const known = (await knownRules(database, mount.share.id)).find((other) => other.name === name);
+  const known = (await knownRules(database, share.info.id)).find((other) => other.name === name);
   const due: string[] = [];
   const crash = deferred<never>();
   const isNew = async (file: string, finished: string[] | undefined): Promise<boolean> => {
     if (!finished) return true;
-    const version = await Version.open(mount, childOf(mount.share.root, file), undefined);
+    const version = await Version.open(share, childOf(share.info.root, file), undefined);
     return version !== undefined && !finished.includes(await version.digest().finally(() => version.content.close()));
   };
   const watcher = new Watcher(
-    { share: mount.share, selections: [rule.published], hints: false },
+    { share: share.info, selections: [rule.published], hints: false },
     {
-      async changes(_, sightings) {
-        const files = sightings.map(([file]) => file);
+      async changes(_, changes) {
+        const files = changes.map(([file]) => file);
         const finished = known ? await finishedDigests(database, known.id, files).catch(crash.reject) : undefined;
         for (const file of files) if (await isNew(file, finished?.get(file)).catch(() => true)) due.push(file);
       },

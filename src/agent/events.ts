@@ -4,7 +4,7 @@ import { formatDuration } from '../support/time.js';
 import type { Log } from './log.js';
 import type { Metrics } from './metrics.js';
 
-const MOST_REMEMBERED = 10_000;
+const MAX_REMEMBERED = 10_000;
 
 /** Logs and counts what rules do. */
 export class Events {
@@ -42,7 +42,7 @@ export class Events {
         return void this.#log.debug({ message: `moved to ${event.to}`, rule, path });
       case 'postponed': {
         const isNews =
-          event.reason.startsWith(UNREADABLE) && !this.#unreadable.has(path) && this.#unreadable.size < MOST_REMEMBERED;
+          event.reason.startsWith(UNREADABLE) && !this.#unreadable.has(path) && this.#unreadable.size < MAX_REMEMBERED;
         if (isNews) this.#unreadable.add(path);
         return void this.#log.log({
           level: isNews ? 'warn' : 'debug',

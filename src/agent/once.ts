@@ -19,7 +19,7 @@ export interface OnceSummary {
 }
 
 /** How long files that keep changing or stay locked are waited for, when nothing else gets done. */
-const PATIENCE_MS = 60_000;
+const TIMEOUT_MS = 60_000;
 const POLL_MS = 40;
 const PROGRESS_MS = 250;
 
@@ -68,7 +68,9 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
   // The bound is for a file that is written to for ever; no chain of rules is longer.
   for (let round = 0; round < rules.length + 3; round++) {
     await checkShares();
-    const scans = await Promise.all(agent.crews.flatMap((crew) => crew.members.map((member) => crew.scan(member))));
+    const scans = await Promise.all(
+      agent.runners.flatMap((runner) => runner.runningRules.map((running) => runner.scan(running))),
+    );
     scans.forEach(assertScanned);
     if (round > 0 && scans.every(({ changes }) => changes === 0)) break;
 
@@ -77,13 +79,13 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
       await checkShares();
       const work = await unfinishedWork(
         agent.services.database,
-        agent.members.map(({ known }) => known.id),
+        agent.runningRules.map(({ known }) => known.id),
       );
       const { succeeded, failed } = agent.services.events.totals;
       if (progress.count !== succeeded + failed) progress = { count: succeeded + failed, at: now() };
       left = work.delayed;
       if (!work.active && !work.dueSoon) break;
-      if (!work.active && now() - progress.at > longestWaitMs + PATIENCE_MS) return left;
+      if (!work.active && now() - progress.at > longestWaitMs + TIMEOUT_MS) return left;
       if (process.stderr.isTTY && now() - shownAt > PROGRESS_MS) {
         shownAt = now();
         await showProgress(agent);

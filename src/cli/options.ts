@@ -19,9 +19,9 @@ export function duration(text: string): number {
   return ms;
 }
 
-export function integer(least: number, most: number): (text: string) => number {
+export function integer(least: number, max: number): (text: string) => number {
   return (text) => {
-    if (/^\s*\+?\d+\s*$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text);
-    throw new InvalidArgumentError(`Give a whole number from ${least} to ${most}.`);
+    if (/^\s*\+?\d+\s*$/.test(text) && Number(text) >= least && Number(text) <= max) return Number(text);
+    throw new InvalidArgumentError(`Give a whole number from ${least} to ${max}.`);
   };
 }

@@ -23,11 +23,11 @@ export function configFile(named?: string): string {
 }
 
 export function leaseMs(option?: number): number {
-  return durationSetting('the lease', 'PATHLOCK_LEASE', option, { usual: 10_000, least: 500, most: 3_600_000 });
+  return durationSetting('the lease', 'PATHLOCK_LEASE', option, { usual: 10_000, least: 500, max: 3_600_000 });
 }
 
 export function ioTimeoutMs(option?: number): number {
-  const range = { usual: 60_000, least: 100, most: 86_400_000 };
+  const range = { usual: 60_000, least: 100, max: 86_400_000 };
   return durationSetting('the I/O timeout', 'PATHLOCK_IO_TIMEOUT', option, range);
 }
 
@@ -35,15 +35,15 @@ function durationSetting(
   what: string,
   name: string,
   option: number | undefined,
-  { usual, least, most }: { usual: number; least: number; most: number },
+  { usual, least, max }: { usual: number; least: number; max: number },
 ): number {
   const text = variable(name);
   const ms = option ?? (text === undefined ? usual : parseDuration(text));
   if (ms === undefined)
     throw new PathlockError('BAD_CONFIG', `${name}=${text} is not a duration`, { hint: DURATION_HINT });
-  if (ms >= least && ms <= most) return ms;
+  if (ms >= least && ms <= max) return ms;
   throw new PathlockError('BAD_CONFIG', `${what} cannot be ${formatDuration(ms)}`, {
-    hint: `Choose from ${formatDuration(least)} to ${formatDuration(most)}.`,
+    hint: `Choose from ${formatDuration(least)} to ${formatDuration(max)}.`,
   });
 }
 

@@ -6,7 +6,7 @@ import { checkCombination, checkContent } from './rule-checks.js';
 import { configSchema, type TypedConfig } from './schema.js';
 import { readYamlFile } from './yaml-file.js';
 
-const MOST_MISTAKES_SHOWN = 20;
+const MAX_MISTAKES_SHOWN = 20;
 
 /** Several lines, each about one mistake. */
 class ConfigError extends PathlockError {
@@ -18,7 +18,7 @@ export function loadConfig(file: string): Config {
   const yaml = readYamlFile(file);
   const refuse = (mistakes: Mistake[]): void => {
     if (mistakes.length === 0) return;
-    const lines = mistakes.slice(0, MOST_MISTAKES_SHOWN).map(({ keys, message }) => {
+    const lines = mistakes.slice(0, MAX_MISTAKES_SHOWN).map(({ keys, message }) => {
       const key = keys.map((part) => (typeof part === 'number' ? `[${part}]` : `.${String(part)}`)).join('');
       return `${yaml.locate(keys)}: ${key.slice(1) || 'the file'}: ${message}`;
     });

@@ -15,7 +15,7 @@ function placesWrittenBy(rule: RuleConfig): string[] {
 }
 
 /** The places that a rule must not take files from. */
-export function placesShunnedBy(rule: RuleConfig): string[] {
+export function placesIgnoredBy(rule: RuleConfig): string[] {
   return [...placesWrittenBy(rule), ...rule.sharedArchives];
 }
 
@@ -36,10 +36,10 @@ export function findSharedArchives(rule: RuleConfig, rules: RuleConfig[]): strin
 function takerOf(rule: RuleConfig): (file: string) => boolean {
   const own = placesInside(
     rule.watch,
-    placesShunnedBy(rule).map((place) => splitTemplate(place).fixed),
+    placesIgnoredBy(rule).map((place) => splitTemplate(place).fixed),
   );
   const selector = new Selector({ ...rule, own });
-  return (file) => placesInside(rule.watch, [file]).some((relative) => !selector.rejects(relative));
+  return (file) => placesInside(rule.watch, [file]).some((relative) => !selector.whyNotSelected(relative));
 }
 
 /** Those of some places that lie strictly inside a watched folder, relative to it. */

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { DURATION_HINT, LONGEST_TIMER_MS, parseDuration } from '../support/time.js';
+import { DURATION_HINT, MAX_TIMER_MS, parseDuration } from '../support/time.js';
 
 // The file's values all arrive as text. Numbers and booleans are allowed for the sake of editors' JSON Schema checks.
 const scalar = z.union([z.string(), z.number(), z.boolean()], {
@@ -12,19 +12,19 @@ const text = z.string().trim().min(1, 'must not be empty').max(4096).refine(noNu
 const duration = (leastMs: number): z.ZodType<number> =>
   scalar.transform((value, context) => {
     const ms = parseDuration(String(value));
-    if (ms !== undefined && ms >= leastMs && ms <= LONGEST_TIMER_MS) return ms;
+    if (ms !== undefined && ms >= leastMs && ms <= MAX_TIMER_MS) return ms;
     context.addIssue(
       ms === undefined ? `"${value}" is not a duration. ${DURATION_HINT}` : `must be from ${leastMs}ms to 24d`,
     );
     return z.NEVER;
   });
 
-const count = (most: number): z.ZodType<number> =>
+const count = (max: number): z.ZodType<number> =>
   scalar
     .transform(Number)
     .refine(
-      (value) => Number.isInteger(value) && value >= 1 && value <= most,
-      `must be a whole number from 1 to ${most}`,
+      (value) => Number.isInteger(value) && value >= 1 && value <= max,
+      `must be a whole number from 1 to ${max}`,
     );
 
 const choice = <const Word extends string>(...words: [Word, ...Word[]]): z.ZodType<Word> =>

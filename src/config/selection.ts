@@ -49,7 +49,7 @@ export class Selector {
   }
 
   /** Why neither this entry nor, for a folder, anything in it is taken. Its folders are not considered. */
-  shuns(relative: string, name: string): string | undefined {
+  whyIgnored(relative: string, name: string): string | undefined {
     if (this.#junk.test(name))
       return `it is on the junk list, as ${JUNK.find((glob) => compile(glob).test(name))?.replaceAll('\\', '')}`;
     if (this.#selection.own.includes(relative)) return 'it is where files are archived or written';
@@ -60,24 +60,25 @@ export class Selector {
   }
 
   /** Why a file is not taken, if its folders are walked. */
-  skips(relative: string, name: string): string | undefined {
+  whyNotMatched(relative: string, name: string): string | undefined {
     if (this.#marker?.test(name)) return 'it is a marker';
     const normal = relative.normalize('NFC');
     const included = this.#include.some((pattern) => pattern.test(normal));
     return (
-      this.shuns(relative, name) ?? (included ? undefined : `it matches none of ${this.#selection.include.join(', ')}`)
+      this.whyIgnored(relative, name) ??
+      (included ? undefined : `it matches none of ${this.#selection.include.join(', ')}`)
     );
   }
 
   /** Why a file is not taken, all things considered. */
-  rejects(relative: string): string | undefined {
+  whyNotSelected(relative: string): string | undefined {
     const names = relative.split('/');
     for (let depth = 1; depth < names.length; depth++) {
       const folder = names.slice(0, depth).join('/');
-      const why = this.shuns(folder, names[depth - 1]!);
+      const why = this.whyIgnored(folder, names[depth - 1]!);
       if (why) return `its folder ${folder} is not walked: ${why}`;
     }
-    return this.skips(relative, names.at(-1)!);
+    return this.whyNotMatched(relative, names.at(-1)!);
   }
 
   /** The name of the marker that a file waits for. */

@@ -12,7 +12,7 @@ export interface YamlFile {
   locate(keys: KeyPath): string;
 }
 
-const MOST_BYTES = 1 << 20;
+const MAX_BYTES = 1 << 20;
 
 export function readYamlFile(file: string): YamlFile {
   const lineCounter = new LineCounter();
@@ -52,7 +52,7 @@ export function readYamlFile(file: string): YamlFile {
 /** A small text file that a person has saved. */
 export function readText(file: string): string {
   try {
-    if (fs.statSync(file).size > MOST_BYTES) {
+    if (fs.statSync(file).size > MAX_BYTES) {
       throw new PathlockError('BAD_CONFIG', `${file} is larger than 1 MiB`, {
         hint: 'Is it the right file?',
         path: file,

@@ -36,7 +36,7 @@ interface Identity {
 
 const DEADLOCK = '40P01';
 /** A session that holds nothing may run slow statements, so it is given longer to answer. */
-const UNLEASED_PATIENCE_MS = 30_000;
+const UNLEASED_TIMEOUT_MS = 30_000;
 
 /** Makes sessions that have been checked to be safe, and to reach the same database as every one before. */
 export class Database {
@@ -118,7 +118,7 @@ export class Database {
         this.#configure(session, leased),
         this.#identify(session, facts.installed),
       ]);
-      session.expectAnswersWithin(leased ? this.leaseMs : Math.max(this.leaseMs, UNLEASED_PATIENCE_MS));
+      session.expectAnswersWithin(leased ? this.leaseMs : Math.max(this.leaseMs, UNLEASED_TIMEOUT_MS));
       return { session, unsettledUntil: this.address.privateServer ? 0 : now() + this.leaseMs - epochAgeMs };
     } catch (error) {
       session.destroy();

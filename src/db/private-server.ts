@@ -11,8 +11,8 @@ import { now, pause } from '../support/time.js';
 import { findPostgresBinaries } from './postgres-binaries.js';
 
 const SOCKET = '.s.PGSQL.5432';
-const LONGEST_SOCKET_PATH = 103;
-const PATIENCE_MS = 60_000;
+const MAX_SOCKET_PATH = 103;
+const TIMEOUT_MS = 60_000;
 
 /** A PostgreSQL server for one user on one host. It has no TCP port, and its folder's mode is its only door. */
 export class PrivateServer {
@@ -32,7 +32,7 @@ export class PrivateServer {
   /** Of several callers at once, each builds a data directory and the first rename wins. */
   async create(): Promise<void> {
     const binaries = findPostgresBinaries();
-    if (Buffer.byteLength(path.join(this.#folder, SOCKET)) > LONGEST_SOCKET_PATH) {
+    if (Buffer.byteLength(path.join(this.#folder, SOCKET)) > MAX_SOCKET_PATH) {
       throw new PathlockError('BAD_CONFIG', `${this.#folder} is too long a path for a Unix socket`, {
         hint: 'Set XDG_STATE_HOME to a shorter folder.',
       });
@@ -58,7 +58,7 @@ export class PrivateServer {
 
   /** Of several callers at once, each starts a server, and PostgreSQL's own pid file lets one live. */
   async start(): Promise<void> {
-    const deadline = now() + PATIENCE_MS;
+    const deadline = now() + TIMEOUT_MS;
     let server: ChildProcess | undefined;
     let launches = 0;
     while (!(await this.#isRunning())) {
@@ -79,7 +79,7 @@ export class PrivateServer {
     const pid = (await this.#listens()) && Number(this.#pidFile()?.[0]);
     if (!pid) return false;
     sendSignal(pid, 'SIGINT');
-    const deadline = now() + PATIENCE_MS;
+    const deadline = now() + TIMEOUT_MS;
     while (Number(this.#pidFile()?.[0]) === pid) {
       if (now() > deadline) throw this.#failure('did not stop');
       await pause(15);

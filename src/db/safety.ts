@@ -53,19 +53,19 @@ export function refuseUnsafeServer({ version, standby, encoding }: ServerFacts, 
 export async function refuseSharedBackends(session: Session, address: Address): Promise<void> {
   const pidOf = async (of: Session): Promise<number | undefined> =>
     (await of.query<{ pid: number }>('select pg_backend_pid() as pid'))[0]?.pid;
-  const rival = await Session.connect(address);
+  const competitor = await Session.connect(address);
   try {
     for (let round = 0; round < PROBE_ROUNDS; round++) {
-      await rival.query('begin');
-      if ((await pidOf(rival)) === session.pid || (await pidOf(session)) !== session.pid)
+      await competitor.query('begin');
+      if ((await pidOf(competitor)) === session.pid || (await pidOf(session)) !== session.pid)
         throw sharedBackends(address.label);
-      await rival.query('rollback');
+      await competitor.query('rollback');
       if ((await pidOf(session)) !== session.pid) throw sharedBackends(address.label);
     }
   } catch (error) {
     throw /transaction blocks not allowed/.test(String(error)) ? sharedBackends(address.label) : error;
   } finally {
-    await rival.close();
+    await competitor.close();
   }
 }
 

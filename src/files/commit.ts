@@ -1,5 +1,5 @@
-import type { Hold } from '../locks/hold.js';
-import type { FileFacts } from '../share/file-facts.js';
+import type { HeldLocks } from '../locks/held-locks.js';
+import type { FileStat } from '../share/file-stat.js';
 import { ignore } from '../support/async.js';
 import { joined } from '../support/bytes.js';
 import { fileError, GONE, isErrno } from '../support/errno.js';
@@ -7,15 +7,15 @@ import { hasCode, messageOf, PathlockError } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
 import { fromWire } from '../support/wire-error.js';
 import { Content } from './content.js';
-import type { Disk } from './disk.js';
+import type { IoThreadPool } from './io-thread-pool.js';
 import type { Evictions } from './evictions.js';
 import { type Attempt, folderOf, newAttemptId } from './io/names.js';
 import type { PublishResult } from './io/publish.js';
 import type { Staged, StageRequest, StageResult } from './io/stage.js';
-import { borrowShuttle, returnShuttle, SHUTTLE_BYTES } from './shuttle.js';
+import { takeSharedBuffer, returnSharedBuffer, SHARED_BUFFER_BYTES } from './shared-buffer.js';
 
 export interface CommitServices {
-  disk: Disk;
+  io: IoThreadPool;
   evictions: Evictions;
   /** Called when the fence has stopped a commit of ours. */
   onFenced?: (() => void) | undefined;
@@ -24,11 +24,11 @@ export interface CommitServices {
 /** What a recorded intent needs to know, to find out later whether its commit happened. */
 export interface CommitIntent extends Attempt {
   /** The target before the commit, if no later version could look the same. */
-  base: FileFacts | undefined;
+  base: FileStat | undefined;
 }
 
 /** The commit certainly did not land, and a fresh one may. `reason` is for when the caller stops trying. */
-export class Redo extends Error {
+export class RetryCommit extends Error {
   readonly reason: PathlockError;
 
   constructor(reason: PathlockError) {
@@ -48,40 +48,44 @@ export class Commit {
   /** The latest version of the target, read behind the fence. */
   readonly base: Content | undefined;
   readonly #services: CommitServices;
-  readonly #hold: Hold;
+  readonly #held: HeldLocks;
   readonly #staged: Staged;
   #state: 'open' | 'sealed' | 'watched' | 'over' = 'open';
   #written = 0;
-  #shuttle: Buffer | undefined;
+  #buffer: Buffer | undefined;
   #gathered = 0;
   #writeFailure: Error | undefined;
 
-  private constructor(services: CommitServices, hold: Hold, { staged, content }: StageResult & { kind: 'staged' }) {
+  private constructor(
+    services: CommitServices,
+    held: HeldLocks,
+    { staged, content }: StageResult & { kind: 'staged' },
+  ) {
     this.#services = services;
-    this.#hold = hold;
+    this.#held = held;
     this.#staged = staged;
-    this.base = content && new Content(services.disk, staged.target, content);
+    this.base = content && new Content(services.io, staged.target, content);
   }
 
   /** Resolves to the path's real name instead, if that is not the one that is locked. */
   static async stage(
     services: CommitServices,
-    hold: Hold,
+    held: HeldLocks,
     request: Omit<StageRequest, 'id' | 'stopped'>,
   ): Promise<Commit | string> {
     const onLate = (late?: StageResult): void =>
-      void (late?.kind === 'staged' && new Commit(services, hold, late).abandon());
+      void (late?.kind === 'staged' && new Commit(services, held, late).abandon());
     const stopped: string[] = [];
     for (let tries = 0; tries < STAGE_TRIES; tries++) {
       // Without the lock we would only be evicting its rightful holder.
-      if (hold.lost) throw new Redo(hold.lost);
+      if (held.lost) throw new RetryCommit(held.lost);
       const started = now();
-      const result = await services.disk.call(
+      const result = await services.io.call(
         'stage',
         { id: newAttemptId(request.key), stopped, ...request },
         { onLate },
       );
-      if (result.kind === 'staged') return new Commit(services, hold, result);
+      if (result.kind === 'staged') return new Commit(services, held, result);
       if (result.kind === 'moved') return result.relative;
       if (result.kind === 'rivals') {
         for (const { attempt, eviction } of result.found) {
@@ -102,10 +106,10 @@ export class Commit {
   /** The caller may reuse `bytes` once this resolves. */
   async write(bytes: Uint8Array): Promise<void> {
     for (let rest = bytes; rest.length > 0;) {
-      const part = rest.subarray(0, SHUTTLE_BYTES - this.#gathered);
-      (this.#shuttle ??= borrowShuttle()).set(part, this.#gathered);
+      const part = rest.subarray(0, SHARED_BUFFER_BYTES - this.#gathered);
+      (this.#buffer ??= takeSharedBuffer()).set(part, this.#gathered);
       rest = rest.subarray(part.length);
-      if ((this.#gathered += part.length) === SHUTTLE_BYTES) await this.#flush();
+      if ((this.#gathered += part.length) === SHARED_BUFFER_BYTES) await this.#flush();
     }
   }
 
@@ -117,14 +121,14 @@ export class Commit {
 
   /** Makes what was written, and then `last`, the file's content. `recordIntent` runs once that is safely on disk. */
   async publish(last: Uint8Array, recordIntent?: (intent: CommitIntent) => Promise<void>): Promise<void> {
-    const { disk, evictions } = this.#services;
+    const { io, evictions } = this.#services;
     const staged = this.#staged;
-    const tail = this.#shuttle ? joined([this.#shuttle.subarray(0, this.#gathered), last]) : last;
+    const tail = this.#buffer ? joined([this.#buffer.subarray(0, this.#gathered), last]) : last;
     const bytes = this.#written + tail.length;
     if (this.base?.bytes === undefined) await this.base?.close();
     await this.assertStillLocked();
     if (recordIntent) {
-      await this.#sealing(() => disk.call('sealForIntent', { staged, tail }, { bytes, mustRun: true }));
+      await this.#sealing(() => io.call('sealForIntent', { staged, tail }, { bytes, mustRun: true }));
       this.#state = 'watched';
       const { target, id, base, facts } = staged;
       await recordIntent({ target, id, base: base && base.ctimeMs < facts.ctimeMs ? base : undefined });
@@ -133,14 +137,14 @@ export class Commit {
     const onLate = (): void => void evictions.settle(staged).catch(ignore);
     let result: PublishResult;
     do {
-      if (this.#hold.lost) throw new Redo(this.#hold.lost);
+      if (this.#held.lost) throw new RetryCommit(this.#held.lost);
       const request = {
         staged,
         tail: this.#state === 'open' ? tail : undefined,
-        validUntil: this.#hold.validUntil(),
+        validUntil: this.#held.validUntil(),
         byRename,
       };
-      result = await this.#sealing(() => disk.call('publish', request, { bytes, mustRun: true, onLate })).catch(
+      result = await this.#sealing(() => io.call('publish', request, { bytes, mustRun: true, onLate })).catch(
         (error: unknown) => {
           if (!hasCode(error, 'SHARE_HUNG')) throw error;
           this.#state = 'over';
@@ -150,7 +154,7 @@ export class Commit {
     } while (result.kind === 'late');
 
     if (result.kind === 'changed')
-      throw new Redo(conflict(staged.target, 'a program that takes no lock keeps changing it'));
+      throw new RetryCommit(conflict(staged.target, 'a program that takes no lock keeps changing it'));
     this.#state = 'over';
     if (result.kind === 'unsynced') throw outcomeUnknown(staged.target, fromWire(result.error));
     if (result.kind === 'doubtful') await this.#resolveDoubt(fromWire(result.error), !staged.base && !byRename);
@@ -158,22 +162,22 @@ export class Commit {
 
   /** An outer lock is confirmed after staging: whoever takes it from then on will evict this commit. */
   async assertStillLocked(): Promise<void> {
-    if (this.#hold.lost) throw new Redo(this.#hold.lost);
-    if (this.#hold.isNested) await this.#hold.confirmOuterLocks();
+    if (this.#held.lost) throw new RetryCommit(this.#held.lost);
+    if (this.#held.isNested) await this.#held.confirmOuterLocks();
   }
 
   /** Cleans up, unless the commit was published. What it cannot remove, the next writer evicts. */
   async abandon(): Promise<void> {
-    const { disk, evictions } = this.#services;
+    const { io, evictions } = this.#services;
     const state = this.#state;
     this.#state = 'over';
-    if (this.#shuttle && !this.#writeFailure) returnShuttle(this.#shuttle);
-    this.#shuttle = undefined;
+    if (this.#buffer && !this.#writeFailure) returnSharedBuffer(this.#buffer);
+    this.#buffer = undefined;
     if (this.base?.bytes === undefined) await this.base?.close();
     if (state === 'watched') await evictions.settle(this.#staged).catch(ignore);
     else if (state !== 'over') {
       const descriptor = state === 'open' ? this.#staged.descriptor : undefined;
-      await disk.call('discard', { ...this.#staged, descriptor }, { mustRun: true }).catch(ignore);
+      await io.call('discard', { ...this.#staged, descriptor }, { mustRun: true }).catch(ignore);
     }
   }
 
@@ -184,9 +188,9 @@ export class Commit {
   }
 
   async #flush(): Promise<void> {
-    const request = { descriptor: this.#staged.descriptor, bytes: this.#shuttle! };
+    const request = { descriptor: this.#staged.descriptor, bytes: this.#buffer! };
     this.#gathered = 0;
-    await this.#writing(this.#services.disk.call('write', request).then(() => SHUTTLE_BYTES));
+    await this.#writing(this.#services.io.call('write', request).then(() => SHARED_BUFFER_BYTES));
   }
 
   async #writing(written: Promise<number>): Promise<void> {
@@ -199,37 +203,37 @@ export class Commit {
 
   /** The call closes the descriptor even when it fails, unless a hung share refuses it at the door. */
   #sealing<T>(call: () => Promise<T>): Promise<T> {
-    this.#services.disk.assertResponsive();
+    this.#services.io.assertResponsive();
     if (this.#state === 'open') this.#state = 'sealed';
     return call();
   }
 
   /** Returns if the rename or link took effect in spite of its error. */
   async #resolveDoubt(error: Error, byLink: boolean): Promise<void> {
-    const { disk, evictions } = this.#services;
+    const { io, evictions } = this.#services;
     const { target, facts } = this.#staged;
     const landed = await (async (): Promise<boolean | undefined> => {
-      let eviction = await disk.call('evict', this.#staged);
+      let eviction = await io.call('evict', this.#staged);
       if (eviction === 'gone') eviction = await evictions.recall(this.#staged);
       else await evictions.record(this.#staged, eviction).catch(ignore);
       if (eviction !== 'gone') return byLink && eviction === 'linked';
       // No record could also mean one lost in a failover, so landing takes proof: our inode, under our lock.
-      return ((await disk.call('freshFacts', target))?.ino === facts.ino && !this.#hold.lost) || undefined;
+      return ((await io.call('statLatest', target))?.ino === facts.ino && !this.#held.lost) || undefined;
     })().catch(() => undefined);
 
     if (landed === undefined) throw outcomeUnknown(target, error);
     if (!landed)
       throw isErrno(error, 'EEXIST')
-        ? new Redo(conflict(target, 'it keeps appearing and disappearing'))
+        ? new RetryCommit(conflict(target, 'it keeps appearing and disappearing'))
         : this.explain(error);
-    await disk.call('syncFolder', folderOf(target)).catch((cause: unknown) => {
+    await io.call('syncFolder', folderOf(target)).catch((cause: unknown) => {
       throw outcomeUnknown(target, cause);
     });
   }
 
-  #fenced(): Redo {
+  #fenced(): RetryCommit {
     this.#services.onFenced?.();
-    return new Redo(this.#hold.lost ?? conflict(this.#staged.target, 'other writers keep evicting this one'));
+    return new RetryCommit(this.#held.lost ?? conflict(this.#staged.target, 'other writers keep evicting this one'));
   }
 }
 

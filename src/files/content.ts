@@ -1,30 +1,30 @@
-import type { FileFacts } from '../share/file-facts.js';
+import type { FileStat } from '../share/file-stat.js';
 import { ignore } from '../support/async.js';
 import { asBuffer, joined } from '../support/bytes.js';
 import { PathlockError } from '../support/errors.js';
-import type { Disk } from './disk.js';
+import type { IoThreadPool } from './io-thread-pool.js';
 import type { Opened } from './io/reading.js';
-import { borrowShuttle, returnShuttle } from './shuttle.js';
+import { takeSharedBuffer, returnSharedBuffer } from './shared-buffer.js';
 
 const COPY_STEP_BYTES = 32 << 20;
 /** Node's strings end just short of 512 MiB. */
-const MOST_BYTES_IN_MEMORY = 500 << 20;
+const MAX_BYTES_IN_MEMORY = 500 << 20;
 
 /** A file that has been opened on a share's thread. It stays readable when its name is replaced. */
 export class Content {
-  readonly facts: FileFacts;
+  readonly facts: FileStat;
   /** All of a small file. */
   readonly bytes: Buffer | undefined;
   readFailure: Error | undefined;
-  readonly #disk: Disk;
+  readonly #io: IoThreadPool;
   readonly #path: string;
   readonly #reads = new Set<Promise<unknown>>();
   #descriptor: number | undefined;
 
-  constructor(disk: Disk, path: string, { facts, bytes, descriptor }: Opened) {
+  constructor(io: IoThreadPool, path: string, { facts, bytes, descriptor }: Opened) {
     this.facts = facts;
     this.bytes = bytes && asBuffer(bytes);
-    this.#disk = disk;
+    this.#io = io;
     this.#path = path;
     this.#descriptor = descriptor;
   }
@@ -32,14 +32,14 @@ export class Content {
   async whole(): Promise<Buffer> {
     if (this.bytes) return this.bytes;
     const { size } = this.facts;
-    if (size > MOST_BYTES_IN_MEMORY) {
+    if (size > MAX_BYTES_IN_MEMORY) {
       throw new PathlockError('INVALID_CONTENT', `${this.#path} is too large to hold in memory (over 500 MiB)`, {
         hint: 'Use updateStream, or the command line, which streams.',
         path: this.#path,
       });
     }
     const bytes = asBuffer(
-      await this.#reading(this.#disk.call('read', { descriptor: this.#open(), size }, { bytes: size })),
+      await this.#reading(this.#io.call('read', { descriptor: this.#open(), size }, { bytes: size })),
     );
     if (bytes.length <= size) return bytes;
     const pieces = [bytes];
@@ -50,15 +50,15 @@ export class Content {
   /** Each chunk is overwritten by the next. */
   async *chunks(position = 0): AsyncGenerator<Buffer, void, void> {
     if (this.bytes) return yield this.bytes;
-    const into = borrowShuttle();
+    const into = takeSharedBuffer();
     for (
       let count;
-      (count = await this.#reading(this.#disk.call('readInto', { descriptor: this.#open(), position, into }))) > 0;
+      (count = await this.#reading(this.#io.call('readInto', { descriptor: this.#open(), position, into }))) > 0;
       position += count
     ) {
       yield into.subarray(0, count);
     }
-    returnShuttle(into);
+    returnSharedBuffer(into);
   }
 
   /** Chunks that the caller may keep. */
@@ -70,7 +70,7 @@ export class Content {
   async copyTo(to: number): Promise<number> {
     const length = COPY_STEP_BYTES;
     for (let position = 0; ; position += length) {
-      const copied = await this.#disk.call('copy', { from: this.#open(), to, position, length }, { bytes: length });
+      const copied = await this.#io.call('copy', { from: this.#open(), to, position, length }, { bytes: length });
       if (copied < length) return position + copied;
     }
   }
@@ -81,7 +81,7 @@ export class Content {
     if (descriptor === undefined) return;
     this.#descriptor = undefined;
     await Promise.allSettled(this.#reads);
-    await this.#disk.call('close', descriptor, { mustRun: true }).catch(ignore);
+    await this.#io.call('close', descriptor, { mustRun: true }).catch(ignore);
   }
 
   async #reading<T>(read: Promise<T>): Promise<T> {

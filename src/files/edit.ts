@@ -1,5 +1,5 @@
-import type { Hold } from '../locks/hold.js';
-import type { WaitOptions } from '../locks/patience.js';
+import type { HeldLocks } from '../locks/held-locks.js';
+import type { WaitOptions } from '../locks/wait-deadline.js';
 import { PathlockError } from '../support/errors.js';
 import type { CommitIntent } from './commit.js';
 import type { Content } from './content.js';
@@ -12,7 +12,7 @@ export interface RewriteContext {
   copyBase: () => Promise<void>;
   /** Aborts when the caller does, or the lock is lost. */
   signal: AbortSignal;
-  hold: Hold;
+  held: HeldLocks;
 }
 
 /** A change to a file. Any but a `rewrite` can share its commit with others. A function may be run more than once. */

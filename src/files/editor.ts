@@ -1,31 +1,31 @@
 import { AsyncResource } from 'node:async_hooks';
 import { outerLocks } from '../locks/nesting.js';
-import { Patience } from '../locks/patience.js';
+import { WaitDeadline } from '../locks/wait-deadline.js';
 import { keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom, childOf } from '../share/paths.js';
 import { PathlockError } from '../support/errors.js';
 import type { Change, EditOptions } from './edit.js';
-import { Lane, type LaneServices } from './lane.js';
+import { FileWriteQueue, type WriteServices } from './write-queue.js';
 import { likelyRelative } from './path-locks.js';
-import type { PendingEdit } from './turn.js';
+import type { PendingEdit } from './edit-batch.js';
 
 /** Changes the files of one share. Edits that wait for the same file at the same time are combined. */
 export class Editor {
   readonly #share: ShareRoot;
-  readonly #services: LaneServices;
-  readonly #lanes = new Map<string, Lane>();
+  readonly #services: WriteServices;
+  readonly #queues = new Map<string, FileWriteQueue>();
 
-  constructor(share: ShareRoot, services: LaneServices) {
+  constructor(share: ShareRoot, services: WriteServices) {
     this.#share = share;
     this.#services = services;
   }
 
   /** Resolves once the change is on disk. */
   edit(path: string, change: Change, options: EditOptions = {}): Promise<void> {
-    const around = outerLocks();
+    const enclosingLocks = outerLocks();
     // An edit that its caller does not await still happens inside the caller's locks.
-    const loans = around.map(({ owner }) => owner?.borrow());
+    const retained = enclosingLocks.map(({ owner }) => owner?.retain());
     const done = new Promise<void>((resolve, reject) => {
       const given = absoluteFrom(this.#share.root, path);
       if (/\/\.?$/.test(given)) {
@@ -34,19 +34,19 @@ export class Editor {
           path: given,
         });
       }
-      const patience = new Patience(options, options.onWait);
+      const deadline = new WaitDeadline(options, options.onWait);
       const context = new AsyncResource('pathlock.edit');
-      const edit: PendingEdit = { change, options, patience, around, context, redos: 0, resolve, reject };
+      const edit: PendingEdit = { change, options, deadline, enclosingLocks, context, retries: 0, resolve, reject };
       const relative = likelyRelative(this.#share.root, given);
       if (relative !== undefined) this.#enqueue(given, relative, edit);
-      else this.#services.disk.call('locate', given).then((found) => this.#enqueue(given, found, edit), reject);
+      else this.#services.io.call('locate', given).then((found) => this.#enqueue(given, found, edit), reject);
     });
-    return loans.length === 0 ? done : done.finally(() => loans.forEach((repay) => repay?.()));
+    return retained.length === 0 ? done : done.finally(() => retained.forEach((release) => release?.()));
   }
 
   #enqueue(given: string, relative: string, edit: PendingEdit): void {
     const real = childOf(this.#share.root, relative);
-    const outer = edit.around.find((lock) => lock.key === keyOf(this.#share.id, relative));
+    const outer = edit.enclosingLocks.find((lock) => lock.key === keyOf(this.#share.id, relative));
     if (outer?.rewriting) {
       return edit.reject(
         new PathlockError('NESTED_LOCK', `cannot write ${real} from inside an update of it`, {
@@ -56,15 +56,15 @@ export class Editor {
       );
     }
     // Callers inside locks are kept apart from those outside, who may be waiting for them.
-    const name = `${given}\0${relative}\0${outer?.innerKey ?? edit.around.length > 0}`;
-    const existing = this.#lanes.get(name);
+    const name = `${given}\0${relative}\0${outer?.innerKey ?? edit.enclosingLocks.length > 0}`;
+    const existing = this.#queues.get(name);
     if (existing) return existing.add(edit);
 
-    const lane = new Lane(this.#services, { given, relative, real, key: keyOf(this.#share.id, relative) });
-    this.#lanes.set(name, lane);
-    lane.add(edit);
-    void lane.drain((moved) => {
-      this.#lanes.delete(name);
+    const queue = new FileWriteQueue(this.#services, { given, relative, real, key: keyOf(this.#share.id, relative) });
+    this.#queues.set(name, queue);
+    queue.add(edit);
+    void queue.drain((moved) => {
+      this.#queues.delete(name);
       for (const waiting of moved?.edits ?? []) this.#enqueue(given, moved!.relative, waiting);
     });
   }

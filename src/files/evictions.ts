@@ -1,5 +1,5 @@
 import type { Database } from '../db/database.js';
-import type { Disk } from './disk.js';
+import type { IoThreadPool } from './io-thread-pool.js';
 import type { Eviction } from './io/eviction.js';
 import type { Attempt } from './io/names.js';
 
@@ -12,18 +12,18 @@ const RECORD = `
 /** The durable record of which staged files were evicted. See io/eviction.ts for the three steps. */
 export class Evictions {
   readonly #database: Database;
-  readonly #disk: Disk;
+  readonly #io: IoThreadPool;
 
-  constructor(database: Database, disk: Disk) {
+  constructor(database: Database, io: IoThreadPool) {
     this.#database = database;
-    this.#disk = disk;
+    this.#io = io;
   }
 
   /** The evidence goes only after its verdict is safe. */
   async record(attempt: Attempt, eviction: Eviction): Promise<void> {
     if (eviction === 'gone') return;
     await this.#database.query(RECORD, [attempt.id, eviction === 'linked']);
-    await this.#disk.call('erase', attempt);
+    await this.#io.call('erase', attempt);
   }
 
   /** What an earlier evictor recorded. Ask only after `evict` has said `gone`: a record comes before the erasure. */
@@ -38,7 +38,7 @@ export class Evictions {
 
   /** Ends an attempt, whoever made it. `gone` now means that nobody evicted it. */
   async settle(attempt: Attempt): Promise<Eviction> {
-    const eviction = await this.#disk.call('evict', attempt);
+    const eviction = await this.#io.call('evict', attempt);
     await this.record(attempt, eviction);
     return eviction === 'gone' ? this.recall(attempt) : eviction;
   }

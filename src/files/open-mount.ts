@@ -2,8 +2,8 @@ import { ioTimeoutMs } from '../config/environment.js';
 import { Database, type DatabaseOptions } from '../db/database.js';
 import { LockManager } from '../locks/lock-manager.js';
 import { absoluteFrom } from '../share/paths.js';
-import { Disk } from './disk.js';
-import { Mount } from './mount.js';
+import { IoThreadPool } from './io-thread-pool.js';
+import { OpenShare } from './open-share.js';
 
 export interface ShareOptions extends DatabaseOptions {
   /** How long a filesystem call may take, in milliseconds, before the mount counts as hung. */
@@ -11,7 +11,7 @@ export interface ShareOptions extends DatabaseOptions {
 }
 
 export interface OpenMount {
-  mount: Mount;
+  share: OpenShare;
   database: Database;
   locks: LockManager;
   close: () => Promise<void>;
@@ -19,20 +19,20 @@ export interface OpenMount {
 
 /** Opens the share that a path lies in, with connections of its own. */
 export async function openMount(path: string, options: ShareOptions): Promise<OpenMount> {
-  const disk = new Disk(absoluteFrom(process.cwd(), path), ioTimeoutMs(options.ioTimeout));
+  const io = new IoThreadPool(absoluteFrom(process.cwd(), path), ioTimeoutMs(options.ioTimeout));
   try {
-    const share = await disk.findShare();
-    const database = await Database.find(options, share);
+    const info = await io.findShare();
+    const database = await Database.find(options, info);
     const locks = new LockManager(database);
     await locks.session();
-    const mount = new Mount(share, { disk, database, locks });
+    const share = new OpenShare(info, { io, database, locks });
     const close = async (): Promise<void> => {
-      await mount.close();
+      await share.close();
       await Promise.all([database.close(), locks.close()]);
     };
-    return { mount, database, locks, close };
+    return { share, database, locks, close };
   } catch (error) {
-    await disk.close();
+    await io.close();
     throw error;
   }
 }

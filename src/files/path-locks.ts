@@ -1,5 +1,5 @@
 import path from 'node:path';
-import type { Hold } from '../locks/hold.js';
+import type { HeldLocks } from '../locks/held-locks.js';
 import type { AcquireOptions, LockManager } from '../locks/lock-manager.js';
 import type { LockTarget } from '../locks/types.js';
 import { keyOf } from '../share/key.js';
@@ -27,30 +27,34 @@ export function lockTarget(share: ShareRoot, relative: string): LockTarget {
 }
 
 /** Locks paths for work that the fence does not cover. */
-export async function lockPaths(locks: LockManager, paths: LockablePath[], options: AcquireOptions): Promise<Hold> {
+export async function lockPaths(
+  locks: LockManager,
+  paths: LockablePath[],
+  options: AcquireOptions,
+): Promise<HeldLocks> {
   const likely = paths.map(({ share, given }) => likelyRelative(share.root, given));
   let names = likely.includes(undefined) ? await locateAll(paths) : (likely as string[]);
   for (;;) {
     const targets = paths.map(({ share }, index) => lockTarget(share, names[index]!));
-    const hold = await locks.acquire(targets, options);
+    const held = await locks.acquire(targets, options);
     try {
       const locked = names;
       names = paths.length === 1 ? [await paths[0]!.locate(paths[0]!.given)] : await locateAll(paths);
       if (names.every((name, index) => name === locked[index])) {
-        const settling = hold.outwaitEarlierHolders(options.signal);
+        const settling = held.outwaitEarlierHolders(options.signal);
         if (settling) await settling;
-        if (hold.isNested) {
-          await hold.confirmOuterLocks();
-          hold.watchOuterLocks();
+        if (held.isNested) {
+          await held.confirmOuterLocks();
+          held.watchOuterLocks();
         }
         options.signal?.throwIfAborted();
-        if (!hold.lost) return hold;
+        if (!held.lost) return held;
       }
     } catch (error) {
-      await hold.release();
+      await held.release();
       throw error;
     }
-    await hold.release();
+    await held.release();
   }
 }
 

@@ -1,12 +1,12 @@
 import type { LockManager } from '../locks/lock-manager.js';
 import { ignore } from '../support/async.js';
 import { now } from '../support/time.js';
-import type { Disk } from './disk.js';
+import type { IoThreadPool } from './io-thread-pool.js';
 import type { Evictions } from './evictions.js';
 import { keyOfAttempt, stagingFolder } from './io/names.js';
 
 const LINGER_MS = 25;
-const LONGEST_LINGER_MS = 500;
+const MAX_LINGER_MS = 500;
 /** A staged file is looked into once it has not been written to for this many leases. */
 const STALE_LEASES = 3;
 
@@ -15,7 +15,7 @@ const STALE_LEASES = 3;
  * It also clears what dead writers have left there of files that nobody has updated since.
  */
 export class Sweeper {
-  readonly #disk: Disk;
+  readonly #io: IoThreadPool;
   readonly #locks: LockManager;
   readonly #evictions: Evictions;
   readonly #staleMs: number;
@@ -23,8 +23,8 @@ export class Sweeper {
   readonly #sweeps = new Set<Promise<unknown>>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(disk: Disk, locks: LockManager, evictions: Evictions, leaseMs: number) {
-    this.#disk = disk;
+  constructor(io: IoThreadPool, locks: LockManager, evictions: Evictions, leaseMs: number) {
+    this.#io = io;
     this.#locks = locks;
     this.#evictions = evictions;
     this.#staleMs = STALE_LEASES * leaseMs;
@@ -34,7 +34,7 @@ export class Sweeper {
   usedFor(target: string, tookMs = 0): void {
     const folder = stagingFolder(target);
     const time = now();
-    const until = time + Math.min(LINGER_MS + 2 * tookMs, LONGEST_LINGER_MS);
+    const until = time + Math.min(LINGER_MS + 2 * tookMs, MAX_LINGER_MS);
     const use = this.#inUse.get(folder) ?? { since: time, until };
     this.#inUse.set(folder, { since: use.since, until: Math.max(use.until, until) });
     this.#timer ??= setInterval(() => this.#sweepDue(now()), LINGER_MS);
@@ -61,15 +61,15 @@ export class Sweeper {
   }
 
   async #sweep(staging: string): Promise<void> {
-    const stale = await this.#disk.call('sweep', { staging, staleMs: this.#staleMs });
+    const stale = await this.#io.call('sweep', { staging, staleMs: this.#staleMs });
     for (const id of stale) {
       // A slow writer still holds its lock.
-      const hold = await this.#locks
+      const held = await this.#locks
         .acquire([{ key: keyOfAttempt(id), path: staging }], { timeout: 0, outer: [] })
         .catch(ignore);
       // Only the target's folder matters to an eviction, and the staging folder is in it.
-      if (hold) await this.#evictions.settle({ id, target: staging }).finally(() => hold.release());
+      if (held) await this.#evictions.settle({ id, target: staging }).finally(() => held.release());
     }
-    if (stale.length > 0) await this.#disk.call('sweep', { staging, staleMs: Infinity });
+    if (stale.length > 0) await this.#io.call('sweep', { staging, staleMs: Infinity });
   }
 }

@@ -1,5 +1,5 @@
 import type { Database } from '../db/database.js';
-import { MOST_LOCKS } from '../locks/lock-manager.js';
+import { MAX_LOCKS } from '../locks/lock-manager.js';
 import { fail, type Finding, ok, warn } from './finding.js';
 
 interface Settings {
@@ -52,9 +52,9 @@ export async function checkDatabase(database: Database): Promise<Finding[]> {
     ok('standby', 'this is a primary'),
     ok('pooler', session.announcedPid === session.pid ? 'none' : 'in session mode'),
     durability,
-    lockSlots - locksUsed >= 2 * MOST_LOCKS
+    lockSlots - locksUsed >= 2 * MAX_LOCKS
       ? ok('locks', locks)
-      : fail('locks', locks, `Raise max_locks_per_transaction: each process may hold ${MOST_LOCKS}.`),
+      : fail('locks', locks, `Raise max_locks_per_transaction: each process may hold ${MAX_LOCKS}.`),
     connectionSlots - connectionsUsed >= CONNECTIONS_PER_PROCESS
       ? ok('connections', connections)
       : fail(

@@ -1,8 +1,8 @@
 import fs from 'node:fs';
 import { ioTimeoutMs } from '../config/environment.js';
 import { Database, type DatabaseOptions } from '../db/database.js';
-import { Disk } from '../files/disk.js';
-import { Mount } from '../files/mount.js';
+import { IoThreadPool } from '../files/io-thread-pool.js';
+import { OpenShare } from '../files/open-share.js';
 import { LockManager } from '../locks/lock-manager.js';
 import { realPath } from '../share/paths.js';
 import { fileError, ignoring } from '../support/errno.js';
@@ -12,7 +12,7 @@ import { checkFence } from './fence-check.js';
 import { fail, type Finding, ok } from './finding.js';
 import { checkInotify, checkMount, checkPermissions } from './host-checks.js';
 
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 
 /** Checks the database and, if a folder is given, its share. Resolves to the exit code of the first failure, or 0. */
 export async function examine(
@@ -45,14 +45,14 @@ export async function examine(
     await found.session();
     return checkDatabase((database = found));
   });
-  const disk = new Disk(folder ?? '/', Math.min(ioTimeoutMs(), PATIENCE_MS));
+  const io = new IoThreadPool(folder ?? '/', Math.min(ioTimeoutMs(), TIMEOUT_MS));
   const locks = database && new LockManager(database);
   try {
     const found =
       folder !== undefined &&
-      (await check('marker', async () => [ok('marker', `the share is ${(await disk.findShare()).root}`)]));
+      (await check('marker', async () => [ok('marker', `the share is ${(await io.findShare()).root}`)]));
     if (!found) return exitCode;
-    const share = await disk.findShare();
+    const info = await io.findShare();
     const real = realPath(folder);
     await check('filesystem', () =>
       checkMount(real, ignoring(['ENOENT'], () => fs.readFileSync('/proc/self/mounts').toString()) ?? ''),
@@ -61,12 +61,12 @@ export async function examine(
     await check('inotify', () => [checkInotify(real)]);
     await check('fence', async () => {
       if (!database || !locks) return [];
-      await database.assertBound(share);
-      const mount = new Mount(share, { disk, database, locks });
-      return writable ? [await checkFence(mount, real).finally(() => mount.sweeper.finish())] : [];
+      await database.assertBound(info);
+      const share = new OpenShare(info, { io, database, locks });
+      return writable ? [await checkFence(share, real).finally(() => share.sweeper.finish())] : [];
     });
     return exitCode;
   } finally {
-    await Promise.all([disk.close(), locks?.close(), database?.close()]);
+    await Promise.all([io.close(), locks?.close(), database?.close()]);
   }
 }

@@ -1,28 +1,28 @@
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
-import { Commit, Redo } from '../files/commit.js';
-import type { Mount } from '../files/mount.js';
+import { Commit, RetryCommit } from '../files/commit.js';
+import type { OpenShare } from '../files/open-share.js';
 import { keyOf } from '../share/key.js';
 import { childOf } from '../share/paths.js';
 import { fail, type Finding, ok } from './finding.js';
 
 /** Plays a displaced writer and its successor on a scratch file in the real folder. */
-export async function checkFence(mount: Mount, folder: string): Promise<Finding> {
+export async function checkFence(share: OpenShare, folder: string): Promise<Finding> {
   const given = childOf(folder, `.doctor-${randomUUID()}.tmp`);
-  const relative = await mount.disk.call('locate', given);
-  const request = { given, relative, key: keyOf(mount.share.id, relative), makeFolder: false };
+  const relative = await share.io.call('locate', given);
+  const request = { given, relative, key: keyOf(share.info.id, relative), makeFolder: false };
   const commits: Commit[] = [];
-  await mount.editor.edit(given, { kind: 'replace', bytes: Buffer.from('first') });
-  const hold = await mount.lock([given], {});
+  await share.editor.edit(given, { kind: 'replace', bytes: Buffer.from('first') });
+  const held = await share.lock([given], {});
   try {
-    while (commits.length < 2) commits.push((await Commit.stage(mount, hold, request)) as Commit);
+    while (commits.length < 2) commits.push((await Commit.stage(share, held, request)) as Commit);
     const [late, successor] = commits as [Commit, Commit];
     const refused = await late.publish(Buffer.from('late')).then(
       () => false,
-      (error: unknown) => late.explain(error) instanceof Redo,
+      (error: unknown) => late.explain(error) instanceof RetryCommit,
     );
     if (refused) await successor.publish(Buffer.from('successor'));
-    return refused && (await mount.read(given))?.toString() === 'successor'
+    return refused && (await share.read(given))?.toString() === 'successor'
       ? ok('fence', 'a displaced writer was refused, and its successor published')
       : fail(
           'fence',
@@ -32,7 +32,7 @@ export async function checkFence(mount: Mount, folder: string): Promise<Finding>
   } finally {
     for (const commit of commits) await commit.abandon();
     await fs.promises.rm(given, { force: true });
-    mount.sweeper.usedFor(childOf(mount.share.root, relative));
-    await hold.release();
+    share.sweeper.usedFor(childOf(share.info.root, relative));
+    await held.release();
   }
 }

@@ -51,12 +51,12 @@ const RISKY_OPTIONS: { types: RegExp; option: RegExp; level: Finding['level']; w
 export function checkMount(root: string, mounts: string): Finding[] {
   const unescape = (field: string): string =>
     field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8)));
-  const around = mounts
+  const above = mounts
     .split('\n')
     .map((line) => line.split(' ').map(unescape))
     .filter(([, at]) => at !== undefined && relativeTo(at, root) !== undefined);
   // The deepest, and of those stacked on one folder the latest.
-  const [source, at, type, options] = around.sort((a, b) => a[1]!.length - b[1]!.length).at(-1) ?? [];
+  const [source, at, type, options] = above.sort((a, b) => a[1]!.length - b[1]!.length).at(-1) ?? [];
   if (type === undefined || options === undefined)
     return [warn('filesystem', 'cannot tell its type', 'pathlock will take every precaution, and be slower for it.')];
 

@@ -2,9 +2,9 @@ import path from 'node:path';
 import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
 import { STAGING_FOLDER, TAKEN } from '../files/io/names.js';
-import type { Mount } from '../files/mount.js';
+import type { OpenShare } from '../files/open-share.js';
 import { describeUse, listLockUsers } from '../locks/holders.js';
-import type { Memory } from '../rules/history.js';
+import type { HistoryRow } from '../rules/history.js';
 import { isLive, listAgents } from '../rules/presence.js';
 import { type KnownRule, knownRules } from '../rules/registry.js';
 import { Version } from '../rules/version.js';
@@ -19,7 +19,7 @@ export interface Explanation {
   rules: { name: string; verdict: string; detail?: string | undefined }[];
 }
 
-interface Trace extends Memory {
+interface Trace extends HistoryRow {
   seen: string | null;
   host: string | null;
   finishedAt: Date | null;
@@ -29,12 +29,12 @@ interface Trace extends Memory {
 type Verdict = Omit<Explanation['rules'][number], 'name'>;
 
 /** Why a file has or has not been handled. It needs no config: agents record what their rules select. */
-export async function explainPath(mount: Mount, database: Database, given: string): Promise<Explanation> {
-  const { root, id: shareId } = mount.share;
-  const folder = await mount.disk.call('locate', `${path.dirname(given)}/.`).catch(() => undefined);
+export async function explainPath(share: OpenShare, database: Database, given: string): Promise<Explanation> {
+  const { root, id: shareId } = share.info;
+  const folder = await share.io.call('locate', `${path.dirname(given)}/.`).catch(() => undefined);
   const relative =
     folder === undefined || statIfThere(given)?.isDirectory()
-      ? await mount.disk.call('locate', given)
+      ? await share.io.call('locate', given)
       : childOf(folder, path.basename(given));
   const [rules, agents, users] = await Promise.all([
     knownRules(database, shareId),
@@ -59,7 +59,7 @@ export async function explainPath(mount: Mount, database: Database, given: strin
 
   for (const rule of rules.filter(({ selection }) => relativeTo(selection.watch, relative))) {
     const isRun = agents.some((agent) => isLive(agent) && agent.rules.some(({ id }) => id === rule.id));
-    const { verdict, detail } = await judge(mount, database, rule, relative);
+    const { verdict, detail } = await judge(share, database, rule, relative);
     explanation.rules.push({
       name: rule.name,
       verdict: isRun || /^(done|not taken)/.test(verdict) ? verdict : `${verdict} (no agent runs this rule now)`,
@@ -74,16 +74,16 @@ export async function explainPath(mount: Mount, database: Database, given: strin
   return explanation;
 }
 
-async function judge(mount: Mount, database: Database, rule: KnownRule, relative: string): Promise<Verdict> {
+async function judge(share: OpenShare, database: Database, rule: KnownRule, relative: string): Promise<Verdict> {
   const selector = new Selector(rule.selection);
-  const rejection = selector.rejects(relativeTo(rule.selection.watch, relative)!);
+  const rejection = selector.whyNotSelected(relativeTo(rule.selection.watch, relative)!);
   if (rejection) return { verdict: `not taken: ${rejection}` };
 
   const markerName = selector.markerFor(path.basename(relative));
   const trace = await readTrace(database, rule.id, relative);
   let version: Version | undefined;
   try {
-    version = await Version.open(mount, childOf(mount.share.root, relative), markerName);
+    version = await Version.open(share, childOf(share.info.root, relative), markerName);
   } catch {
     return (trace && judgeJob(trace)) ?? { verdict: 'this user cannot read it' };
   }

@@ -1,25 +1,25 @@
-import type { Hold } from '../locks/hold.js';
+import type { HeldLocks } from '../locks/held-locks.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import { heldEnvironment, type OuterLock, runInScope } from '../locks/nesting.js';
 import type { Lock } from './types.js';
 
 export class LockHandle implements Lock {
-  readonly #hold: Hold;
-  readonly #around: OuterLock[];
+  readonly #held: HeldLocks;
+  readonly #enclosingLocks: OuterLock[];
   readonly #manager: LockManager;
   #hasChildren = false;
   #released: Promise<void> | undefined;
 
-  constructor(manager: LockManager, hold: Hold, around: OuterLock[]) {
+  constructor(manager: LockManager, held: HeldLocks, enclosingLocks: OuterLock[]) {
     this.#manager = manager;
-    this.#hold = hold;
-    this.#around = around;
+    this.#held = held;
+    this.#enclosingLocks = enclosingLocks;
   }
 
   get signal(): AbortSignal {
     // Reading `lost` checks the clock, so the signal is right even straight after a stall.
-    void this.#hold.lost;
-    return this.#hold.signal;
+    void this.#held.lost;
+    return this.#held.signal;
   }
 
   get env(): Record<string, string> {
@@ -33,8 +33,8 @@ export class LockHandle implements Lock {
 
   release(): Promise<void> {
     return (this.#released ??= this.#hasChildren
-      ? this.#manager.releaseAfterChildren(this.#hold)
-      : this.#hold.release());
+      ? this.#manager.releaseAfterChildren(this.#held)
+      : this.#held.release());
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -42,6 +42,6 @@ export class LockHandle implements Lock {
   }
 
   #locks(): OuterLock[] {
-    return [...this.#hold.asOuterLocks(), ...this.#around];
+    return [...this.#held.asOuterLocks(), ...this.#enclosingLocks];
   }
 }

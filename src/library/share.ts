@@ -2,7 +2,7 @@ import { Readable } from 'node:stream';
 import type { Change, EditOptions } from '../files/edit.js';
 import { type OpenMount, openMount } from '../files/open-mount.js';
 import { editFromStream } from '../files/spool.js';
-import type { Hold } from '../locks/hold.js';
+import type { HeldLocks } from '../locks/held-locks.js';
 import { outerLocks } from '../locks/nesting.js';
 import { keyNumber } from '../share/key.js';
 import { InFlight, linkedController, unlessAborted, untilAborted } from '../support/async.js';
@@ -24,7 +24,7 @@ class ShareHandle implements Share {
   #closing: Promise<void> | undefined;
 
   constructor(open: OpenMount) {
-    this.root = open.mount.share.root;
+    this.root = open.share.info.root;
     this.#open = open;
   }
 
@@ -120,12 +120,12 @@ class ShareHandle implements Share {
   }
 
   readBytes(path: string): Promise<Buffer | undefined> {
-    return this.#track(() => this.#open.mount.read(path));
+    return this.#track(() => this.#open.share.read(path));
   }
 
   async lock(paths: Paths, options: LockOptions = {}): Promise<Lock> {
-    const around = outerLocks();
-    return new LockHandle(this.#open.locks, await this.#hold(paths, options), around);
+    const enclosingLocks = outerLocks();
+    return new LockHandle(this.#open.locks, await this.#held(paths, options), enclosingLocks);
   }
 
   tryLock(paths: Paths, options: LockOptions = {}): Promise<Lock | undefined> {
@@ -136,11 +136,11 @@ class ShareHandle implements Share {
   }
 
   async withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options: LockOptions = {}): Promise<T> {
-    const hold = await this.#hold(paths, options);
-    const lock = new LockHandle(this.#open.locks, hold, outerLocks());
+    const held = await this.#held(paths, options);
+    const lock = new LockHandle(this.#open.locks, held, outerLocks());
     try {
       const result = await lock.within(() => work(lock));
-      if (hold.lost && !hold.released) throw hold.lost;
+      if (held.lost && !held.released) throw held.lost;
       return result;
     } finally {
       await lock.release();
@@ -148,7 +148,7 @@ class ShareHandle implements Share {
   }
 
   key(path: string): Promise<bigint> {
-    return this.#track(() => this.#open.mount.keyOf(path).then(keyNumber));
+    return this.#track(() => this.#open.share.keyOf(path).then(keyNumber));
   }
 
   close(): Promise<void> {
@@ -164,13 +164,13 @@ class ShareHandle implements Share {
     await this.#open.close();
   }
 
-  #hold(paths: Paths, { shared, timeout, signal }: LockOptions): Promise<Hold> {
+  #held(paths: Paths, { shared, timeout, signal }: LockOptions): Promise<HeldLocks> {
     if (this.#closing) throw closedError('the share');
-    return this.#open.mount.lock(Array.isArray(paths) ? paths : [paths as string], { shared, timeout, signal });
+    return this.#open.share.lock(Array.isArray(paths) ? paths : [paths as string], { shared, timeout, signal });
   }
 
   #put(path: string, kind: 'append' | 'replace', data: Data, options: WaitOptions = {}): Promise<void> {
-    const { editor } = this.#open.mount;
+    const { editor } = this.#open.share;
     return this.#track(() =>
       isStream(data)
         ? editFromStream(editor, path, kind, data, waiting(options))
@@ -179,7 +179,7 @@ class ShareHandle implements Share {
   }
 
   #edit(path: string, change: Change, options: WaitOptions = {}): Promise<void> {
-    return this.#track(() => this.#open.mount.editor.edit(path, change, waiting(options)));
+    return this.#track(() => this.#open.share.editor.edit(path, change, waiting(options)));
   }
 
   #track<T>(call: () => Promise<T>): Promise<T> {

@@ -1,7 +1,7 @@
 import type { Key } from '../share/key.js';
 import { now } from '../support/time.js';
-import { Line } from './line.js';
-import type { Patience } from './patience.js';
+import { WaiterQueue } from './waiter-queue.js';
+import type { WaitDeadline } from './wait-deadline.js';
 import type { LockTarget } from './types.js';
 
 /** A key that some caller in this process holds or wants. */
@@ -13,7 +13,7 @@ export class LocalLock {
   callers = 0;
   /** The number of readers inside, or -1 for a writer. */
   #inside = 0;
-  #line: Line | undefined;
+  #waiters: WaiterQueue | undefined;
 
   constructor({ key, path }: LockTarget) {
     this.key = key;
@@ -21,14 +21,14 @@ export class LocalLock {
   }
 
   /** Callers of one key take turns here, because PostgreSQL grants a session the same lock twice. */
-  enter(shared: boolean, patience: Patience): Promise<void> | undefined {
-    if ((this.#line?.isEmpty ?? true) && this.#tryEnter(shared)) return undefined;
-    return (this.#line ??= new Line()).wait(() => this.#tryEnter(shared), patience.startWaiting(this.path));
+  enter(shared: boolean, deadline: WaitDeadline): Promise<void> | undefined {
+    if ((this.#waiters?.isEmpty ?? true) && this.#tryEnter(shared)) return undefined;
+    return (this.#waiters ??= new WaiterQueue()).wait(() => this.#tryEnter(shared), deadline.startWaiting(this.path));
   }
 
   leave(): void {
     this.#inside = Math.max(this.#inside - 1, 0);
-    this.#line?.advance();
+    this.#waiters?.advance();
   }
 
   #tryEnter(shared: boolean): boolean {
@@ -42,23 +42,23 @@ export class LocalLock {
 export class LocalLocks {
   readonly inUse = new Map<Key, LocalLock>();
   readonly #capacity: number;
-  readonly #line = new Line();
+  readonly #waiters = new WaiterQueue();
 
   constructor(capacity: number) {
     this.#capacity = capacity;
   }
 
   /** Room for all of a caller's keys at once. A caller that holds locks already may overdraw: waiting could deadlock. */
-  reserve(targets: LockTarget[], overdraw: boolean, patience: Patience): LocalLock[] | Promise<LocalLock[]> {
-    if (overdraw || (this.#line.isEmpty && this.#fits(targets))) return this.#take(targets);
+  reserve(targets: LockTarget[], overdraw: boolean, deadline: WaitDeadline): LocalLock[] | Promise<LocalLock[]> {
+    if (overdraw || (this.#waiters.isEmpty && this.#fits(targets))) return this.#take(targets);
     let taken: LocalLock[] = [];
     const tryTake = (): boolean => this.#fits(targets) && (taken = this.#take(targets)).length > 0;
-    return this.#line.wait(tryTake, patience.startWaiting(targets[0]!.path)).then(() => taken);
+    return this.#waiters.wait(tryTake, deadline.startWaiting(targets[0]!.path)).then(() => taken);
   }
 
   unreserve(locks: LocalLock[]): void {
     for (const lock of locks) if (--lock.callers === 0) this.inUse.delete(lock.key);
-    this.#line.advance();
+    this.#waiters.advance();
   }
 
   #fits(targets: LockTarget[]): boolean {

@@ -6,16 +6,16 @@ import { type Key, keyNumber } from '../share/key.js';
 import { ignore, linkedController, unlessAborted } from '../support/async.js';
 import { hasCode, invalidArgument, PathlockError } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
-import { type HeldKey, Hold } from './hold.js';
+import { type HeldKey, HeldLocks } from './held-locks.js';
 import { type LocalLock, LocalLocks } from './local-locks.js';
 import { LockNames } from './lock-names.js';
 import { MainSession } from './main-session.js';
 import { type OuterLock, outerLocks } from './nesting.js';
-import { Patience, type WaitOptions } from './patience.js';
+import { WaitDeadline, type WaitOptions } from './wait-deadline.js';
 import type { Grant, LockObserver, LockTarget } from './types.js';
 import { WaitPool } from './wait-pool.js';
 
-export const MOST_LOCKS = 512;
+export const MAX_LOCKS = 512;
 const OVERFLOW_RETRY_MS = 50;
 const SKIPPED_TRIES = 15;
 const QUERY_CANCELED = '57014';
@@ -32,7 +32,7 @@ export interface AcquireOptions extends WaitOptions {
 export class LockManager {
   readonly #database: Database;
   readonly #observer: LockObserver | undefined;
-  readonly #local = new LocalLocks(MOST_LOCKS);
+  readonly #local = new LocalLocks(MAX_LOCKS);
   readonly #names = new LockNames(this.#local.inUse, () => this.#main.current?.session);
   readonly #main: SessionSlot<MainSession>;
   readonly #pool: WaitPool;
@@ -52,28 +52,28 @@ export class LockManager {
     return (await this.#main.get()).session;
   }
 
-  async acquire(targets: LockTarget[], options: AcquireOptions = {}): Promise<Hold> {
+  async acquire(targets: LockTarget[], options: AcquireOptions = {}): Promise<HeldLocks> {
     const ordered = inLockOrder(targets);
-    const patience = new Patience(options, options.onWait);
+    const deadline = new WaitDeadline(options, options.onWait);
     const outer = options.outer ?? outerLocks();
     try {
       for (;;) {
-        const hold = await this.#acquireInOrder(ordered, outer, patience, options);
+        const held = await this.#acquireInOrder(ordered, outer, deadline, options);
         // An early lock of a set may have been lost while we waited for a later one.
-        if (!hold.lost && !options.signal?.aborted) return hold;
-        await hold.release();
+        if (!held.lost && !options.signal?.aborted) return held;
+        await held.release();
         options.signal?.throwIfAborted();
       }
     } finally {
-      patience.stop();
+      deadline.stop();
     }
   }
 
   /** Releases a hold whose locks other processes were let into, once none of them is inside any more. */
-  async releaseAfterChildren(hold: Hold): Promise<void> {
-    const options = { outer: hold.asOuterLocks(), signal: hold.signal };
-    const inner = hold.lost ? undefined : await this.acquire(hold.innerTargets(), options).catch(ignore);
-    await Promise.all([hold.release(), inner?.release()]);
+  async releaseAfterChildren(held: HeldLocks): Promise<void> {
+    const options = { outer: held.asOuterLocks(), signal: held.signal };
+    const inner = held.lost ? undefined : await this.acquire(held.innerTargets(), options).catch(ignore);
+    await Promise.all([held.release(), inner?.release()]);
   }
 
   /** Ends the sessions. Locks that are still held are lost. */
@@ -84,40 +84,40 @@ export class LockManager {
 
   async #acquireInOrder(
     targets: LockTarget[],
-    around: OuterLock[],
-    patience: Patience,
+    enclosingLocks: OuterLock[],
+    deadline: WaitDeadline,
     options: AcquireOptions,
-  ): Promise<Hold> {
+  ): Promise<HeldLocks> {
     const { shared = false, signal } = options;
     const started = this.#observer ? now() : 0;
-    const outers = targets.map((target) => findOuter(target, shared, around));
-    const loans = around.length === 0 ? [] : outers.map((outer) => outer?.owner?.borrow());
-    const held: HeldKey[] = [];
+    const outers = targets.map((target) => findOuter(target, shared, enclosingLocks));
+    const retained = enclosingLocks.length === 0 ? [] : outers.map((outer) => outer?.owner?.retain());
+    const heldKeys: HeldKey[] = [];
     let locals: LocalLock[] = [];
 
     const giveBack = async (): Promise<void> => {
-      await (held.length === 1
-        ? this.#unlock(held[0]!.grant, locals[0]!)
-        : Promise.all(held.map(({ grant }, index) => this.#unlock(grant, locals[index]!))));
+      await (heldKeys.length === 1
+        ? this.#unlock(heldKeys[0]!.grant, locals[0]!)
+        : Promise.all(heldKeys.map(({ grant }, index) => this.#unlock(grant, locals[index]!))));
       this.#local.unreserve(locals);
-      for (const repay of loans) repay?.();
+      for (const release of retained) release?.();
     };
 
     try {
       const effective = targets.map((target, index) =>
         outers[index] ? { ...target, key: outers[index].innerKey } : target,
       );
-      const reserved = this.#local.reserve(effective, around.length > 0, patience);
+      const reserved = this.#local.reserve(effective, enclosingLocks.length > 0, deadline);
       locals = Array.isArray(reserved) ? reserved : await reserved;
       this.#names.wake();
       for (const [index, local] of locals.entries()) {
-        const turn = local.enter(shared, patience);
+        const turn = local.enter(shared, deadline);
         if (turn) await turn;
         try {
-          const grant = await this.#lock(local, shared, patience, signal);
+          const grant = await this.#lock(local, shared, deadline, signal);
           grant.connection.session.retain();
           local.since = now();
-          held.push({ target: targets[index]!, outer: outers[index], grant });
+          heldKeys.push({ target: targets[index]!, outer: outers[index], grant });
         } catch (error) {
           local.leave();
           throw error;
@@ -127,20 +127,20 @@ export class LockManager {
       await giveBack();
       throw error;
     }
-    return this.#observe(held, shared, started, giveBack);
+    return this.#observe(heldKeys, shared, started, giveBack);
   }
 
-  #observe(held: HeldKey[], shared: boolean, started: number, giveBack: () => Promise<void>): Hold {
+  #observe(heldKeys: HeldKey[], shared: boolean, started: number, giveBack: () => Promise<void>): HeldLocks {
     const observer = this.#observer;
-    if (!observer) return new Hold(held, shared, this.#database.leaseMs, giveBack);
+    if (!observer) return new HeldLocks(heldKeys, shared, this.#database.leaseMs, giveBack);
     const acquired = now();
     observer.acquired(acquired - started);
-    const hold: Hold = new Hold(held, shared, this.#database.leaseMs, () => {
+    const held: HeldLocks = new HeldLocks(heldKeys, shared, this.#database.leaseMs, () => {
       observer.released(now() - acquired);
-      if (hold.lost) observer.lost();
+      if (held.lost) observer.lost();
       return giveBack();
     });
-    return hold;
+    return held;
   }
 
   async #unlock(grant: Grant, local: LocalLock): Promise<void> {
@@ -152,16 +152,16 @@ export class LockManager {
     grant.connection.session.release();
   }
 
-  async #lock({ key, path }: LocalLock, shared: boolean, patience: Patience, signal?: AbortSignal): Promise<Grant> {
+  async #lock({ key, path }: LocalLock, shared: boolean, deadline: WaitDeadline, signal?: AbortSignal): Promise<Grant> {
     for (;;) {
       const main = this.#main.current ?? (await unlessAborted(this.#main.get(), signal));
       try {
         // A try at a key that was busy a moment ago is a wasted round trip, unless the caller may not wait for long.
-        const skipsTry = key === this.#busy.key && this.#busy.skips-- > 0 && patience.isEndless && this.#pool.hasSeat;
+        const skipsTry = key === this.#busy.key && this.#busy.skips-- > 0 && deadline.isEndless && this.#pool.hasSlot;
         const grant = skipsTry ? undefined : await main.tryLock(key, shared);
         if (grant) return grant;
         if (!skipsTry) this.#busy = { key, skips: SKIPPED_TRIES };
-        return await this.#wait(key, shared, main, patience.startWaiting(path));
+        return await this.#wait(key, shared, main, deadline.startWaiting(path));
       } catch (error) {
         if (!hasCode(error, 'DATABASE_UNREACHABLE') && sqlState(error) !== QUERY_CANCELED) throw error;
         // The session went before it had the lock, or the server has no connection to spare for the wait.
@@ -175,28 +175,28 @@ export class LockManager {
    * meanwhile, so that it cannot deadlock with the callers that have them.
    */
   async #wait(key: Key, shared: boolean, main: MainSession, signal?: AbortSignal): Promise<Grant> {
-    if (!this.#pool.takeSeat()) {
+    if (!this.#pool.takeSlot()) {
       const standing = linkedController(signal);
-      const seat = this.#pool.awaitSeat(standing.signal).then(
+      const slot = this.#pool.awaitSlot(standing.signal).then(
         () => true,
         () => false,
       );
-      void seat.then(() => standing.abort());
+      void slot.then(() => standing.abort());
       let grant: Grant | undefined;
-      let needsSeat = false;
+      let needsSlot = false;
       try {
         while (!grant && !standing.signal.aborted) {
           await pause(OVERFLOW_RETRY_MS, standing.signal);
           grant = await main.tryLock(key, shared);
         }
-        needsSeat = !grant;
+        needsSlot = !grant;
       } finally {
         standing.abort();
         standing.unlink();
-        if ((await seat) && !needsSeat) this.#pool.giveUpSeat();
+        if ((await slot) && !needsSlot) this.#pool.releaseSlot();
       }
       if (grant) return grant;
-      if (!(await seat)) throw signal?.reason;
+      if (!(await slot)) throw signal?.reason;
     }
     return this.#pool.wait(key, shared, main.session, signal);
   }
@@ -206,17 +206,17 @@ export class LockManager {
 function inLockOrder(targets: LockTarget[]): LockTarget[] {
   if (targets.length === 1) return targets;
   const distinct = [...new Map(targets.map((target) => [target.key, target])).values()];
-  if (distinct.length === 0 || distinct.length > MOST_LOCKS) {
+  if (distinct.length === 0 || distinct.length > MAX_LOCKS) {
     throw invalidArgument(
       `cannot lock ${distinct.length} paths at once`,
-      `Give 1 to ${MOST_LOCKS}, or lock a folder that stands for them all.`,
+      `Give 1 to ${MAX_LOCKS}, or lock a folder that stands for them all.`,
     );
   }
   return distinct.sort((a, b) => (keyNumber(a.key) < keyNumber(b.key) ? -1 : 1));
 }
 
-function findOuter({ key, path }: LockTarget, shared: boolean, around: OuterLock[]): OuterLock | undefined {
-  const outer = around.find((lock) => lock.key === key);
+function findOuter({ key, path }: LockTarget, shared: boolean, enclosingLocks: OuterLock[]): OuterLock | undefined {
+  const outer = enclosingLocks.find((lock) => lock.key === key);
   if (!outer?.shared || shared) return outer;
   throw new PathlockError('NESTED_LOCK', `cannot lock ${path} exclusively inside a shared lock on it`, {
     hint: 'Make the outer lock exclusive.',

@@ -15,7 +15,7 @@ export interface OuterLock {
   backendPid: number;
   ownerPid: number;
   /** Present in the process that holds it. */
-  owner?: { readonly released: boolean; borrow(): () => void };
+  owner?: { readonly released: boolean; retain(): () => void };
 }
 
 /** A function, so that code that never nests never pays for the list. Innermost first. */
@@ -65,7 +65,7 @@ export function runInScope<T>(scope: Scope, work: () => T): T {
  * For an update's function, whose scope ends with it. Following async context slows every promise in the process, so
  * that stops when it can, though not between the functions of one turn: starting it again is slow too.
  */
-export function runInBriefScope<T>(locks: Scope, around: OuterLock[], work: () => T): T {
+export function runInBriefScope<T>(locks: Scope, enclosingLocks: OuterLock[], work: () => T): T {
   const state = nesting();
   let isOpen = true;
   const close = (): void => {
@@ -75,7 +75,7 @@ export function runInBriefScope<T>(locks: Scope, around: OuterLock[], work: () =
   let result: T | undefined;
   state.open++;
   try {
-    return (result = state.scope.run(() => (isOpen ? [...locks(), ...around] : around), work));
+    return (result = state.scope.run(() => (isOpen ? [...locks(), ...enclosingLocks] : enclosingLocks), work));
   } finally {
     if (result instanceof Promise) result.then(close, close);
     else close();

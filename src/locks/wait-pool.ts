@@ -3,19 +3,19 @@ import type { Session } from '../db/session.js';
 import { type Key, keyNumber } from '../share/key.js';
 import { ignore, unlessAborted } from '../support/async.js';
 import { pause } from '../support/time.js';
-import { Line } from './line.js';
+import { WaiterQueue } from './waiter-queue.js';
 import type { Grant } from './types.js';
 
 const WAIT = { name: 'wait', text: 'select pg_advisory_lock($1)' };
 const WAIT_SHARED = { name: 'wait shared', text: 'select pg_advisory_lock_shared($1)' };
 const UNLOCK = { name: 'unlock', text: 'select pg_advisory_unlock_all()' };
 
-const MOST_WAITING = 8;
+const MAX_WAITING = 8;
 /** A session keeps the lock that it has won, so winners count too, but do not take the place of waiters until here. */
-const MOST_SESSIONS = 32;
+const MAX_SESSIONS = 32;
 const IDLE_MS = 5000;
 const CANCEL_RETRY_MS = 20;
-const CANCEL_PATIENCE_MS = 500;
+const CANCEL_TIMEOUT_MS = 500;
 
 /**
  * Sessions that each block on one lock, in PostgreSQL's own fair queue. They hold nothing else, because a blocked
@@ -23,7 +23,7 @@ const CANCEL_PATIENCE_MS = 500;
  */
 export class WaitPool {
   readonly #database: Database;
-  readonly #line = new Line();
+  readonly #waiters = new WaiterQueue();
   readonly #idle: { connection: Connection; timer: NodeJS.Timeout }[] = [];
   readonly #all = new Set<Session>();
   #waiting = 0;
@@ -33,22 +33,22 @@ export class WaitPool {
     this.#database = database;
   }
 
-  get hasSeat(): boolean {
-    return this.#line.isEmpty && this.#idle.length > 0 && this.#waiting < MOST_WAITING;
+  get hasSlot(): boolean {
+    return this.#waiters.isEmpty && this.#idle.length > 0 && this.#waiting < MAX_WAITING;
   }
 
   /** The right to one session, which `wait` or `giveUpSeat` uses up. */
-  takeSeat(): boolean {
-    return this.#line.isEmpty && this.#trySeat();
+  takeSlot(): boolean {
+    return this.#waiters.isEmpty && this.#trySlot();
   }
 
-  awaitSeat(signal: AbortSignal): Promise<void> {
-    return this.#line.wait(() => this.#trySeat(), signal);
+  awaitSlot(signal: AbortSignal): Promise<void> {
+    return this.#waiters.wait(() => this.#trySlot(), signal);
   }
 
-  giveUpSeat(): void {
+  releaseSlot(): void {
     this.#waiting--;
-    this.#line.advance();
+    this.#waiters.advance();
   }
 
   /** Blocks until the lock is granted. `main` carries the cancel, and its heartbeat notices a silent network. */
@@ -62,7 +62,7 @@ export class WaitPool {
       await unlessAborted(waiting, signal);
       return { connection, waited: true, unlock };
     } catch (error) {
-      const timer = setTimeout(() => session.destroy(), CANCEL_PATIENCE_MS);
+      const timer = setTimeout(() => session.destroy(), CANCEL_TIMEOUT_MS);
       await cancel(waiting, session, main);
       // A wait that was cancelled may have been granted all the same.
       await unlock();
@@ -71,7 +71,7 @@ export class WaitPool {
     } finally {
       stopFollowing();
       this.#holding++;
-      this.giveUpSeat();
+      this.releaseSlot();
     }
   }
 
@@ -80,8 +80,8 @@ export class WaitPool {
     await Promise.all([...this.#all].map((session) => session.close()));
   }
 
-  #trySeat(): boolean {
-    const isFree = this.#waiting < MOST_WAITING && this.#waiting + this.#holding < MOST_SESSIONS;
+  #trySlot(): boolean {
+    const isFree = this.#waiting < MAX_WAITING && this.#waiting + this.#holding < MAX_SESSIONS;
     if (isFree) this.#waiting++;
     return isFree;
   }
@@ -104,7 +104,7 @@ export class WaitPool {
       session.query('set client_connection_check_interval = 250').catch(ignore);
       return connection;
     } catch (error) {
-      this.giveUpSeat();
+      this.releaseSlot();
       throw error;
     }
   }
@@ -117,7 +117,7 @@ export class WaitPool {
       connection.session.destroy();
     }
     this.#holding--;
-    this.#line.advance();
+    this.#waiters.advance();
   }
 }
 

@@ -2,7 +2,7 @@ import type { Database } from '../db/database.js';
 import { storable } from '../support/text.js';
 import { now } from '../support/time.js';
 import type { Claimant } from './claimant.js';
-import { CLAIM, CLAIM_RECOVERED, COMPLETE, MARK_STARTED, PUT_BACK, TEND } from './statements.js';
+import { CLAIM, CLAIM_RECOVERED, COMPLETE, MARK_STARTED, PUT_BACK, RESCUE_JOBS } from './statements.js';
 
 export interface Claim {
   id: number;
@@ -23,12 +23,12 @@ export interface PutBack {
   reason: string | null;
 }
 
-type Row = [id: number, attempts: number, started: boolean, caution: number, message: unknown];
+type Row = [id: number, attempts: number, started: boolean, crashLevel: number, message: unknown];
 
 const NO_LIMIT = '9223372036854775807';
 const LARGE_BATCH = 200;
 const REWIND_MS = 500;
-const MOST_REASON_CHARACTERS = 8000;
+const MAX_REASON_CHARACTERS = 8000;
 
 /** One queue's statements, as one claimant. */
 export class Claims {
@@ -67,12 +67,12 @@ export class Claims {
   }
 
   /** Resolves to the milliseconds until the next delayed message is due. */
-  async tend(mostAttempts: number): Promise<number> {
+  async rescueJobs(maxAttempts: number): Promise<number> {
     this.#cursor = undefined;
-    const [reply] = await this.claimant.session.query<{ more: boolean; nextDueMs: number | null }>(TEND, [
+    const [reply] = await this.claimant.session.query<{ more: boolean; nextDueMs: number | null }>(RESCUE_JOBS, [
       this.#queue,
       this.claimant.id,
-      mostAttempts,
+      maxAttempts,
     ]);
     return reply!.more ? 0 : (reply!.nextDueMs ?? Infinity);
   }
@@ -95,7 +95,7 @@ export class Claims {
       jobs.map(({ id }) => id),
       jobs.map(({ attemptsUsed }) => attemptsUsed),
       jobs.map(({ delayMs }) => delayMs),
-      jobs.map(({ reason }) => reason && storable(reason, MOST_REASON_CHARACTERS)),
+      jobs.map(({ reason }) => reason && storable(reason, MAX_REASON_CHARACTERS)),
       this.#queue,
     ]);
   }
@@ -103,11 +103,11 @@ export class Claims {
 
 function toClaims(jobs: string | null): Claim[] {
   const rows = (JSON.parse(`[${jobs ?? ''}]`) as Row[]).sort(([a], [b]) => a - b);
-  return rows.map(([id, attempts, charged, caution, message]) => ({
+  return rows.map(([id, attempts, charged, crashLevel, message]) => ({
     id,
     attempt: attempts + (charged ? 0 : 1),
     charged,
-    suspect: caution === 2,
+    suspect: crashLevel === 2,
     message,
   }));
 }

@@ -1,13 +1,13 @@
 import type { Database } from '../db/database.js';
-import { Bell, onAbort } from '../support/async.js';
+import { WakeSignal, onAbort } from '../support/async.js';
 import { type ErrorCode, hasCode } from '../support/errors.js';
 import { pause } from '../support/time.js';
 import type { Claimants } from './claimant.js';
 import { Claims } from './claims.js';
-import { Shift, type ShiftOptions } from './shift.js';
+import { ConsumerLoop, type ConsumerLoopOptions } from './consumer-loop.js';
 import { PRUNE } from './statements.js';
 
-export interface ConsumeOptions extends ShiftOptions {
+export interface ConsumeOptions extends ConsumerLoopOptions {
   /** How long finished messages are kept. */
   keepDoneMs: number;
   /** Told of each outage, which the consumer then rides out. */
@@ -28,13 +28,13 @@ export async function consume(
   options: ConsumeOptions,
 ): Promise<void> {
   const { stop, onError } = options;
-  const bell = new Bell();
-  let shift: Shift | undefined;
+  const wakeSignal = new WakeSignal();
+  let loop: ConsumerLoop | undefined;
   const ended = new AbortController();
-  const stopListening = onAbort(stop, () => bell.ring());
+  const stopListening = onAbort(stop, () => wakeSignal.wake());
   const unsubscribe = claimants.subscribe(queue, () => {
-    shift?.hearOfChange();
-    bell.ring();
+    loop?.noteChange();
+    wakeSignal.wake();
   });
   const pruning = pruneUntil(ended.signal, database, queue, options);
   try {
@@ -42,14 +42,14 @@ export async function consume(
       let claims: Claims | undefined;
       try {
         claims = new Claims(database, await claimants.get(), queue);
-        shift = new Shift(claims, options, bell);
-        await shift.run();
+        loop = new ConsumerLoop(claims, options, wakeSignal);
+        await loop.run();
       } catch (error) {
         if (!claims && !hasCode(error, 'DATABASE_UNREACHABLE', ...(options.outlasts ?? []))) throw error;
         // After a failed statement nobody knows which claims stand. Ending the session returns them all.
         claims?.claimant.session.destroy();
         onError(error);
-        await shift?.abandon();
+        await loop?.abandon();
         await pause(RECONNECT_MS, stop);
       }
     }

@@ -38,10 +38,10 @@ export interface RetryPolicy {
 export const USUAL_RETRY: RetryPolicy = { attempts: 5, backoff: 1000 };
 export const USUAL_KEEP_DONE_MS = 86_400_000;
 
-const LONGEST_BACKOFF_MS = 3_600_000;
+const MAX_BACKOFF_MS = 3_600_000;
 
 export function backoffMs({ backoff }: RetryPolicy, attempt: number): number {
-  return Math.min(backoff * 2 ** Math.min(attempt - 1, 32), Math.max(backoff, LONGEST_BACKOFF_MS));
+  return Math.min(backoff * 2 ** Math.min(attempt - 1, 32), Math.max(backoff, MAX_BACKOFF_MS));
 }
 
 /** Thrown by a handler to fail its job without further attempts. */

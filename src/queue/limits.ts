@@ -1,6 +1,6 @@
 import { invalidArgument } from '../support/errors.js';
 
-export const MOST_MESSAGE_BYTES = 8 << 20;
+export const MAX_MESSAGE_BYTES = 8 << 20;
 export const CHANNEL = 'pathlock_queue';
 /** The start of the names of agents' own queues. */
 export const RESERVED_PREFIX = 'pathlock:';
@@ -13,10 +13,7 @@ export function checkQueueName(name: string): void {
   );
 }
 
-export function checkNumber(name: string, value: number, least: number, most: number, { whole = false } = {}): number {
-  if (typeof value === 'number' && value >= least && value <= most && (!whole || Number.isInteger(value))) return value;
-  throw invalidArgument(
-    `${name} cannot be ${value}`,
-    `Give a ${whole ? 'whole ' : ''}number from ${least} to ${most}.`,
-  );
+export function checkNumber(name: string, value: number, least: number, max: number, { whole = false } = {}): number {
+  if (typeof value === 'number' && value >= least && value <= max && (!whole || Number.isInteger(value))) return value;
+  throw invalidArgument(`${name} cannot be ${value}`, `Give a ${whole ? 'whole ' : ''}number from ${least} to ${max}.`);
 }

@@ -1,6 +1,6 @@
 /** Fetch ahead what would take about this long to work through. */
 const WINDOW_MS = 15;
-const MOST_PREFETCHED = 1000;
+const MAX_PREFETCHED = 1000;
 /** Jobs that must have been timed before any is fetched ahead. */
 const WARM_UP_JOBS = 32;
 
@@ -17,13 +17,11 @@ export class Prefetch {
   get size(): number {
     const quickEnough = this.#averageMs < WINDOW_MS / 3;
     const byPace = Math.floor((WINDOW_MS * this.#concurrency) / this.#averageMs);
-    return quickEnough && this.#timed > WARM_UP_JOBS
-      ? Math.min(byPace, this.#timed - WARM_UP_JOBS, MOST_PREFETCHED)
-      : 0;
+    return quickEnough && this.#timed > WARM_UP_JOBS ? Math.min(byPace, this.#timed - WARM_UP_JOBS, MAX_PREFETCHED) : 0;
   }
 
   get isAtFullPace(): boolean {
-    return this.size === MOST_PREFETCHED;
+    return this.size === MAX_PREFETCHED;
   }
 
   record(durationMs: number): void {

@@ -3,7 +3,7 @@ import { sqlState } from '../db/errors.js';
 import { Batcher } from '../support/batcher.js';
 import { hasCode, invalidArgument, messageOf, PathlockError } from '../support/errors.js';
 import type { PushOptions } from './job.js';
-import { CHANNEL, checkNumber, MOST_MESSAGE_BYTES } from './limits.js';
+import { CHANNEL, checkNumber, MAX_MESSAGE_BYTES } from './limits.js';
 
 export interface Outgoing {
   json: string;
@@ -11,8 +11,8 @@ export interface Outgoing {
   dedupKey: string | null;
 }
 
-const LONGEST_DELAY_MS = 100 * 365 * 86_400_000;
-const MOST_KEY_BYTES = 1000;
+const MAX_DELAY_MS = 100 * 365 * 86_400_000;
+const MAX_KEY_BYTES = 1000;
 
 // JSON.stringify writes no line breaks, so the messages travel as lines, with nothing to escape.
 const PUSH = {
@@ -33,19 +33,19 @@ const PUSH = {
 /** Checks a message, so that a bad one is refused before it can share a statement with others. */
 export function prepare(message: unknown, { delay = 0, dedupKey }: PushOptions = {}): Outgoing {
   const json = serialize(message);
-  if (json.length > MOST_MESSAGE_BYTES / 3 && Buffer.byteLength(json) > MOST_MESSAGE_BYTES) {
+  if (json.length > MAX_MESSAGE_BYTES / 3 && Buffer.byteLength(json) > MAX_MESSAGE_BYTES) {
     throw invalidArgument('the message is larger than 8 MiB', 'Store it elsewhere, and push a reference to it.');
   }
   if (
     dedupKey !== undefined &&
-    (typeof dedupKey !== 'string' || /[\0\p{Cs}]/u.test(dedupKey) || Buffer.byteLength(dedupKey) > MOST_KEY_BYTES)
+    (typeof dedupKey !== 'string' || /[\0\p{Cs}]/u.test(dedupKey) || Buffer.byteLength(dedupKey) > MAX_KEY_BYTES)
   ) {
     throw invalidArgument(
       'the deduplication key is not valid',
-      `Give a text of up to ${MOST_KEY_BYTES} bytes, with no NUL in it.`,
+      `Give a text of up to ${MAX_KEY_BYTES} bytes, with no NUL in it.`,
     );
   }
-  return { json, delay: checkNumber('delay', delay, 0, LONGEST_DELAY_MS) || null, dedupKey: dedupKey ?? null };
+  return { json, delay: checkNumber('delay', delay, 0, MAX_DELAY_MS) || null, dedupKey: dedupKey ?? null };
 }
 
 function serialize(message: unknown): string {
@@ -66,7 +66,7 @@ export class Producer {
   readonly #queue: string;
   readonly #batcher = new Batcher<Outgoing, number | undefined>((messages) => this.#send(messages), {
     items: 5000,
-    weight: { of: ({ json }) => json.length, most: MOST_MESSAGE_BYTES },
+    weight: { of: ({ json }) => json.length, max: MAX_MESSAGE_BYTES },
     isolates: (error) => hasCode(error, 'INVALID_ARGUMENT'),
   });
 

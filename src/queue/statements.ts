@@ -1,5 +1,5 @@
 import { LOCK_CLASS } from '../db/migrations.js';
-import { CHANNEL, MOST_MESSAGE_BYTES } from './limits.js';
+import { CHANNEL, MAX_MESSAGE_BYTES } from './limits.js';
 
 // These match the partial indexes word for word.
 export const READY = `status = 'pending' and run_at is null and caution = 0`;
@@ -22,7 +22,7 @@ export const CLAIM = {
       order by queue, id limit $4 for update skip locked
     ), fitting as materialized (
       select ctid, id from (select ctid, id, sum(bytes) over (rows unbounded preceding) as total from locked) as sized
-      where total <= ${2 * MOST_MESSAGE_BYTES}
+      where total <= ${2 * MAX_MESSAGE_BYTES}
     ), starting as (
       select coalesce(max(id), 0) as last from (select id from fitting limit $3) as first
     ), claimed as (
@@ -89,7 +89,7 @@ export const PUT_BACK = {
  * A crash is pinned on a job only if it ran alone, or was the one suspect running. Otherwise each job that was running
  * becomes a suspect, so that a poisonous one fails without its neighbours.
  */
-export const TEND = {
+export const RESCUE_JOBS = {
   name: 'tend',
   text: `
     with claimants as materialized (

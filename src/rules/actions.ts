@@ -4,11 +4,11 @@ import type { Action } from '../config/config.js';
 import type { Placeholders } from '../config/placeholders.js';
 import type { CommitIntent } from '../files/commit.js';
 import { Absent, type Change, type EditOptions, refuseEmptying, type RewriteContext } from '../files/edit.js';
-import { isUnchanged } from '../share/file-facts.js';
+import { isUnchanged } from '../share/file-stat.js';
 import { relativeTo } from '../share/paths.js';
 import { toBytes } from '../support/bytes.js';
 import type { RuleContext } from './context.js';
-import type { Entry } from './history.js';
+import type { HistoryEntry } from './history.js';
 import { Superseded } from './jobs.js';
 import type { Invocation } from './program.js';
 import { withScratchOutput } from './scratch.js';
@@ -16,7 +16,7 @@ import { Digest, type Version } from './version.js';
 
 export interface Work {
   context: RuleContext;
-  entry: Entry;
+  entry: HistoryEntry;
   version: Version;
   digest: string;
   values: Placeholders;
@@ -27,7 +27,7 @@ export interface Work {
  * A job waits for its target while it holds its source, whatever the order of their keys, because that lets many
  * merges share one commit. Backing off after this long rules out a deadlock with a caller that wants both.
  */
-const TARGET_PATIENCE_MS = 10_000;
+const TARGET_TIMEOUT_MS = 10_000;
 const ALLOW_EMPTY = 'Set allowEmpty: true on the rule if that is intended.';
 
 /** Does what the rule says to one version. Resolves to the digest that the file has afterwards. */
@@ -50,15 +50,15 @@ async function update(work: Work): Promise<string> {
   };
   const recordIntent = async (intent: CommitIntent): Promise<void> => {
     await saveIntent(work, intent, result);
-    await context.siblings.announceRewrite(entry.path, digest, result);
+    await context.overlapping.announceRewrite(entry.path, digest, result);
   };
-  await context.mount.editor.edit(entry.path, { kind: 'rewrite', apply }, { recordIntent });
+  await context.share.editor.edit(entry.path, { kind: 'rewrite', apply }, { recordIntent });
   return result;
 }
 
 async function merge(work: Work, action: Action & { kind: 'merge' }): Promise<void> {
   const { context, version, invocation, values } = work;
-  const { editor } = context.mount;
+  const { editor } = context.share;
   const target = context.rule.place(action.target, values);
   const { bytes } = version.content;
   let change: Change;
@@ -76,7 +76,7 @@ async function merge(work: Work, action: Action & { kind: 'merge' }): Promise<vo
     }
     // The target is created by a commit of its own, since only a rename's outcome can be settled after a crash.
     const create: Change = { kind: 'transform', apply: (content) => (content ? undefined : toBytes(action.initial)) };
-    await editor.edit(target, create, { makeFolder: true, timeout: TARGET_PATIENCE_MS });
+    await editor.edit(target, create, { makeFolder: true, timeout: TARGET_TIMEOUT_MS });
   }
 }
 
@@ -101,14 +101,14 @@ async function produce(work: Work, template: string): Promise<void> {
         digest.add(chunk);
         await write(chunk);
       }
-      if (context.rule.selects(target)) await context.siblings.announceOwnOutput(target, digest.value);
+      if (context.rule.selects(target)) await context.overlapping.announceOwnOutput(target, digest.value);
       return true;
     };
     // More patient than a merge, since backing off means doing the whole job again.
-    await context.mount.editor.edit(
+    await context.share.editor.edit(
       target,
       { kind: 'rewrite', apply },
-      { ...committing(work, true), timeout: 6 * TARGET_PATIENCE_MS },
+      { ...committing(work, true), timeout: 6 * TARGET_TIMEOUT_MS },
     );
   });
 }
@@ -143,7 +143,7 @@ async function callFilter(
 /** `rereadSource`: the source was read again after its digest was taken, so it must still be the same. */
 function committing(work: Work, rereadSource: boolean): EditOptions {
   return {
-    timeout: TARGET_PATIENCE_MS,
+    timeout: TARGET_TIMEOUT_MS,
     makeFolder: true,
     async recordIntent(intent) {
       if (rereadSource) await work.version.assertCurrent();
@@ -154,6 +154,6 @@ function committing(work: Work, rereadSource: boolean): EditOptions {
 
 function saveIntent({ context, entry }: Work, { id, target, base }: CommitIntent, digest: string): Promise<void> {
   return entry.save({
-    intent: { kind: 'commit', id, target: relativeTo(context.mount.share.root, target)!, base, digest },
+    intent: { kind: 'commit', id, target: relativeTo(context.share.info.root, target)!, base, digest },
   });
 }

@@ -8,7 +8,7 @@ import { withJobLock } from './job-lock.js';
 import { AttemptFailed } from './jobs.js';
 import { Invocation } from './program.js';
 import { queueOf } from './registry.js';
-import { asPostponement } from './setbacks.js';
+import { asPostponement } from './classify-error.js';
 
 // A batch rule counts changes. Each one queues a job that bears its number, and a job yields to a later one unless
 // `maxWait` has run out. A run covers the changes counted before it began.
@@ -31,14 +31,14 @@ export async function noteChange(context: RuleContext): Promise<void> {
 }
 
 export async function runBatchJob(context: RuleContext, job: Job<{ burst: number }>): Promise<void> {
-  const { rule, mount } = context;
+  const { rule, share } = context;
   if (!rule.published.batch || (await changesDue(context, job)) === undefined) return;
-  await withJobLock(context, rule.published.watch, async (hold) => {
+  await withJobLock(context, rule.published.watch, async (held) => {
     const changes = await changesDue(context, job);
     if (changes === undefined) return;
-    await mount.disk.call('refreshFolder', rule.dir);
-    const jobId = hash('sha256', `${mount.share.id}:${rule.config.name}:${job.id}`).slice(0, 32);
-    const invocation = new Invocation(context, hold, rulePlaceholders(rule.dir), { jobId, attempt: job.attempt });
+    await share.io.call('refreshFolder', rule.dir);
+    const jobId = hash('sha256', `${share.info.id}:${rule.config.name}:${job.id}`).slice(0, 32);
+    const invocation = new Invocation(context, held, rulePlaceholders(rule.dir), { jobId, attempt: job.attempt });
     try {
       await invocation.perform();
     } catch (error) {

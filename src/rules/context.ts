@@ -1,9 +1,9 @@
 import type { Database } from '../db/database.js';
-import type { Mount } from '../files/mount.js';
+import type { OpenShare } from '../files/open-share.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import type { History } from './history.js';
 import type { Rule } from './rule.js';
-import type { Siblings } from './siblings.js';
+import type { OverlappingRules } from './overlapping-rules.js';
 
 export type RuleEvent =
   | { kind: 'succeeded'; path: string; durationMs: number }
@@ -16,11 +16,11 @@ export type RuleEvent =
 export interface RuleContext {
   id: number;
   rule: Rule;
-  mount: Mount;
+  share: OpenShare;
   database: Database;
   locks: LockManager;
   history: History;
-  siblings: Siblings;
+  overlapping: OverlappingRules;
   /** The default export of the rule's module, if it has one. */
   handler: ((context: object) => unknown) | undefined;
   /** Runs a command or handler once the agent has room for another. */

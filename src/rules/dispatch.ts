@@ -7,7 +7,7 @@ import type { RuleContext } from './context.js';
 import { runFileJob } from './file-job.js';
 import { AttemptFailed, type RuleMessage } from './jobs.js';
 import { bringBack } from './set-aside.js';
-import { asPostponement } from './setbacks.js';
+import { asPostponement } from './classify-error.js';
 
 /** Attempts beyond a rule's own, for crashes of agents and for trouble in moving a finished file. */
 export const SPARE_ATTEMPTS = 5;
@@ -21,7 +21,7 @@ export async function dispatch(context: RuleContext, job: Job<RuleMessage>): Pro
     else await bringBack(context, message.bringBack);
   } catch (error) {
     if (error instanceof AttemptFailed || error instanceof GiveUp) throw error;
-    const path = 'path' in message ? childOf(context.mount.share.root, message.path) : context.rule.dir;
+    const path = 'path' in message ? childOf(context.share.info.root, message.path) : context.rule.dir;
     const postponement = asPostponement(context, error);
     if (postponement) {
       context.report({ kind: 'postponed', path, reason: postponement.message });

@@ -2,9 +2,9 @@ import { hash } from 'node:crypto';
 import path from 'node:path';
 import { filePlaceholders, type Placeholders } from '../config/placeholders.js';
 import { folderOf } from '../files/io/names.js';
-import type { Hold } from '../locks/hold.js';
+import type { HeldLocks } from '../locks/held-locks.js';
 import { type Job, Postpone } from '../queue/job.js';
-import { isUnchanged, settlingMs } from '../share/file-facts.js';
+import { isUnchanged, settlingMs } from '../share/file-stat.js';
 import { childOf, relativeTo } from '../share/paths.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, messageOf } from '../support/errors.js';
@@ -12,13 +12,13 @@ import { act } from './actions.js';
 import { noteChange } from './batch-job.js';
 import type { RuleContext } from './context.js';
 import { dispose, intendDisposal } from './disposal.js';
-import type { Entry, Outcome } from './history.js';
+import type { HistoryEntry, Outcome } from './history.js';
 import { withJobLock } from './job-lock.js';
 import { AttemptFailed, type FileMessage, Superseded, UNREADABLE } from './jobs.js';
 import { findDisagreements, listAgents } from './presence.js';
 import { Invocation } from './program.js';
-import { asPostponement } from './setbacks.js';
-import { recordSightings, withdrawSighting } from './sightings.js';
+import { asPostponement } from './classify-error.js';
+import { recordChanges, withdrawChange } from './file-changes.js';
 import { Version } from './version.js';
 
 const LOOK_AGAIN_MS = 100;
@@ -28,9 +28,9 @@ const UNREADABLE_RETRY_MS = 2000;
 /** Handles one sighting of one file, under its lock. Any step may be the last before a crash, and any may be repeated. */
 export async function runFileJob(context: RuleContext, job: Job<FileMessage>): Promise<void> {
   if (!context.rule.selects(job.message.path)) return decline(context, job.message);
-  await withJobLock(context, job.message.path, async (hold) => {
+  await withJobLock(context, job.message.path, async (held) => {
     // The claim comes before the file is opened: a try that opened it earlier can then write nothing.
-    await new FileJob(context, job, hold, await context.history.claim(job.message.path)).run();
+    await new FileJob(context, job, held, await context.history.claim(job.message.path)).run();
   });
 }
 
@@ -39,23 +39,23 @@ async function decline({ database, id }: RuleContext, { path, signature }: FileM
   if (findDisagreements(await listAgents(database)).some((rule) => rule.id === id)) {
     throw new Postpone('left to a host whose version of the rule takes it', DISPUTED_RETRY_MS * Math.random());
   }
-  await withdrawSighting(database, id, path, signature);
+  await withdrawChange(database, id, path, signature);
 }
 
 class FileJob {
   readonly #context: RuleContext;
   readonly #job: Job<FileMessage>;
-  readonly #hold: Hold;
-  readonly #entry: Entry;
+  readonly #held: HeldLocks;
+  readonly #entry: HistoryEntry;
   readonly #file: string;
   readonly #values: Placeholders;
 
-  constructor(context: RuleContext, job: Job<FileMessage>, hold: Hold, entry: Entry) {
+  constructor(context: RuleContext, job: Job<FileMessage>, held: HeldLocks, entry: HistoryEntry) {
     this.#context = context;
     this.#job = job;
-    this.#hold = hold;
+    this.#held = held;
     this.#entry = entry;
-    this.#file = childOf(context.mount.share.root, entry.path);
+    this.#file = childOf(context.share.info.root, entry.path);
     this.#values = filePlaceholders(context.rule.dir, relativeTo(context.rule.published.watch, entry.path)!);
   }
 
@@ -75,12 +75,12 @@ class FileJob {
   }
 
   async #handle(version: Version): Promise<void> {
-    const { memory } = this.#entry;
+    const { row } = this.#entry;
     const digest = await version.digest();
-    if (digest === memory.digest || digest === memory.rewritten) {
+    if (digest === row.digest || digest === row.rewritten) {
       // Once the rewrite has been seen, the content from before it would be an outside edit.
-      if (digest !== memory.digest) await this.#entry.save({ digest, rewritten: null });
-      return this.#conclude(version, digest, memory.outcome ?? 'skipped', memory.error, { recorded: true });
+      if (digest !== row.digest) await this.#entry.save({ digest, rewritten: null });
+      return this.#conclude(version, digest, row.outcome ?? 'skipped', row.error, { recorded: true });
     }
     if (this.#job.message.skip) return this.#conclude(version, digest, 'skipped', null);
     if (!this.#context.rule.published.batch) return this.#attempt(version, digest);
@@ -90,10 +90,10 @@ class FileJob {
 
   async #attempt(version: Version, digest: string): Promise<void> {
     const context = this.#context;
-    const { failures } = this.#entry.memory;
+    const { failures } = this.#entry.row;
     const attempt = Math.max(this.#job.attempt, failures?.digest === digest ? failures.count + 1 : 1);
-    const jobId = hash('sha256', `${this.#entry.memory.delivery}:${digest}`).slice(0, 32);
-    const invocation = new Invocation(context, this.#hold, this.#values, { jobId, attempt });
+    const jobId = hash('sha256', `${this.#entry.row.delivery}:${digest}`).slice(0, 32);
+    const invocation = new Invocation(context, this.#held, this.#values, { jobId, attempt });
     let result: string;
     try {
       result = await act({ context, entry: this.#entry, version, digest, values: this.#values, invocation });
@@ -127,7 +127,7 @@ class FileJob {
     const { onSuccess, onFailure } = context.rule.config;
     if (!recorded) await entry.finish(digest, outcome, error);
     const mayDispose =
-      !context.rule.published.batch && (await context.siblings.mayDispose(entry.path, digest, outcome));
+      !context.rule.published.batch && (await context.overlapping.mayDispose(entry.path, digest, outcome));
     const disposal = outcome === 'failed' ? onFailure : onSuccess;
     if (!mayDispose || outcome === 'skipped' || disposal.kind === 'keep') return;
 
@@ -145,17 +145,17 @@ class FileJob {
 
   /** Finds out what became of a file operation that was begun and not seen through. Resolves to whether a commit landed. */
   async #settleIntent(): Promise<boolean> {
-    const { intent } = this.#entry.memory;
+    const { intent } = this.#entry.row;
     if (!intent) return false;
     if (intent.kind === 'take') return dispose(this.#context, this.#entry, intent, { resume: true }).then(() => false);
 
-    const { disk, evictions, share, sweeper } = this.#context.mount;
-    const target = childOf(share.root, intent.target);
+    const { io, evictions, info, sweeper } = this.#context.share;
+    const target = childOf(info.root, intent.target);
     const eviction = await evictions.settle({ id: intent.id, target }).finally(() => sweeper.usedFor(target));
     // A staged file that someone has deleted by hand is gone too, but then the target is as it was.
-    const current = eviction === 'gone' ? await disk.call('freshFacts', target) : undefined;
+    const current = eviction === 'gone' ? await io.call('statLatest', target) : undefined;
     const landed = eviction === 'gone' && !(intent.base && isUnchanged(intent.base, current));
-    if (landed && current) await disk.call('syncFolder', folderOf(target));
+    if (landed && current) await io.call('syncFolder', folderOf(target));
     await (landed ? this.#entry.finish(intent.digest, 'succeeded') : this.#entry.save({ intent: null }));
     return landed;
   }
@@ -172,12 +172,12 @@ class FileJob {
   async #passOn(version: Version | undefined): Promise<void> {
     const { database, id, rule } = this.#context;
     if (!version) {
-      if (rule.published.batch && this.#entry.memory.digest !== null) await noteChange(this.#context);
+      if (rule.published.batch && this.#entry.row.digest !== null) await noteChange(this.#context);
       return this.#entry.remove(this.#job.message.signature);
     }
     if (!this.#isReady(version)) return;
     const settling = settlingMs(version.content.facts, version.marker, rule.config.stableForMs);
-    await recordSightings(database, id, [[this.#entry.path, version.signature, settling]]);
+    await recordChanges(database, id, [[this.#entry.path, version.signature, settling]]);
   }
 
   #isReady(version: Version): boolean {
@@ -185,9 +185,9 @@ class FileJob {
   }
 
   async #open(): Promise<Version | undefined> {
-    const { mount, rule } = this.#context;
+    const { share, rule } = this.#context;
     try {
-      return await Version.open(mount, this.#file, rule.selector.markerFor(path.basename(this.#file)));
+      return await Version.open(share, this.#file, rule.selector.markerFor(path.basename(this.#file)));
     } catch (error) {
       const failure = fileError('CANNOT_OPEN', 'read', this.#file, error);
       throw hasCode(failure, 'CANNOT_OPEN')

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Database } from '../db/database.js';
 import type { Statement } from '../db/session.js';
-import type { FileFacts } from '../share/file-facts.js';
+import type { FileStat } from '../share/file-stat.js';
 import { Batcher } from '../support/batcher.js';
 import { Displaced } from './jobs.js';
 
@@ -10,23 +10,23 @@ export type Outcome = 'succeeded' | 'failed' | 'skipped';
 
 /** A file operation that was about to happen. Paths are share-relative. This is a format. */
 export type Intent =
-  | { kind: 'commit'; id: string; target: string; base?: FileFacts | undefined; digest: string }
+  | { kind: 'commit'; id: string; target: string; base?: FileStat | undefined; digest: string }
   | {
       kind: 'take';
       id: string;
-      facts: FileFacts;
-      marker?: { name: string; facts: FileFacts } | undefined;
+      facts: FileStat;
+      marker?: { name: string; facts: FileStat } | undefined;
       signature: string;
       folder?: string | undefined;
       note?: string | undefined;
-      memories?: Recollection[] | undefined;
+      memories?: HistorySnapshot[] | undefined;
     };
 
 /** What one rule knew of a file when it was set aside, so that bringing it back repeats nothing that had succeeded. */
-export type Recollection = Pick<Memory, 'digest' | 'rewritten' | 'outcome' | 'delivery'> & { rule_id: number };
+export type HistorySnapshot = Pick<HistoryRow, 'digest' | 'rewritten' | 'outcome' | 'delivery'> & { rule_id: number };
 
 /** What a rule knows of one file. */
-export interface Memory {
+export interface HistoryRow {
   /** The version that it has finished with. */
   digest: string | null;
   /** What a rule made of that version. It counts as the same one. */
@@ -40,7 +40,7 @@ export interface Memory {
   intent: Intent | null;
 }
 
-type Write = Partial<Memory> & {
+type Write = Partial<HistoryRow> & {
   path: string;
   owner: string;
   finished?: boolean;
@@ -103,7 +103,7 @@ const REMOVE = {
 
 /** One rule's history. Its statements are batched over the rule's running jobs. */
 export class History {
-  readonly #claims: Batcher<Write, (Memory & { path: string }) | undefined>;
+  readonly #claims: Batcher<Write, (HistoryRow & { path: string }) | undefined>;
   readonly saves: Batcher<Write, { path: string } | undefined>;
   readonly removals: Batcher<Write, { path: string } | undefined>;
 
@@ -124,38 +124,38 @@ export class History {
   }
 
   /** Reads a file's row and shuts out every earlier try: each write is a compare-and-swap on the owner. */
-  async claim(path: string): Promise<Entry> {
+  async claim(path: string): Promise<HistoryEntry> {
     const owner = randomUUID();
-    const memory = await this.#claims.add({ path, owner });
-    if (!memory) throw new Displaced();
-    return new Entry(this, path, owner, memory);
+    const row = await this.#claims.add({ path, owner });
+    if (!row) throw new Displaced();
+    return new HistoryEntry(this, path, owner, row);
   }
 }
 
 /** A claimed row. */
-export class Entry {
+export class HistoryEntry {
   readonly path: string;
-  memory: Readonly<Memory>;
+  row: Readonly<HistoryRow>;
   readonly #history: History;
   readonly #owner: string;
 
-  constructor(history: History, path: string, owner: string, memory: Memory) {
+  constructor(history: History, path: string, owner: string, row: HistoryRow) {
     this.#history = history;
     this.path = path;
     this.#owner = owner;
-    this.memory = memory;
+    this.row = row;
   }
 
   /** The change is remembered even if the write fails, because it may have been made all the same. */
-  async save(change: Partial<Memory>, extra?: { finished: true; host: string }): Promise<void> {
-    this.memory = { ...this.memory, ...change };
-    if (!(await this.#history.saves.add({ ...this.memory, ...extra, path: this.path, owner: this.#owner })))
+  async save(change: Partial<HistoryRow>, extra?: { finished: true; host: string }): Promise<void> {
+    this.row = { ...this.row, ...change };
+    if (!(await this.#history.saves.add({ ...this.row, ...extra, path: this.path, owner: this.#owner })))
       throw new Displaced();
   }
 
   /** A failed version keeps its delivery, so that `pathlock retry` gives the command the same job id. */
   finish(digest: string, outcome: Outcome, error: string | null = null): Promise<void> {
-    const delivery = outcome === 'failed' ? this.memory.delivery : randomUUID();
+    const delivery = outcome === 'failed' ? this.row.delivery : randomUUID();
     return this.save(
       { digest, rewritten: null, outcome, error, failures: null, intent: null, delivery },
       { finished: true, host: hostname() },

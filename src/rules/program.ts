@@ -2,7 +2,7 @@ import { pathToFileURL } from 'node:url';
 import type { RuleConfig } from '../config/config.js';
 import { environmentWithoutSecrets } from '../config/environment.js';
 import { fillArgument, type Placeholders } from '../config/placeholders.js';
-import type { Hold } from '../locks/hold.js';
+import type { HeldLocks } from '../locks/held-locks.js';
 import { heldEnvironment, outerLocks } from '../locks/nesting.js';
 import { linkedController, unlessAborted } from '../support/async.js';
 import { Command, CommandFailed } from '../support/command/command.js';
@@ -10,9 +10,9 @@ import { type Bytes, filterThrough } from '../support/command/filter.js';
 import { messageOf, PathlockError } from '../support/errors.js';
 import { formatDuration, now } from '../support/time.js';
 import type { RuleContext } from './context.js';
-import { describeFailure } from './setbacks.js';
+import { describeFailure } from './classify-error.js';
 
-const MOST_PRINTED_CHARACTERS = 4000;
+const MAX_PRINTED_CHARACTERS = 4000;
 
 /** Imports a rule's module, if it has one. */
 export async function loadHandler({ name, action: { program } }: RuleConfig): Promise<RuleContext['handler']> {
@@ -32,16 +32,16 @@ export async function loadHandler({ name, action: { program } }: RuleConfig): Pr
 /** One attempt's use of a rule's command or module. */
 export class Invocation {
   readonly #context: RuleContext;
-  readonly #hold: Hold;
+  readonly #held: HeldLocks;
   readonly #values: Placeholders;
   readonly #job: { jobId: string; attempt: number };
   readonly #started = now();
   /** The end of what the command printed. */
   #printed = '';
 
-  constructor(context: RuleContext, hold: Hold, values: Placeholders, job: { jobId: string; attempt: number }) {
+  constructor(context: RuleContext, held: HeldLocks, values: Placeholders, job: { jobId: string; attempt: number }) {
     this.#context = context;
-    this.#hold = hold;
+    this.#held = held;
     this.#values = values;
     this.#job = job;
   }
@@ -112,7 +112,7 @@ export class Invocation {
     const { limit, shutdown, rule } = this.#context;
     const { timeoutMs } = rule.config;
     return limit(async () => {
-      const ended = linkedController(this.#hold.signal, shutdown, stop);
+      const ended = linkedController(this.#held.signal, shutdown, stop);
       const expire = (): void => ended.abort(new Error(`timed out after ${formatDuration(timeoutMs ?? 0)}`));
       const timer = timeoutMs === undefined ? undefined : setTimeout(expire, timeoutMs);
       try {
@@ -134,7 +134,7 @@ export class Invocation {
         stdio: [stdin, 'pipe', 'pipe'],
         cwd,
         signal,
-        lease: this.#hold,
+        lease: this.#held,
         env: {
           ...environmentWithoutSecrets(),
           ...env,
@@ -151,6 +151,6 @@ export class Invocation {
   }
 
   #keep(text: string): void {
-    this.#printed = (this.#printed + text).slice(-MOST_PRINTED_CHARACTERS);
+    this.#printed = (this.#printed + text).slice(-MAX_PRINTED_CHARACTERS);
   }
 }

@@ -2,7 +2,7 @@ import type { Database } from '../db/database.js';
 import { retryFailed } from '../queue/admin.js';
 import { CHANNEL } from '../queue/limits.js';
 import { queueOf } from './registry.js';
-import { requeueSql } from './sightings.js';
+import { requeueSql } from './file-changes.js';
 
 /** True of the share-relative `column` when it is at or below $2. The empty path is the whole share. */
 const under = (column: string): string => `($2 = '' or ${column} = $2 or starts_with(${column}, $2 || '/'))`;

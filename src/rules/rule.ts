@@ -1,10 +1,10 @@
 import { hash } from 'node:crypto';
 import path from 'node:path';
 import type { Disposal, RuleConfig } from '../config/config.js';
-import { placesInside, placesShunnedBy } from '../config/loops.js';
+import { placesInside, placesIgnoredBy } from '../config/loops.js';
 import { fill, type Placeholders, splitTemplate } from '../config/placeholders.js';
 import { type Selection, Selector } from '../config/selection.js';
-import type { Mount } from '../files/mount.js';
+import type { OpenShare } from '../files/open-share.js';
 import { childOf, relativeTo } from '../share/paths.js';
 import { hasCode, PathlockError } from '../support/errors.js';
 
@@ -59,27 +59,27 @@ export class Rule {
     ).slice(0, 16);
   }
 
-  static async resolve(config: RuleConfig, mount: Pick<Mount, 'disk' | 'share'>): Promise<Rule> {
+  static async resolve(config: RuleConfig, share: Pick<OpenShare, 'io' | 'info'>): Promise<Rule> {
     const locate = (given: string): Promise<string> =>
-      mount.disk.call('locate', given).catch(async (error: unknown) => {
+      share.io.call('locate', given).catch(async (error: unknown) => {
         if (!hasCode(error, 'NOT_A_SHARE')) throw error;
-        await mount.disk.call('probe', undefined);
+        await share.io.call('probe', undefined);
         throw new PathlockError('BAD_CONFIG', `rule ${config.name}: ${error.message}`, {
           hint: 'A rule writes only within the share that it watches.',
           path: given,
         });
       });
     const places = new Map<string, string>();
-    for (const place of placesShunnedBy(config)) {
+    for (const place of placesIgnoredBy(config)) {
       const { fixed, rest } = splitTemplate(place);
       places.set(place, childOf(await locate(fixed), rest));
     }
-    return new Rule(config, mount.share.root, await locate(config.watch), places);
+    return new Rule(config, share.info.root, await locate(config.watch), places);
   }
 
   selects(sharePath: string): boolean {
     const relative = relativeTo(this.published.watch, sharePath);
-    return Boolean(relative && !this.selector.rejects(relative));
+    return Boolean(relative && !this.selector.whyNotSelected(relative));
   }
 
   /** The share-relative path that one of the config's places stands for. */

@@ -1,7 +1,7 @@
 import { createHash, hash } from 'node:crypto';
 import { Content } from '../files/content.js';
-import type { Mount } from '../files/mount.js';
-import { deliverySignature, type FileFacts, isUnchanged } from '../share/file-facts.js';
+import type { OpenShare } from '../files/open-share.js';
+import { deliverySignature, type FileStat, isUnchanged } from '../share/file-stat.js';
 import { Superseded } from './jobs.js';
 
 /** A version is known by the SHA-256 of its content. */
@@ -27,27 +27,27 @@ export class Digest {
 export class Version {
   readonly path: string;
   readonly content: Content;
-  readonly marker: FileFacts | undefined;
-  readonly #mount: Mount;
+  readonly marker: FileStat | undefined;
+  readonly #share: OpenShare;
   #digest: string | undefined;
 
-  private constructor(mount: Mount, path: string, content: Content, marker: FileFacts | undefined) {
-    this.#mount = mount;
+  private constructor(share: OpenShare, path: string, content: Content, marker: FileStat | undefined) {
+    this.#share = share;
     this.path = path;
     this.content = content;
     this.marker = marker;
   }
 
   /** Gives nothing unless a regular file is there, with no symlink on the way. */
-  static async open(mount: Mount, path: string, markerName: string | undefined): Promise<Version | undefined> {
+  static async open(share: OpenShare, path: string, markerName: string | undefined): Promise<Version | undefined> {
     const request = { given: path, plain: true, companion: markerName };
-    let sight = await mount.look(request);
-    if (sight.kind === 'absent' && sight.replacing) {
-      await mount.recover(path);
-      sight = await mount.look(request);
+    let opened = await share.openLatest(request);
+    if (opened.kind === 'absent' && opened.replacing) {
+      await share.recover(path);
+      opened = await share.openLatest(request);
     }
-    return sight.kind === 'file'
-      ? new Version(mount, path, new Content(mount.disk, path, sight.content), sight.companion)
+    return opened.kind === 'file'
+      ? new Version(share, path, new Content(share.io, path, opened.content), opened.companion)
       : undefined;
   }
 
@@ -65,11 +65,11 @@ export class Version {
 
   /** A command may `chmod` or `touch` its input, which changes the facts and makes no new version. */
   async assertCurrent(): Promise<void> {
-    const facts = await this.#mount.disk.call('freshFacts', this.path);
+    const facts = await this.#share.io.call('statLatest', this.path);
     if (isUnchanged(this.content.facts, facts)) return;
     const again =
       this.#digest && facts?.ino === this.content.facts.ino
-        ? await Version.open(this.#mount, this.path, undefined)
+        ? await Version.open(this.#share, this.path, undefined)
         : undefined;
     if (!again || (await again.digest().finally(() => again.content.close())) !== this.#digest) throw new Superseded();
   }

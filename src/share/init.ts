@@ -13,10 +13,10 @@ const SEARCHED_FOLDERS = 2000;
 /** The share at exactly this folder, if there is one. Refuses a folder where a new share would nest. */
 export function existingShare(folder: string): ShareRoot | undefined {
   const root = realPath(folder);
-  const around = sharesAround(root);
-  const outer = around.find((share) => share.root !== root);
+  const sharesAbove = sharesAround(root);
+  const outer = sharesAbove.find((share) => share.root !== root);
   if (outer) throw nestedShares(root, outer.root);
-  if (around[0]) return around[0];
+  if (sharesAbove[0]) return sharesAbove[0];
 
   const folders = [root];
   for (const parent of folders) {

@@ -3,7 +3,7 @@ import path from 'node:path';
 import { fileError, ignoring, MISSING } from '../support/errno.js';
 import { invalidArgument, PathlockError } from '../support/errors.js';
 
-const MOST_SYMLINKS = 40;
+const MAX_SYMLINKS = 40;
 
 /** Joins without tidying: `link/..` means what the kernel says it does, not what the text suggests. */
 export function absoluteFrom(base: string, given: string): string {
@@ -35,7 +35,7 @@ export function missingFolder(file: string, folder: string): PathlockError {
 /** Like realpath(3), for a path whose end, or a symlink's target, may not exist yet. */
 export function realPath(absolute: string): string {
   try {
-    return resolve(absolute, MOST_SYMLINKS);
+    return resolve(absolute, MAX_SYMLINKS);
   } catch (error) {
     throw fileError('CANNOT_OPEN', 'resolve', absolute, error);
   }

@@ -47,7 +47,7 @@ export function refreshFile(file: string, refreshFolder = refreshNow): void {
 /** FUSE may keep a name's absence, or its old size, whatever happens to its folder, until it is about to be created. */
 export function refreshName(file: string): void {
   try {
-    if (filesystemOf(dirname(file)).cachesByName) feignCreation(file);
+    if (filesystemOf(dirname(file)).cachesByName) forceLookup(file);
   } catch {
     // There is no such folder.
   }
@@ -72,12 +72,12 @@ function outwaitLingeringName(file: string): void {
 }
 
 function isThereOnRecheck(file: string): boolean {
-  feignCreation(file);
+  forceLookup(file);
   return ignoring(GONE, () => fs.lstatSync(file, { throwIfNoEntry: false })) !== undefined;
 }
 
 /** Linking a folder to a name is a try at creating it that can never succeed, and that needs no permission. */
-function feignCreation(file: string): void {
+function forceLookup(file: string): void {
   try {
     fs.linkSync(dirname(file), file);
   } catch {

@@ -58,24 +58,24 @@ export function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean>
 }
 
 /** Wakes a loop. A ring while nobody waits is kept for the next wait, so none is missed. */
-export class Bell {
-  #rung = false;
+export class WakeSignal {
+  #pending = false;
   #wake: (() => void) | undefined;
 
-  ring(): void {
-    this.#rung = true;
+  wake(): void {
+    this.#pending = true;
     this.#wake?.();
   }
 
   async wait(atMostMs: number): Promise<void> {
-    if (!this.#rung) {
+    if (!this.#pending) {
       const { promise, resolve } = deferred();
       const timer = setTimeout(resolve, Math.max(atMostMs, 0));
       this.#wake = resolve;
       await promise;
       clearTimeout(timer);
     }
-    this.#rung = false;
+    this.#pending = false;
   }
 }
 

@@ -10,7 +10,7 @@ export interface BatchLimits<Item> {
   items?: number;
   /** Send at the end of each tick, without waiting for the batch before. */
   overlaps?: boolean;
-  weight?: { of: (item: Item) => number; most: number };
+  weight?: { of: (item: Item) => number; max: number };
   /** Whether an error may be one item's fault. The batch is then split until that item fails alone. */
   isolates?: (error: unknown) => boolean;
 }
@@ -53,9 +53,7 @@ export class Batcher<Item, Result = void> {
     const { items = 2000, weight } = this.#limits;
     if (!weight) return items;
     let total = 0;
-    const end = this.#waiting.findIndex(
-      ({ item }, index) => index >= items || (total += weight.of(item)) > weight.most,
-    );
+    const end = this.#waiting.findIndex(({ item }, index) => index >= items || (total += weight.of(item)) > weight.max);
     return end < 0 ? items : Math.max(end, 1);
   }
 

@@ -2,7 +2,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import parse from 'parse-duration';
 
 /** Node's timers hold 31 bits, and fire at once when given more. */
-export const LONGEST_TIMER_MS = 2 ** 31 - 1;
+export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** Milliseconds on a monotonic clock that all threads of the process share. */
 export function now(): number {
@@ -11,7 +11,7 @@ export function now(): number {
 
 /** Waits, but no longer than until `signal` aborts. */
 export async function pause(ms: number, signal?: AbortSignal): Promise<void> {
-  await delay(Math.min(Math.max(ms, 0), LONGEST_TIMER_MS), undefined, { signal }).catch(() => undefined);
+  await delay(Math.min(Math.max(ms, 0), MAX_TIMER_MS), undefined, { signal }).catch(() => undefined);
 }
 
 /** Stops this thread. */

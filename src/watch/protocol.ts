@@ -18,7 +18,7 @@ export type Command =
   | { kind: 'ack'; rule: number };
 
 /** A file that differs from what was known. Without a signature, it is gone. */
-export type Sighting = [path: string, signature: string | null, settlingMs: number];
+export type FileChange = [path: string, signature: string | null, settlingMs: number];
 
 export interface ScanSummary {
   files: number;
@@ -31,7 +31,7 @@ export interface ScanSummary {
 }
 
 export type Report =
-  | { kind: 'changes'; rule: number; sightings: Sighting[] }
+  | { kind: 'changes'; rule: number; changes: FileChange[] }
   /** Sent once all of the scan's changes have been recorded. */
   | { kind: 'scanned'; rule: number; summary: ScanSummary }
   | { kind: 'problem'; rule: number; path: string; message: string };

@@ -1,4 +1,4 @@
-import { setImmediate as breathe } from 'node:timers/promises';
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import type { Selection } from '../config/selection.js';
 import { assertMounted } from '../share/find.js';
 import type { ShareRoot } from '../share/marker.js';
@@ -8,13 +8,13 @@ import { fileError, isErrno } from '../support/errno.js';
 import { explain, messageOf } from '../support/errors.js';
 import { now } from '../support/time.js';
 import { Hints } from './hints.js';
-import { Outbox } from './outbox.js';
+import { ChangeBuffer } from './change-buffer.js';
 import type { Command, Report, ScanSummary } from './protocol.js';
 import { Scanner } from './scanner.js';
 
 /** Long enough for a file's create, write and close to arrive as one. */
 const GATHER_MS = 10;
-const BREATH_MS = 10;
+const YIELD_EVERY_MS = 10;
 
 /** One rule's scans and hints, on the watching thread. */
 export class RuleWatch {
@@ -22,7 +22,7 @@ export class RuleWatch {
   readonly #rule: number;
   readonly #report: (report: Report) => void;
   readonly #scanner: Scanner;
-  readonly #outbox: Outbox;
+  readonly #buffer: ChangeBuffer;
   readonly #hints: Hints | undefined;
   #touched = new Map<string, Set<string>>();
   #changes = 0;
@@ -38,11 +38,11 @@ export class RuleWatch {
     this.#share = share;
     this.#rule = rule;
     this.#report = report;
-    this.#outbox = new Outbox((sightings) => report({ kind: 'changes', rule, sightings }));
+    this.#buffer = new ChangeBuffer((changes) => report({ kind: 'changes', rule, changes }));
     this.#scanner = new Scanner(share.root, selection, {
-      changed: (sighting) => {
+      changed: (change) => {
         this.#changes++;
-        this.#outbox.add(sighting);
+        this.#buffer.add(change);
       },
       problem: (path, message) => report({ kind: 'problem', rule, path, message }),
       entering: (folder, identity) => this.#hints?.watch(folder, identity),
@@ -56,8 +56,8 @@ export class RuleWatch {
     });
   }
 
-  async obey(command: Command): Promise<void> {
-    if (command.kind === 'ack') return this.#outbox.acknowledge();
+  async handle(command: Command): Promise<void> {
+    if (command.kind === 'ack') return this.#buffer.acknowledge();
     if (command.kind === 'scan')
       return this.#report({ kind: 'scanned', rule: this.#rule, summary: await this.#scanAll() });
     if (command.first) this.#scanner.forgetFiles();
@@ -81,7 +81,7 @@ export class RuleWatch {
       this.#hints?.unwatchAll();
     }
     const durationMs = now() - started;
-    await this.#outbox.drain();
+    await this.#buffer.drain();
     return {
       files: this.#scanner.fileCount,
       changes: this.#changes - changesBefore,
@@ -91,13 +91,13 @@ export class RuleWatch {
   }
 
   async #run(scan: Generator<void>): Promise<void> {
-    for (let breathed = now(); !scan.next().done;) {
-      if (now() - breathed < BREATH_MS) continue;
-      this.#outbox.flush();
-      await (this.#outbox.isFull ? this.#outbox.drain() : breathe());
-      breathed = now();
+    for (let yieldedAt = now(); !scan.next().done;) {
+      if (now() - yieldedAt < YIELD_EVERY_MS) continue;
+      this.#buffer.flush();
+      await (this.#buffer.isFull ? this.#buffer.drain() : yieldToEventLoop());
+      yieldedAt = now();
     }
-    this.#outbox.flush();
+    this.#buffer.flush();
   }
 
   /** The empty name stands for a folder that has only now come under watch. */
@@ -117,7 +117,7 @@ export class RuleWatch {
         if (toScan !== undefined) this.#run(this.#scanner.scan(toScan, false)).catch(ignore);
       }
     }
-    this.#outbox.flush();
+    this.#buffer.flush();
   }
 
   #ifChangedSinceListed(folder: string): string | undefined {

@@ -1,14 +1,14 @@
 import fs from 'node:fs';
 import { type Selection, Selector } from '../config/selection.js';
-import { deliverySignature, fingerprintOf, fingerprintOfSignature, settlingMs } from '../share/file-facts.js';
+import { deliverySignature, signatureHash, hashOfSignature, settlingMs } from '../share/file-stat.js';
 import { filesystemOf } from '../share/filesystem.js';
 import { refreshNow } from '../share/refresh.js';
 import { childOf, relativeTo } from '../share/paths.js';
 import { errnoOf, GONE, ignoring } from '../support/errno.js';
-import type { Sighting } from './protocol.js';
+import type { FileChange } from './protocol.js';
 
 export interface ScanListener {
-  changed(sighting: Sighting): void;
+  changed(change: FileChange): void;
   problem(path: string, message: string): void;
   /** A folder is about to be listed. `identity` differs if it has been replaced. */
   entering(absolute: string, identity: string): void;
@@ -26,7 +26,7 @@ interface Folder {
 /** A file that is there, but whose marker is not. */
 const UNREADY = -1;
 /** PostgreSQL cannot index much more. */
-const LONGEST_PATH_BYTES = 2000;
+const MAX_PATH_BYTES = 2000;
 const TICK_MS = 20;
 const FILES_PER_SLICE = 2000;
 
@@ -39,7 +39,7 @@ export class Scanner {
   readonly #folders = new Map<string, Folder>();
   /** The files that each marker stands for. */
   readonly #markers = new Map<string, Set<string>>();
-  #complaints = new Set<string>();
+  #reportedProblems = new Set<string>();
 
   constructor(root: string, selection: Selection, listener: ScanListener) {
     this.#selection = selection;
@@ -67,8 +67,8 @@ export class Scanner {
     const relative = relativeTo(this.#selection.watch, sharePath);
     if (!relative) return;
     const [folder, name] = split(relative);
-    if (!this.#selector.skips(relative, name))
-      this.#folderAt(folder)?.files.set(name, fingerprintOfSignature(signature));
+    if (!this.#selector.whyNotMatched(relative, name))
+      this.#folderAt(folder)?.files.set(name, hashOfSignature(signature));
   }
 
   /** Scans a folder and all below it, pausing often so that hints are not held up. */
@@ -84,7 +84,7 @@ export class Scanner {
       if (known) unseen--;
       if (entry.isDirectory()) {
         if (deep || !known) subfolders.push(name);
-      } else if (known || !this.#selector.skips(childOf(relative, name), name)) {
+      } else if (known || !this.#selector.whyNotMatched(childOf(relative, name), name)) {
         this.#examine(folder, relative, name);
       }
       if (index % FILES_PER_SLICE === FILES_PER_SLICE - 1) yield;
@@ -103,7 +103,7 @@ export class Scanner {
     if (relative === undefined || !folder) return undefined;
     const entry = childOf(relative, name);
     for (const marked of [...(this.#markers.get(entry) ?? [])]) this.#examine(folder, relative, marked);
-    if (this.#selector.shuns(entry, name)) return undefined;
+    if (this.#selector.whyIgnored(entry, name)) return undefined;
     return this.#recheck(folder, relative, name)?.isDirectory() ? entry : undefined;
   }
 
@@ -118,7 +118,7 @@ export class Scanner {
     const stats = this.#stat(entry);
     if (stats === 'unknown') return undefined;
     if (!stats?.isDirectory() && folder.subfolders.delete(name)) this.#dropFolder(entry);
-    if (!this.#selector.skips(entry, name))
+    if (!this.#selector.whyNotMatched(entry, name))
       this.#compare(folder, relative, name, stats?.isDirectory() ? undefined : stats);
     return stats;
   }
@@ -133,8 +133,8 @@ export class Scanner {
     const markerPath = markerName && childOf(relative, markerName);
     if (!stats?.isFile()) {
       const entry = childOf(relative, name);
-      if (stats) this.#complain(entry, 'it is not a regular file, so it is neither followed nor opened');
-      else if (name.includes('\ufffd')) this.#complain(entry, 'its name is not UTF-8; rename it');
+      if (stats) this.#reportProblem(entry, 'it is not a regular file, so it is neither followed nor opened');
+      else if (name.includes('\ufffd')) this.#reportProblem(entry, 'its name is not UTF-8; rename it');
       const marked = markerPath ? this.#markers.get(markerPath) : undefined;
       if (marked?.delete(name) && marked.size === 0) this.#markers.delete(markerPath!);
       if (folder.files.delete(name)) this.#report(entry, null, 0);
@@ -143,14 +143,14 @@ export class Scanner {
     const marker = markerPath ? this.#stat(markerPath) : undefined;
     if (marker === 'unknown') return;
     if (markerPath) this.#markers.set(markerPath, (this.#markers.get(markerPath) ?? new Set<string>()).add(name));
-    const fingerprint = markerPath && !marker ? UNREADY : fingerprintOf(stats, marker);
-    if (folder.files.get(name) === fingerprint) return;
+    const hash = markerPath && !marker ? UNREADY : signatureHash(stats, marker);
+    if (folder.files.get(name) === hash) return;
     const entry = childOf(relative, name);
-    if (Buffer.byteLength(childOf(this.#selection.watch, entry)) > LONGEST_PATH_BYTES) {
-      return this.#complain(entry, `its path in the share is longer than ${LONGEST_PATH_BYTES} bytes`);
+    if (Buffer.byteLength(childOf(this.#selection.watch, entry)) > MAX_PATH_BYTES) {
+      return this.#reportProblem(entry, `its path in the share is longer than ${MAX_PATH_BYTES} bytes`);
     }
-    folder.files.set(name, fingerprint);
-    if (fingerprint !== UNREADY)
+    folder.files.set(name, hash);
+    if (hash !== UNREADY)
       this.#report(entry, deliverySignature(stats, marker), settlingMs(stats, marker, this.#selection.stableForMs));
   }
 
@@ -168,8 +168,8 @@ export class Scanner {
     } catch (error) {
       const errno = errnoOf(error);
       if (relative === '' || errno === undefined) throw error;
-      if (relative.includes('\ufffd')) this.#complain(relative, 'its name is not UTF-8; rename it');
-      else if (!GONE.includes(errno)) this.#complain(relative, `the folder cannot be listed (${errno})`);
+      if (relative.includes('\ufffd')) this.#reportProblem(relative, 'its name is not UTF-8; rename it');
+      else if (!GONE.includes(errno)) this.#reportProblem(relative, `the folder cannot be listed (${errno})`);
       return undefined;
     }
   }
@@ -181,7 +181,7 @@ export class Scanner {
         fs.lstatSync(childOf(this.#top, relative), { throwIfNoEntry: false }),
       );
     } catch (error) {
-      if (errnoOf(error) !== 'ESTALE') this.#complain(relative, `it cannot be examined (${errnoOf(error)})`);
+      if (errnoOf(error) !== 'ESTALE') this.#reportProblem(relative, `it cannot be examined (${errnoOf(error)})`);
       return 'unknown';
     }
   }
@@ -192,7 +192,7 @@ export class Scanner {
     if (folder) return folder;
     if (relative !== '') {
       const [above, name] = split(relative);
-      const parent = this.#selector.shuns(relative, name) ? undefined : this.#folderAt(above);
+      const parent = this.#selector.whyIgnored(relative, name) ? undefined : this.#folderAt(above);
       if (!parent) return undefined;
       parent.subfolders.add(name);
     }
@@ -213,10 +213,10 @@ export class Scanner {
     this.#listener.changed([childOf(this.#selection.watch, relative), signature, settling]);
   }
 
-  #complain(relative: string, message: string): void {
-    if (this.#complaints.has(relative)) return;
-    if (this.#complaints.size > 100_000) this.#complaints = new Set();
-    this.#complaints.add(relative);
+  #reportProblem(relative: string, message: string): void {
+    if (this.#reportedProblems.has(relative)) return;
+    if (this.#reportedProblems.size > 100_000) this.#reportedProblems = new Set();
+    this.#reportedProblems.add(relative);
     this.#listener.problem(childOf(this.#top, relative), message);
   }
 }

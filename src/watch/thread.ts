@@ -8,4 +8,4 @@ const watches = selections.map(
   (selection, rule) => new RuleWatch(share, rule, selection, hints, (report) => parentPort?.postMessage(report)),
 );
 
-parentPort?.on('message', (command: Command) => void watches[command.rule]?.obey(command));
+parentPort?.on('message', (command: Command) => void watches[command.rule]?.handle(command));

@@ -3,11 +3,11 @@ import { deferred, type Deferred, ignore } from '../support/async.js';
 import { closedError } from '../support/errors.js';
 import { PathlockError } from '../support/errors.js';
 import { bundledProgram } from '../support/package.js';
-import type { Command, Report, ScanSummary, Sighting, WatchSetup } from './protocol.js';
+import type { Command, Report, ScanSummary, FileChange, WatchSetup } from './protocol.js';
 
 export interface WatchListener {
   /** No more of this rule's sightings come until the promise resolves. */
-  changes(rule: number, sightings: Sighting[]): Promise<void>;
+  changes(rule: number, changes: FileChange[]): Promise<void>;
   problem(rule: number, path: string, message: string): void;
   crashed(error: unknown): void;
 }
@@ -29,7 +29,7 @@ export class Watcher {
       const { rule } = report;
       if (report.kind === 'problem') listener.problem(rule, report.path, report.message);
       else if (report.kind === 'changes')
-        listener.changes(rule, report.sightings).then(() => this.#send({ kind: 'ack', rule }), ignore);
+        listener.changes(rule, report.changes).then(() => this.#send({ kind: 'ack', rule }), ignore);
       else {
         this.#scans.get(rule)?.resolve(report.summary);
         this.#scans.delete(rule);

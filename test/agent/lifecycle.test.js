@@ -65,9 +65,7 @@ test('SIGHUP applies a new config without dropping work, and keeps the old one i
   expect(world.runs()).toEqual(['old a', 'new b']);
 });
 
-test('U7: an agent waits for its share, and an unmount makes it forget nothing and create nothing', async ({
-  world,
-}) => {
+test('an agent waits for its share, and an unmount makes it forget nothing and create nothing', async ({ world }) => {
   const config = world.config({ run: world.recorder() }, { scanEvery: '50ms' });
   const unmount = () => (fs.renameSync(world.root, `${world.top}/away`), fs.mkdirSync(world.root));
   const mount = () => fs.renameSync(`${world.top}/away`, world.root);
@@ -91,7 +89,7 @@ test('U7: an agent waits for its share, and an unmount makes it forget nothing a
   expect(world.runs()).toEqual(['a a', 'b b']);
 });
 
-test('U8: status names a hung share, the other goes on, and the first resumes', async ({ world }) => {
+test('status names a hung share, the other goes on, and the first resumes', async ({ world }) => {
   const second = `${world.top}/second`;
   createShare(second, (await world.sql('select id from pathlock.meta'))[0].id);
   const config = world.config([LEDGER, { watch: `${second}/in`, mergeInto: `${second}/ledger`, onSuccess: 'delete' }], {

@@ -113,7 +113,7 @@ test('--verbose names the holder, and --also locks more paths', async ({ world }
   await world.start(['lock', '--verbose', 'b', 'true']).prints(`waiting for b, held by pid ${holder.pid}`);
 });
 
-test('L1: commands inside go ahead under the lock', async ({ world }) => {
+test('commands inside go ahead under the lock', async ({ world }) => {
   const inner = `${PATHLOCK} update --initial 0 n -- sh -c 'echo $(($(cat) + 1))'`;
   expect(await world.cli(['lock', 'n', 'sh', '-c', `${inner} & ${PATHLOCK} lock -w 20 n ${inner}; wait`])).toEqual({
     status: 0,
@@ -123,7 +123,7 @@ test('L1: commands inside go ahead under the lock', async ({ world }) => {
   expect(world.read('n')).toBe('2\n');
 });
 
-describe('L4: no descendant works on after the release', () => {
+describe('no descendant works on after the release', () => {
   test.for([
     ['SIGTERM', 143],
     ['SIGINT', 130],
@@ -173,7 +173,7 @@ describe('on loss, the command is stopped before its successor starts, and the e
     expect(await holder.done).toMatchObject({ status: 76, stderr: expect.stringContaining('lost the lock') });
   };
 
-  test(`L3: its cable is pulled (${canPartition ? 'a real partition' : 'a silent proxy'})`, async ({ world }) => {
+  test(`its cable is pulled (${canPartition ? 'a real partition' : 'a silent proxy'})`, async ({ world }) => {
     const host = canPartition ? new NetworkHost() : undefined;
     world.defer(() => host?.destroy());
     const proxy = await Proxy.to(world.url, { host: host?.gateway });
@@ -231,7 +231,7 @@ test('in a real terminal, the command has the terminal, Ctrl-C and kill -INT eac
   await terminal.prints('got typed after 2');
 });
 
-describe('L8: --once-per', () => {
+describe('--once-per', () => {
   const tick = (world, script = 'echo ran', options = {}) =>
     world.cli(['lock', '--once-per', '1h', 'job', 'sh', '-c', script], options);
   const age = (world, interval) =>

@@ -5,7 +5,7 @@ import { CLI, isAlive } from '../support/child.js';
 import { freePort, isRoot } from '../support/cluster.js';
 import { test } from '../support/world.js';
 
-describe('U5: a failure leaves the original, and exits with its cause', () => {
+describe('a failure leaves the original, and exits with its cause', () => {
   const fault = (call, errno) => [{ call, path: 'stage/', then: 'fail', errno }];
   test.for([
     ['half an output and exit 3', ['sh', '-c', 'printf half; exit 3'], undefined, 3, 'exited with 3'],
@@ -39,7 +39,7 @@ describe('U5: a failure leaves the original, and exits with its cause', () => {
   });
 });
 
-test('U5: an unread input is no failure', async ({ world }) => {
+test('an unread input is no failure', async ({ world }) => {
   world.write('f', Buffer.alloc(5 << 20));
   expect(await world.cli(['update', 'f', '--', 'echo', 'new'])).toEqual({ status: 0, stdout: '', stderr: '' });
   expect(world.read('f')).toBe('new\n');
@@ -75,7 +75,7 @@ test('a signal stops the filter and leaves nothing behind', async ({ world }) =>
   expect([isAlive(pid), world.read('f'), world.list()]).toEqual([false, 'old', ['f']]);
 });
 
-test('L1: a filter that updates its own file fails at once', async ({ world }) => {
+test('a filter that updates its own file fails at once', async ({ world }) => {
   world.write('f', 'old');
   const result = await world.cli(['update', 'f', '--', process.execPath, CLI, 'update', 'f', '--', 'cat']);
   expect(result).toMatchObject({ status: 64, stderr: expect.stringContaining('from inside an update') });

@@ -49,7 +49,7 @@ async function survive(world, upset) {
   expect([world.lines('ledger').sort(), agent.isRunning]).toEqual([range(20).map(String).sort(), true]);
 }
 
-test('L6: a crash and restart in mid-update loses and doubles nothing, and agents reconnect', async ({ world }) => {
+test('a crash and restart in mid-update loses and doubles nothing, and agents reconnect', async ({ world }) => {
   const cluster = await ownCluster(world);
   await survive(world, async () => {
     await cluster.stop('SIGQUIT');
@@ -57,9 +57,7 @@ test('L6: a crash and restart in mid-update loses and doubles nothing, and agent
   });
 });
 
-test('L5 and L6: a standby is refused; once promoted it takes over, and unfenced locks wait out a lease', async ({
-  world,
-}) => {
+test('a standby is refused; once promoted it takes over, and unfenced locks wait out a lease', async ({ world }) => {
   const primary = await ownCluster(world);
   const standby = await primary.standby();
   world.defer(() => standby.destroy());

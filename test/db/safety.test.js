@@ -27,12 +27,12 @@ listen_addr = 127.0.0.1\nlisten_port = ${listen}\nunix_socket_dir =\nauth_type =
   return url;
 }
 
-test.for(['transaction', 'statement'])('L5: PgBouncer in %s mode is refused', async (mode, { world }) => {
+test.for(['transaction', 'statement'])('PgBouncer in %s mode is refused', async (mode, { world }) => {
   const result = await world.cli(['lock', '--database', await pgbouncer(world, mode), 'f', 'echo', 'ran']);
   expect(result).toEqual({ status: 78, stdout: '', stderr: expect.stringContaining('pool_mode = session') });
 });
 
-test('L5: PgBouncer in session mode works, waits and timeouts included', async ({ world }) => {
+test('PgBouncer in session mode works, waits and timeouts included', async ({ world }) => {
   const database = await pgbouncer(world, 'session');
   const [first, second] = [await world.open({ database }), await world.open({ database })];
   const lock = await first.lock('f');

@@ -35,7 +35,7 @@ async function runSchedule(world, writers, file, random) {
   const history = writers.map(async (writer, index) => {
     Atomics.store(writer.cells, STATE, RUNNING);
     const event = await observeAppend(file, `w${index}`, writer.append).finally(() =>
-      writer.mount.disk.call('sweep', { staging: world.path('.pathlock-stage'), staleMs: Infinity }),
+      writer.mount.io.call('sweep', { staging: world.path('.pathlock-stage'), staleMs: Infinity }),
     );
     unfinished.delete(writer);
     return event;

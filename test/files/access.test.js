@@ -8,7 +8,7 @@ const [ALICE, BOB, TEAM] = [5001, 5002, 5100];
 const accessOf = (file) => (({ uid, gid, mode }) => [uid, gid, (mode & 0o7777).toString(8)])(fs.statSync(file));
 const aclOf = (file) => execFileSync('getfacl', ['-cnp', file], { encoding: 'utf8' });
 
-test('U6: the mode is kept, and the staged copy is never more readable', async ({ world }) => {
+test('the mode is kept, and the staged copy is never more readable', async ({ world }) => {
   fs.chmodSync(world.write('secret', 'old'), 0o600);
   const writer = world.start(['write', 'secret'], {
     input: 'new',
@@ -37,7 +37,7 @@ test("U6: a file's ACL is kept, and its folder's default ACL is not forced on it
   expect(aclOf(world.path('new'))).toContain(`user:${BOB}:rw`);
 });
 
-describe.runIf(isRoot)('U6: between users', () => {
+describe.runIf(isRoot)('between users', () => {
   const as = (world, uid, args, options) =>
     world.spawn(['setpriv', `--reuid=${uid}`, `--regid=${uid}`, `--groups=${TEAM}`, ...inject('publicCli'), ...args], {
       input: 'new',

@@ -13,7 +13,7 @@ const adder = ({ share }) =>
       (error) => error.code,
     );
 
-describe('U4: a writer that is frozen past its lease cannot publish over its successor', () => {
+describe('a writer that is frozen past its lease cannot publish over its successor', () => {
   // At the rename it is past every check that a process could make: only the fence stops it.
   test.for([
     ['after reading', '0', { call: 'write', path: 'stage/' }],
@@ -81,7 +81,7 @@ test('a writer that dies with its target aside, as on CIFS, loses nothing', asyn
   expect(world.list()).toEqual(['n']);
 });
 
-test('U8: a hung mount fails its callers, frees its lock and piles nothing up', async ({ world }) => {
+test('a hung mount fails its callers, frees its lock and piles nothing up', async ({ world }) => {
   const faults = [{ call: 'fsync', then: 'hang', until: `${world.top}/back` }];
   const hung = world.script(
     async ({ share, fs, given }) => {
@@ -153,10 +153,10 @@ describe('an attempt that was stopped once is stopped again', () => {
     const key = await mount.keyOf('n');
     leave(`.pathlock-stage/${key}.late`);
     const request = { given: world.path('n'), relative: 'n', key, id: `${key}.next`, stopped: [`${key}.late`] };
-    const stage = () => mount.disk.call('stage', request);
+    const stage = () => mount.io.call('stage', request);
     const first = await stage();
     const { staged, content } = first.kind === 'again' ? await stage() : first;
-    await mount.disk.call('discard', staged);
+    await mount.io.call('discard', staged);
     return content && Buffer.from(content.bytes).toString();
   };
 

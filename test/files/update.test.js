@@ -4,7 +4,7 @@ import { expect } from 'vitest';
 import { CLI } from '../support/child.js';
 import { increment, range, test, until } from '../support/world.js';
 
-test('U1: 8 processes add 1 a hundred times each, and a reader without a lock never sees half a file', async ({
+test('8 processes add 1 a hundred times each, and a reader without a lock never sees half a file', async ({
   world,
 }) => {
   world.write('n.json', '{"n":0}');
@@ -24,7 +24,7 @@ test('U1: 8 processes add 1 a hundred times each, and a reader without a lock ne
   expect(world.list()).toEqual(['n.json']);
 });
 
-test('U3: a file that appears after it was read as absent is not replaced', async ({ world }) => {
+test('a file that appears after it was read as absent is not replaced', async ({ world }) => {
   // The target's look-ups all say "absent", as a stale cache would, until the link has been refused.
   world.write('f', 'theirs ');
   const faults = [
@@ -111,7 +111,7 @@ test('a change by a program that takes no lock restarts the update, and endless 
   expect(world.read('f')).toMatch(/^abc\.+$/);
 });
 
-test('U9: bytes pass unchanged, and text that is not UTF-8 is refused', async ({ world }) => {
+test('bytes pass unchanged, and text that is not UTF-8 is refused', async ({ world }) => {
   const share = await world.open();
   const binary = Buffer.from(range(700_000).map((index) => index % 251));
   for (const content of [Buffer.from('\ufeffa\r\nb\r\n'), Buffer.alloc(0), binary]) {
@@ -127,7 +127,7 @@ test('U9: bytes pass unchanged, and text that is not UTF-8 is refused', async ({
   expect(await share.update('f', (text) => `${text}b`)).toBe('\ufeffa\r\nb');
 });
 
-test('U9: a file far larger than the memory of the command streams through it', async ({ world }) => {
+test('a file far larger than the memory of the command streams through it', async ({ world }) => {
   const size = 400 << 20;
   fs.truncateSync(world.write('big', ''), size);
   const { status, stderr } = await world.cli([

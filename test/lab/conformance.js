@@ -7,7 +7,7 @@ import os from 'node:os';
 import { after, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Database } from '../../dist/db/database.js';
-import { Commit, Redo } from '../../dist/files/commit.js';
+import { Commit, RetryCommit } from '../../dist/files/commit.js';
 import { openShare } from '../../dist/index.js';
 import { refreshNow } from '../../dist/share/refresh.js';
 import { createShare } from '../../dist/share/init.js';
@@ -200,7 +200,7 @@ test('the fence refuses a late commit, from either client, of a new or an existi
     await successor.update(relative, () => undefined);
     await assert.rejects(
       late.publish(Buffer.from('late')),
-      (error) => late.explain(error) instanceof Redo || assert.fail(error),
+      (error) => late.explain(error) instanceof RetryCommit || assert.fail(error),
     );
     await late.abandon();
     assert.equal(stored(relative), initial);

@@ -13,7 +13,7 @@ const connections = async (world) =>
     )
   ).length;
 
-test('L1: 20 calls on one path go in one at a time, in order', async ({ world }) => {
+test('20 calls on one path go in one at a time, in order', async ({ world }) => {
   const share = await world.open();
   const events = [];
   const visit = (index) =>
@@ -26,7 +26,7 @@ test('L1: 20 calls on one path go in one at a time, in order', async ({ world })
   expect(events).toEqual(range(20).flatMap((index) => [index, index]));
 });
 
-test('L1: nested calls go ahead under the outer lock, one at a time, and keep others out', async ({ world }) => {
+test('nested calls go ahead under the outer lock, one at a time, and keep others out', async ({ world }) => {
   const [share, other] = [await world.open(), await world.open()];
   let outsider;
   const entered = deferred();
@@ -52,7 +52,7 @@ test('L1: nested calls go ahead under the outer lock, one at a time, and keep ot
   expect(await lock.within(() => share.update('n', () => 'within'))).toBe('within');
 });
 
-test('L1: nesting that cannot work fails at once', async ({ world }) => {
+test('nesting that cannot work fails at once', async ({ world }) => {
   const share = await world.open();
   await expect(share.update('f', () => share.append('f', 'x'))).rejects.toMatchObject({ code: 'NESTED_LOCK' });
   await expect(share.withLock('f', () => share.write('f', 'x'), { shared: true })).rejects.toMatchObject({
@@ -71,7 +71,7 @@ test('work that outlasts its outer lock takes the lock for itself', async ({ wor
   expect(await lock.within(() => share.tryLock('f'))).toBeUndefined();
 });
 
-test('L2: timeouts and aborts that race with the release leave nothing in pg_locks', async ({ world }) => {
+test('timeouts and aborts that race with the release leave nothing in pg_locks', async ({ world }) => {
   const shares = await Promise.all(range(4).map(() => world.open()));
   const delays = fc.sample(fc.integer({ min: 1, max: 5 }), { seed: 2, numRuns: 800 });
   const outcomes = new Set();
@@ -154,7 +154,7 @@ test('more waiters than waiting sessions neither starve nor open more connection
   await Promise.all(waits);
 });
 
-test('L9: 20,000 paths wanted at once take their turn', async ({ world }) => {
+test('20,000 paths wanted at once take their turn', async ({ world }) => {
   const share = await world.open();
   let [inside, most] = [0, 0];
   const visit = (index) =>

@@ -162,7 +162,7 @@ test.for([
   [4, 3],
   [4, 1],
 ])(
-  'Q2: a job that kills every consumer fails alone (%i at once, %i attempts)',
+  'a job that kills every consumer fails alone (%i at once, %i attempts)',
   async ([concurrency, attempts], { world }) => {
     const queue = await world.queue();
     await queue.pushMany(['a', 'b', 'poison', 'c', 'd', 'e']);
@@ -188,7 +188,7 @@ test.for([
   },
 );
 
-test('Q3: a job that runs for many leases is not stolen', async ({ world }) => {
+test('a job that runs for many leases is not stolen', async ({ world }) => {
   const [first, second] = [await world.queue('jobs', { lease: 1500 }), await world.queue('jobs', { lease: 1500 })];
   await first.push('long');
   const attempts = [];
@@ -201,7 +201,7 @@ test('Q3: a job that runs for many leases is not stolen', async ({ world }) => {
   expect(attempts).toEqual([1]);
 });
 
-test('Q4: a listening connection that goes silent is replaced, and polling delivers what nobody announces', async ({
+test('a listening connection that goes silent is replaced, and polling delivers what nobody announces', async ({
   world,
 }) => {
   const proxy = await Proxy.to(world.url);
@@ -220,7 +220,7 @@ test('Q4: a listening connection that goes silent is replaced, and polling deliv
   expect([seen, errors]).toEqual([['before', 'during', 'unannounced'], ['DATABASE_UNREACHABLE']]);
 });
 
-test('Q5: a consumer that has lost its claim cannot finish the job', async ({ world }) => {
+test('a consumer that has lost its claim cannot finish the job', async ({ world }) => {
   const [late, successor] = [await world.queue(), await world.queue()];
   await late.push('job');
   const [claimed, finishLate, taken, finish] = range(4).map(() => deferred());

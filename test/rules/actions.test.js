@@ -6,7 +6,7 @@ import { range, test, until } from '../support/world.js';
 const shell = (script, ...args) => ['sh', '-c', script, 'sh', ...args];
 const ONE_TRY = { retry: { attempts: 1 } };
 
-describe('W2: a file that changes while its rule runs keeps its new content, which gets its own run', () => {
+describe('a file that changes while its rule runs keeps its new content, which gets its own run', () => {
   test.for([
     ['update', (filter) => ({ update: filter }), { 'in/f': 'NEW' }],
     [
@@ -45,7 +45,7 @@ describe('W2: a file that changes while its rule runs keeps its new content, whi
   });
 });
 
-describe('W6: rules that rewrite a file do so once per outside edit', () => {
+describe('rules that rewrite a file do so once per outside edit', () => {
   const stamp = (mark) => shell(`cat; printf ${mark}`);
   test('the same rule on two hosts', async ({ world }) => {
     const config = world.config({ update: stamp('+') });
@@ -68,7 +68,7 @@ describe('W6: rules that rewrite a file do so once per outside edit', () => {
   });
 });
 
-test('W7: a killed agent takes its command along, and another redoes the job under the same id', async ({ world }) => {
+test('a killed agent takes its command along, and another redoes the job under the same id', async ({ world }) => {
   const gate = world.gate();
   const config = world.config({
     run: shell(
@@ -96,7 +96,7 @@ test('W7: a killed agent takes its command along, and another redoes the job und
   await until('the output is there', () => world.read('out/f') === 'whole\n');
 });
 
-test('W8: the same name and content, delivered again, runs again under a new id, and the archive keeps both', async ({
+test('the same name and content, delivered again, runs again under a new id, and the archive keeps both', async ({
   world,
 }) => {
   const config = world.config({ run: world.recorder('$PATHLOCK_JOB_ID'), onSuccess: { moveTo: 'done/{date}' } });
@@ -113,7 +113,7 @@ test('W8: the same name and content, delivered again, runs again under a new id,
   ]);
 });
 
-test('W11: waiting for a locked or unreadable file uses up no attempt', async ({ world }) => {
+test('waiting for a locked or unreadable file uses up no attempt', async ({ world }) => {
   const config = world.config({ run: world.recorder('$(basename $1) $PATHLOCK_ATTEMPT'), ...ONE_TRY });
   for (const name of ['locked', 'unreadable']) world.write(`in/${name}`, 'x');
   const lock = await (await world.open()).lock('in/locked');
@@ -132,7 +132,7 @@ test('W11: waiting for a locked or unreadable file uses up no attempt', async ({
   ]);
 });
 
-test('W13: an archive, an output or a merge target inside the watched folder makes no loop', async ({ world }) => {
+test('an archive, an output or a merge target inside the watched folder makes no loop', async ({ world }) => {
   const config = world.config([
     { watch: 'a', mergeInto: 'a/ledger', onSuccess: { moveTo: 'a/done/{date}' } },
     { watch: 'b', run: ['cat', '{path}'], output: 'b/out/{name}' },

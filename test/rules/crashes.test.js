@@ -3,7 +3,7 @@ import { SCENARIOS, strikeAt } from '../support/crash-points.js';
 import { test } from '../support/world.js';
 
 // The steps that matter most. npm run test:faults goes through all of them.
-describe('W7: another agent finishes the job, and the file effect happens once', () => {
+describe('another agent finishes the job, and the file effect happens once', () => {
   test.for([
     ['merge and delete', 'kill', 'rename', 'ledger$'],
     ['merge and delete', 'killAfter', 'rename', 'ledger$'],

@@ -7,7 +7,7 @@ import { range, test, until } from '../support/world.js';
 const LEDGER = { mergeInto: 'ledger', onSuccess: 'delete' };
 const NO_SCANS = { scanEvery: '1h' };
 
-test('W1: an upload that has its full size at once and fills slowly runs once, on all of it', async ({ world }) => {
+test('an upload that has its full size at once and fills slowly runs once, on all of it', async ({ world }) => {
   const config = world.config({ run: world.recorder(), ready: { stableFor: '1500ms' } });
   await world.agents(2, config);
   const upload = fs.openSync(world.write('in/f', '.'.repeat(8)), 'r+');
@@ -21,7 +21,7 @@ test('W1: an upload that has its full size at once and fills slowly runs once, o
   expect(world.runs()).toEqual(['f 01234567']);
 });
 
-test('W3: junk is never touched or walked, and a finished name runs once', async ({ world }) => {
+test('junk is never touched or walked, and a finished name runs once', async ({ world }) => {
   const config = world.config({ ...LEDGER, exclude: ['*.bak', 'drafts/old'] }, NO_SCANS);
   const junk = [
     'a.filepart',
@@ -64,7 +64,7 @@ test('rsync and cp deliver a tree to three agents, and each file is merged once'
   expect(world.lines('ledger').sort()).toEqual(range(60).map(String).sort());
 });
 
-test('W4: an old mtime and a wrong clock neither hide a version nor hurry it; touch and chmod make none', async ({
+test('an old mtime and a wrong clock neither hide a version nor hurry it; touch and chmod make none', async ({
   world,
 }) => {
   const config = world.config({ run: world.recorder(), ready: { stableFor: '1h' } });
@@ -98,9 +98,7 @@ test('W4: an old mtime and a wrong clock neither hide a version nor hurry it; to
   expect([world.runs(), agent.isRunning]).toEqual([['f one', 'f two'], true]);
 });
 
-test('W5: with no events at all, 500 files are found, half of which came while every agent was down', async ({
-  world,
-}) => {
+test('with no events at all, 500 files are found, half of which came while every agent was down', async ({ world }) => {
   const config = world.config(LEDGER, { scanEvery: '100ms' });
   const deaf = world.write(
     '../deaf.cjs',
@@ -133,7 +131,7 @@ test('events keep coming from a folder that was removed and made again', async (
   }
 });
 
-test('W9: any legal name reaches the command as one argument that is no option, and one that is not UTF-8 is reported once', async ({
+test('any legal name reaches the command as one argument that is no option, and one that is not UTF-8 is reported once', async ({
   world,
 }) => {
   const names = [
@@ -172,7 +170,7 @@ test('W9: any legal name reaches the command as one argument that is no option, 
   execFileSync('rm', ['-r', world.path('in')]);
 });
 
-test('W10: symlinks and FIFOs are neither followed nor opened, and are reported once', async ({ world }) => {
+test('symlinks and FIFOs are neither followed nor opened, and are reported once', async ({ world }) => {
   const config = world.config(LEDGER);
   fs.symlinkSync(world.write('../secrets/key', 'secret\n'), world.path('in/link'));
   fs.symlinkSync(`${world.top}/secrets`, world.path('in/folder-link'));
@@ -187,7 +185,7 @@ test('W10: symlinks and FIFOs are neither followed nor opened, and are reported 
   ]).toEqual([0, 'real\n', 'secret\n', 3]);
 });
 
-test('W10: a folder that is swapped for a symlink after the scan is not followed', async ({ world }) => {
+test('a folder that is swapped for a symlink after the scan is not followed', async ({ world }) => {
   const config = world.config({ ...LEDGER, ready: { stableFor: '1h' } }, NO_SCANS);
   world.write('in/sub/key', 'harmless\n');
   await (await world.agent(config)).kill();
@@ -198,9 +196,7 @@ test('W10: a folder that is swapped for a symlink after the scan is not followed
   expect([world.read('ledger'), world.read('../secrets/key')]).toEqual([undefined, 'harmless\n']);
 });
 
-test('W12: among 100,000 finished files one more is found with no scan, and a scan costs no lease', async ({
-  world,
-}) => {
+test('among 100,000 finished files one more is found with no scan, and a scan costs no lease', async ({ world }) => {
   const config = world.config({ run: world.recorder() }, NO_SCANS);
   await world.settled(config);
   const known = world.script(({ fs }) => {

@@ -13,7 +13,7 @@ test('many hosts may run init at once, on an empty database', async ({ world }) 
   expect(fs.readdirSync(root, { recursive: true })).toEqual(['.pathlock', '.pathlock/share.json']);
 });
 
-test('L5: another database is refused, and left untouched, until the share is rebound', async ({ world }) => {
+test('another database is refused, and left untouched, until the share is rebound', async ({ world }) => {
   const url = await newDatabase();
   const before = markerOf(world.root);
   const open = await world.open();
@@ -57,9 +57,7 @@ test('a path outside the share is refused, also by way of a symlink', async ({ w
   expect(fs.readdirSync(world.top)).toEqual(['share']);
 });
 
-test('U7: an empty mount point is refused, nothing is created there, and work resumes afterwards', async ({
-  world,
-}) => {
+test('an empty mount point is refused, nothing is created there, and work resumes afterwards', async ({ world }) => {
   const share = await world.open();
   await share.write('f', 'kept');
   fs.renameSync(world.root, `${world.top}/unmounted`);

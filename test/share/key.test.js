@@ -41,7 +41,7 @@ test('the SQL function gives the same key or raises', async ({ world }) => {
   await expect(world.sql('select pathlock.key($1, $2)', [shareId, '/mnt/nas/f'])).rejects.toThrow('plain form');
 });
 
-test('U2: every way to name a file gives one key, even before it exists', async ({ world }) => {
+test('every way to name a file gives one key, even before it exists', async ({ world }) => {
   world.mkdir('dir/sub');
   fs.symlinkSync('dir/sub', world.path('shortcut'));
   fs.symlinkSync('dir/file', world.path('dangling'));
@@ -67,7 +67,7 @@ test('U2: every way to name a file gives one key, even before it exists', async 
   expect(await other.tryLock('file')).toBeDefined();
 });
 
-test('U2: a copy of the share at another mount point has the same keys', async ({ world }) => {
+test('a copy of the share at another mount point has the same keys', async ({ world }) => {
   fs.cpSync(world.root, `${world.top}/elsewhere`, { recursive: true });
   expect((await world.cli(['key', `${world.top}/elsewhere/f`])).stdout).toBe((await world.cli(['key', 'f'])).stdout);
 });

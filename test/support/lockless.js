@@ -1,6 +1,6 @@
 import { Database } from '../../dist/db/database.js';
-import { Disk } from '../../dist/files/disk.js';
-import { Mount } from '../../dist/files/mount.js';
+import { IoThreadPool } from '../../dist/files/io-thread-pool.js';
+import { OpenShare } from '../../dist/files/open-share.js';
 
 /** A hold that everyone is granted at once, and that nobody ever loses. */
 export const NO_LOCK = {
@@ -13,10 +13,10 @@ export const NO_LOCK = {
 
 /** The real commit code with the lock taken away, so that only the fence stands between writers. */
 export async function openLockless(root, url) {
-  const disk = new Disk(root, 600_000);
-  const share = await disk.findShare();
+  const io = new IoThreadPool(root, 600_000);
+  const share = await io.findShare();
   const database = await Database.find({ database: url }, share);
-  const mount = new Mount(share, { disk, database, locks: { acquire: async () => NO_LOCK } });
+  const mount = new OpenShare(share, { io, database, locks: { acquire: async () => NO_LOCK } });
   return {
     mount,
     database,

@@ -1,7 +1,7 @@
 import { dirname } from 'node:path';
 import { Database, wrongDatabase } from '../../db/database.js';
 import { type LockablePath, lockPaths } from '../../files/path-locks.js';
-import type { Hold } from '../../locks/hold.js';
+import type { HeldLocks } from '../../locks/held-locks.js';
 import { LockManager } from '../../locks/lock-manager.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Period } from '../../locks/period.js';
@@ -54,13 +54,13 @@ async function runLocked(path: string, words: string[], flags: Flags): Promise<n
   const locks = new LockManager(database);
   const timeout = flags.nonblock ? 0 : (flags.timeout ?? flags.wait);
   const notice = waitNotice(locks, path, keys, flags.verbose);
-  let hold: Hold | undefined;
+  let held: HeldLocks | undefined;
   try {
     const session = await locks.session();
     const period = flags.oncePer === undefined ? undefined : await Period.begin(session, keys()[0]!, flags.oncePer);
     const started = now();
     const signal = trapSignals().stop;
-    hold = await lockPaths(locks, paths, { shared: flags.shared, timeout, signal, onWait: notice.onWait }).finally(
+    held = await lockPaths(locks, paths, { shared: flags.shared, timeout, signal, onWait: notice.onWait }).finally(
       notice.cancel,
     );
     if (flags.verbose) await say(`pathlock: getting lock took ${((now() - started) / 1000).toFixed(6)} seconds`);
@@ -72,31 +72,31 @@ async function runLocked(path: string, words: string[], flags: Flags): Promise<n
     // The command reads through this host's caches, which the lock alone does not renew.
     for (const each of paths) refreshAround(each);
     signal.throwIfAborted();
-    const status = await run(argv, hold);
+    const status = await run(argv, held);
     if (status === 0) await period?.cover(await locks.session());
     return status;
   } catch (error) {
-    if (hold || !hasCode(error, 'TIMEOUT')) throw error;
+    if (held || !hasCode(error, 'TIMEOUT')) throw error;
     if (flags.verbose)
       note(
         `${timeout === 0 ? 'failed to get lock' : 'timeout while waiting to get lock'}: ${await describeHolders(locks, keys())}`,
       );
     return flags.conflictExitCode;
   } finally {
-    if (hold) await locks.releaseAfterChildren(hold);
+    if (held) await locks.releaseAfterChildren(held);
     void locks.close();
   }
 }
 
 /** A signal is passed on. If it ends the command, the command's descendants are stopped before the lock goes. */
-async function run(argv: string[], hold: Hold): Promise<number> {
-  const env = { ...process.env, ...heldEnvironment([...hold.asOuterLocks(), ...outerLocks()]) };
+async function run(argv: string[], held: HeldLocks): Promise<number> {
+  const env = { ...process.env, ...heldEnvironment([...held.asOuterLocks(), ...outerLocks()]) };
   const keyboard = new Keyboard();
   const command = await Command.start(argv, {
     stdio: ['inherit', 'inherit', 'inherit'],
     env,
-    signal: hold.signal,
-    lease: hold,
+    signal: held.signal,
+    lease: held,
     interactive: true,
   });
   let interrupted = false;
@@ -108,7 +108,7 @@ async function run(argv: string[], hold: Hold): Promise<number> {
   };
   for (const signal of FORWARDED_SIGNALS) process.on(signal, () => void pass(signal));
   const status = await command.exited;
-  const { lost } = hold;
+  const { lost } = held;
   if (interrupted || lost) await command.stop();
   if (lost) throw lost;
   return status;

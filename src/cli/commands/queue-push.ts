@@ -1,7 +1,7 @@
 import { pipeline } from 'node:stream';
 import split from 'split2';
 import { parseJson } from '../../library/formats.js';
-import { checkQueueName, MOST_MESSAGE_BYTES } from '../../queue/limits.js';
+import { checkQueueName, MAX_MESSAGE_BYTES } from '../../queue/limits.js';
 import { prepare, Producer } from '../../queue/producer.js';
 import { ignore } from '../../support/async.js';
 import { invalidArgument, messageOf, PathlockError } from '../../support/errors.js';
@@ -18,7 +18,7 @@ interface Flags extends DatabaseFlags {
 }
 
 /** How much of stdin may be on its way at once. */
-const WINDOW = { messages: 10_000, bytes: 2 * MOST_MESSAGE_BYTES };
+const WINDOW = { messages: 10_000, bytes: 2 * MAX_MESSAGE_BYTES };
 
 export function push(name: string, message: string | undefined, flags: Flags): Promise<void> {
   checkQueueName(name);
@@ -73,5 +73,5 @@ function lines(): AsyncIterable<string> {
   const asLatin1 = async function* (chunks: AsyncIterable<Buffer>): AsyncGenerator<string> {
     for await (const chunk of chunks) yield chunk.toString('latin1');
   };
-  return pipeline(process.stdin, asLatin1, split({ maxLength: MOST_MESSAGE_BYTES }), ignore);
+  return pipeline(process.stdin, asLatin1, split({ maxLength: MAX_MESSAGE_BYTES }), ignore);
 }

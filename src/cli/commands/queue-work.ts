@@ -7,7 +7,7 @@ import { linkedController } from '../../support/async.js';
 import { Command, CommandFailed } from '../../support/command/command.js';
 import { explain, hasCode, messageOf } from '../../support/errors.js';
 import { printableLines } from '../../support/text.js';
-import { LONGEST_TIMER_MS, now } from '../../support/time.js';
+import { MAX_TIMER_MS, now } from '../../support/time.js';
 import { withDatabase } from '../database.js';
 import type { DatabaseFlags } from '../options.js';
 import { note, write } from '../output.js';
@@ -20,7 +20,7 @@ interface WorkFlags extends DatabaseFlags {
   untilEmpty?: boolean;
 }
 
-const MOST_REASON_CHARACTERS = 2000;
+const MAX_REASON_CHARACTERS = 2000;
 
 /** The message is finished only once it has been printed. */
 export async function pop(name: string, flags: DatabaseFlags & { timeout?: number | true }): Promise<number> {
@@ -47,7 +47,7 @@ export async function pop(name: string, flags: DatabaseFlags & { timeout?: numbe
       popped = true;
     },
     onIdle() {
-      if (waitMs <= LONGEST_TIMER_MS) timer ??= setTimeout(() => stop.abort(), Math.max(deadline - now(), 0));
+      if (waitMs <= MAX_TIMER_MS) timer ??= setTimeout(() => stop.abort(), Math.max(deadline - now(), 0));
     },
     onError: fail,
   })).finally(() => clearTimeout(timer));
@@ -100,7 +100,7 @@ async function runCommand(
     command.stdin?.end(asText(job.message));
     command.stderr?.on('data', (chunk: Buffer) => {
       process.stderr.write(chunk);
-      printed = (printed + chunk.toString()).slice(-MOST_REASON_CHARACTERS);
+      printed = (printed + chunk.toString()).slice(-MAX_REASON_CHARACTERS);
     });
     const status = await command.exited.finally(() => command.hangUp());
     if (status === 0) return;

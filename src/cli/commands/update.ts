@@ -87,10 +87,10 @@ async function withEditor(
   work: (editor: Editor, file: string, options: EditOptions) => Promise<void>,
 ): Promise<void> {
   const file = absoluteFrom(process.cwd(), path);
-  const { mount, locks, close } = await openMount(file, flags);
-  const notice = waitNotice(locks, path, async () => [await mount.keyOf(file)]);
+  const { share, locks, close } = await openMount(file, flags);
+  const notice = waitNotice(locks, path, async () => [await share.keyOf(file)]);
   try {
-    await work(mount.editor, file, { timeout: flags.timeout, signal: trapSignals().stop, onWait: notice.onWait });
+    await work(share.editor, file, { timeout: flags.timeout, signal: trapSignals().stop, onWait: notice.onWait });
   } finally {
     notice.cancel();
     await close();

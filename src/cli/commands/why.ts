@@ -9,11 +9,11 @@ import { say } from '../output.js';
 export async function why(path: string, flags: DatabaseFlags): Promise<void> {
   const given = absoluteFrom(process.cwd(), path);
   // The question is about a symlink itself, wherever it leads.
-  const { mount, database, close } = await openMount(
+  const { share, database, close } = await openMount(
     statIfThere(given)?.isSymbolicLink() ? dirname(given) : given,
     flags,
   );
-  const { notes, rules } = await explainPath(mount, database, given).finally(close);
+  const { notes, rules } = await explainPath(share, database, given).finally(close);
   const verdicts = rules.flatMap(({ name, verdict, detail }) => [
     `  rule ${name}: ${verdict}`,
     ...(detail?.split('\n').map((line) => `    ${line}`) ?? []),

@@ -1,10 +1,10 @@
 import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import { getAttributeSync, listAttributesSync, removeAttributeSync, setAttributeSync } from '@napi-rs/xattr';
-import type { FileFacts } from '../../share/file-facts.js';
+import type { FileStat } from '../../share/file-stat.js';
 import { ignoring, MAY_NOT } from '../../support/errno.js';
 import { messageOf, PathlockError } from '../../support/errors.js';
-import type { Step } from './lockstep.js';
+import type { Phase } from './phases.js';
 import { folderOf } from './names.js';
 
 const POSIX_ACL = 'system.posix_acl_access';
@@ -18,12 +18,12 @@ const TIED_TO_CONTENT = /^security\.(capability|ima|evm)$/;
  * Refuses where what cannot be kept would lock someone out.
  */
 export function copyAccess(
-  step: Step,
+  phase: Phase,
   target: string,
-  old: FileFacts,
+  old: FileStat,
   staged: string,
   descriptor: number,
-  made: FileFacts,
+  made: FileStat,
 ): void {
   const changeOwner = (uid: number, gid: number): boolean =>
     ignoring(MAY_NOT, () => (fs.fchownSync(descriptor, uid, gid), true)) ?? false;
@@ -33,7 +33,7 @@ export function copyAccess(
 
   const names = attributesOf(target).filter((name) => !TIED_TO_CONTENT.test(name));
   const staging = folderOf(staged);
-  const inheritsAcl = step.once(`acl ${staging}`, () => attributesOf(staging).includes(DEFAULT_ACL));
+  const inheritsAcl = phase.once(`acl ${staging}`, () => attributesOf(staging).includes(DEFAULT_ACL));
   try {
     if (inheritsAcl && !names.includes(POSIX_ACL) && attributesOf(staged).includes(POSIX_ACL))
       removeAttributeSync(staged, POSIX_ACL);
@@ -54,7 +54,7 @@ export function copyAccess(
   if ((current & 0o7777) !== mode) fs.fchmodSync(descriptor, mode);
 }
 
-function refuseLockOut(target: string, { mode, uid, gid }: FileFacts, keptOwner: boolean, keptGroup: boolean): void {
+function refuseLockOut(target: string, { mode, uid, gid }: FileStat, keptOwner: boolean, keptGroup: boolean): void {
   const [owner = 0, group = 0, others = 0] = [6, 3, 0].map((shift) => (mode >> shift) & 0o6);
   const leftToOwner = (): number => (keptGroup && group !== others && isInGroup(uid, gid) ? group : others);
   if (!keptOwner && owner & 0o2) fs.accessSync(target, fs.constants.W_OK);

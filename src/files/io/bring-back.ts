@@ -6,20 +6,20 @@ import { refreshNow } from '../../share/refresh.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { moveWithoutReplacing } from './free-name.js';
-import type { Step } from './lockstep.js';
+import type { Phase } from './phases.js';
 import { folderOf } from './names.js';
 import { makeFolders } from './staging-folder.js';
 
 /** Paths are share-relative. */
-export interface Homecoming {
+export interface RestorePlan {
   file: [from: string, to: string];
   marker: [from: string, to: string] | undefined;
   note: string | undefined;
 }
 
 /** Refuses while another file has the name: it may be half uploaded, and our marker would declare it ready. */
-export function checkHomecoming(step: Step, { file }: Homecoming): void {
-  const [from, to] = file.map((relative) => inShare(step, relative)) as Homecoming['file'];
+export function checkRestore(phase: Phase, { file }: RestorePlan): void {
+  const [from, to] = file.map((relative) => inShare(phase, relative)) as RestorePlan['file'];
   for (const folder of [from, to].map(folderOf)) ignoring(GONE, () => refreshNow(folder));
   const [source, occupant] = [from, to].map(statIfThere);
   if (!source || !occupant || source.ino === occupant.ino) return;
@@ -30,20 +30,20 @@ export function checkHomecoming(step: Step, { file }: Homecoming): void {
 }
 
 /** Moves a file back from where it was set aside. It can be repeated after a crash. */
-export function bringBack(step: Step, { file, marker, note }: Homecoming): void {
-  const to = inShare(step, file[1]);
+export function bringBack(phase: Phase, { file, marker, note }: RestorePlan): void {
+  const to = inShare(phase, file[1]);
   makeFolders(folderOf(to));
-  moveWithoutReplacing(inShare(step, file[0]), to);
+  moveWithoutReplacing(inShare(phase, file[0]), to);
   if (marker && statIfThere(to)) {
-    const [from, home] = marker.map((relative) => inShare(step, relative)) as Homecoming['file'];
+    const [from, home] = marker.map((relative) => inShare(phase, relative)) as RestorePlan['file'];
     if (!statIfThere(home)) moveWithoutReplacing(from, home);
     // It may have left with another file that it stood for too.
     ignoring(['EEXIST'], () => fs.closeSync(fs.openSync(home, 'wx')));
   }
-  if (note !== undefined) ignoring(GONE, () => fs.unlinkSync(inShare(step, note)));
+  if (note !== undefined) ignoring(GONE, () => fs.unlinkSync(inShare(phase, note)));
 }
 
 /** Only the folders are resolved: whatever stands at a name itself is moved or left, never followed. */
-function inShare(step: Step, relative: string): string {
-  return childOf(step.realFolder(path.dirname(relative)), path.basename(relative));
+function inShare(phase: Phase, relative: string): string {
+  return childOf(phase.realFolder(path.dirname(relative)), path.basename(relative));
 }

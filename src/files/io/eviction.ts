@@ -5,9 +5,9 @@ import { refreshNow } from '../../share/refresh.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { syncFolder } from '../../support/sync-folder.js';
-import type { Step } from './lockstep.js';
+import type { Phase } from './phases.js';
 import { ASIDE, type Attempt, EVICTED, folderOf, stagedPath, stagingFolder, TAKEN } from './names.js';
-import { freshFacts } from './reading.js';
+import { statLatest } from './reading.js';
 import { inStagingFolder, removeIfEmpty, tryRemoveFolder } from './staging-folder.js';
 
 // Evicting takes three steps, so that no crash can leave a staged file gone and nobody able to tell why:
@@ -27,8 +27,8 @@ export function attemptsIn(listing: string[], key: Key): string[] {
 }
 
 /** A listing that no cache has a part in: creating a name in the folder outdates this host's copy of it. */
-export function listAfresh(step: Step, staging: string): string[] {
-  return inStagingFolder(step, staging, () => {
+export function listAfresh(phase: Phase, staging: string): string[] {
+  return inStagingFolder(phase, staging, () => {
     refreshNow(staging);
     return fs.readdirSync(staging);
   });
@@ -38,13 +38,13 @@ export function listAfresh(step: Step, staging: string): string[] {
  * Makes sure that an attempt's rename can no longer succeed.
  * `gone` proves nothing by itself: the file was published, or an earlier eviction has been recorded and erased.
  */
-export function evict(step: Step, attempt: Attempt): Eviction {
+export function evict(phase: Phase, attempt: Attempt): Eviction {
   const staging = stagingFolder(attempt.target);
   for (let tries = 0; tries < 5; tries++) {
     const asideIsUnused = tryRemoveFolder(stagedPath(attempt, ASIDE));
     // The listing decides, not this call: NFS can report a failure for a rename that it made.
     ignoring([...GONE, 'EIO'], () => fs.renameSync(stagedPath(attempt), stagedPath(attempt, EVICTED)));
-    const listing = listAfresh(step, staging);
+    const listing = listAfresh(phase, staging);
     if (listing.includes(attempt.id) || (asideIsUnused && listing.includes(attempt.id + ASIDE))) continue;
 
     const stopped = listing.includes(attempt.id + EVICTED);
@@ -72,7 +72,7 @@ function emptyAside(attempt: Attempt, stopped: boolean): void {
   refreshNow(folder);
   // The name comes from the listing, since names that differ in case share a key.
   for (const name of ignoring(GONE, () => (refreshNow(aside), fs.readdirSync(aside))) ?? []) {
-    if (stopped && !freshFacts(childOf(folder, name), true)) {
+    if (stopped && !statLatest(childOf(folder, name), true)) {
       ignoring(GONE, () => fs.renameSync(childOf(aside, name), childOf(folder, name)));
       syncFolder(folder);
     } else {

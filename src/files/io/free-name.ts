@@ -8,7 +8,7 @@ import { syncFolder } from '../../support/sync-folder.js';
 import { folderOf } from './names.js';
 import { NO_HARD_LINKS } from './publish.js';
 
-const LONGEST_NAME_BYTES = 255;
+const MAX_NAME_BYTES = 255;
 
 export function moveWithoutReplacing(from: string, to: string): void {
   linkUnderFreeName(from, to);
@@ -47,8 +47,7 @@ export function linkUnderFreeName(from: string, wanted: string): string | undefi
 
 export function fittingName(stem: string, ending: string): string {
   const characters = [...stem];
-  while (characters.length > 0 && Buffer.byteLength(characters.join('') + ending) > LONGEST_NAME_BYTES)
-    characters.pop();
+  while (characters.length > 0 && Buffer.byteLength(characters.join('') + ending) > MAX_NAME_BYTES) characters.pop();
   return characters.join('') + ending;
 }
 

@@ -1,5 +1,5 @@
 import fs from 'node:fs';
-import { isUnchanged } from '../../share/file-facts.js';
+import { isUnchanged } from '../../share/file-stat.js';
 import { filesystemOf } from '../../share/filesystem.js';
 import { statIfThere } from '../../share/locate.js';
 import { refreshName } from '../../share/refresh.js';
@@ -8,10 +8,10 @@ import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { now } from '../../support/time.js';
 import { toWire, type WireError } from '../../support/wire-error.js';
-import type { Step, Stepped } from './lockstep.js';
+import type { Phase, Phased } from './phases.js';
 import { ASIDE, asideFile, folderOf, stagedPath, stagingFolder } from './names.js';
-import { freshFacts } from './reading.js';
-import { distrustListing } from './refresh.js';
+import { statLatest } from './reading.js';
+import { dropCachedInode } from './refresh.js';
 import type { Staged } from './stage.js';
 import { removeIfEmpty } from './staging-folder.js';
 
@@ -44,7 +44,7 @@ export function writeAll(descriptor: number, bytes: Uint8Array): void {
 }
 
 /** Writes the last bytes, syncs and closes. The descriptor is closed whatever happens. */
-function* seal({ descriptor }: Staged, tail: Uint8Array): Stepped<void> {
+function* seal({ descriptor }: Staged, tail: Uint8Array): Phased<void> {
   try {
     writeAll(descriptor, tail);
     // With all of a batch written first, the first sync commits the journal for the rest.
@@ -58,22 +58,22 @@ function* seal({ descriptor }: Staged, tail: Uint8Array): Stepped<void> {
 }
 
 /** Seals a staged file that an intent will name. Its absence will be evidence, so its name has to survive a power cut. */
-export function* sealForIntent(step: Step, { staged, tail }: { staged: Staged; tail: Uint8Array }): Stepped<void> {
+export function* sealForIntent(phase: Phase, { staged, tail }: { staged: Staged; tail: Uint8Array }): Phased<void> {
   yield* seal(staged, tail);
   yield;
   for (const folder of [stagingFolder(staged.target), folderOf(staged.target)])
-    step.once(`sync ${folder}`, () => syncFolder(folder));
+    phase.once(`sync ${folder}`, () => syncFolder(folder));
 }
 
 /** An error that this throws came before the rename, so the target is untouched. */
-export function* publish(step: Step, { staged, tail, validUntil, byRename }: PublishRequest): Stepped<PublishResult> {
+export function* publish(phase: Phase, { staged, tail, validUntil, byRename }: PublishRequest): Phased<PublishResult> {
   if (tail) yield* seal(staged, tail);
   const folder = folderOf(staged.target);
   const { cached, cachesByName } = filesystemOf(folder);
-  if (!isUnchanged(staged.base, freshFacts(staged.target, cached))) return { kind: 'changed' };
+  if (!isUnchanged(staged.base, statLatest(staged.target, cached))) return { kind: 'changed' };
   if (now() > validUntil) return { kind: 'late' };
   if (staged.base && cachesByName) {
-    distrustListing(staged);
+    dropCachedInode(staged);
     refreshName(staged.target);
     if (statIfThere(staged.target)?.ino !== staged.base.ino) return { kind: 'changed' };
   }
@@ -87,7 +87,7 @@ export function* publish(step: Step, { staged, tail, validUntil, byRename }: Pub
   }
   yield;
   try {
-    step.once(`sync ${folder}`, () => syncFolder(folder));
+    phase.once(`sync ${folder}`, () => syncFolder(folder));
   } catch (error) {
     return { kind: 'unsynced', error: toWire(error) };
   }

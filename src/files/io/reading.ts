@@ -1,5 +1,5 @@
 import fs from 'node:fs';
-import { type FileFacts, factsOf } from '../../share/file-facts.js';
+import { type FileStat, toFileStat } from '../../share/file-stat.js';
 import { openAfresh } from '../../share/open-afresh.js';
 import { refreshName } from '../../share/refresh.js';
 import { closeQuietly } from '../../support/close-quietly.js';
@@ -10,18 +10,18 @@ import { PathlockError } from '../../support/errors.js';
 const SMALL_FILE_BYTES = 256 << 10;
 
 /** A file's content: all of it, or an open descriptor that the caller has to close. */
-export type Opened = { facts: FileFacts } & (
+export type Opened = { facts: FileStat } & (
   { bytes: Uint8Array; descriptor?: undefined } | { descriptor: number; bytes?: undefined }
 );
 
 /** Opens a regular file. On a network filesystem this, unlike `stat`, asks the server. */
-function openForReading(file: string): { descriptor: number; facts: FileFacts } | undefined {
+function openForReading(file: string): { descriptor: number; facts: FileStat } | undefined {
   const descriptor = openAfresh(file);
   if (descriptor === undefined) return undefined;
   try {
     const stats = fs.fstatSync(descriptor);
     refuseIrregular(file, stats);
-    return { descriptor, facts: factsOf(stats) };
+    return { descriptor, facts: toFileStat(stats) };
   } catch (error) {
     closeQuietly(descriptor);
     throw error;
@@ -55,10 +55,10 @@ export function readStart(descriptor: number, expectedSize: number): Uint8Array 
 }
 
 /** What the server says of a file now, without opening anything but a regular one. */
-export function freshFacts(file: string, cached: boolean): FileFacts | undefined {
+export function statLatest(file: string, cached: boolean): FileStat | undefined {
   if (cached) refreshName(file);
   const stats = ignoring(GONE, () => fs.lstatSync(file, { throwIfNoEntry: false }));
-  if (!cached || (stats && !stats.isFile())) return stats && factsOf(stats);
+  if (!cached || (stats && !stats.isFile())) return stats && toFileStat(stats);
   const opened = ignoring(GONE, () => openForReading(file));
   if (opened) closeQuietly(opened.descriptor);
   return opened?.facts;

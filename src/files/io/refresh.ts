@@ -1,18 +1,18 @@
 import fs from 'node:fs';
 import { refreshDownTo, refreshNow } from '../../share/refresh.js';
-import type { Step, Stepped } from './lockstep.js';
+import type { Phase, Phased } from './phases.js';
 import { type Attempt, SPARE, stagedPath } from './names.js';
 
 /** One refresh serves all the operations of a step. */
-export function refresh(step: Step, folder: string): string[] | undefined {
-  return step.once(`refresh ${folder}`, () => refreshNow(folder));
+export function refresh(phase: Phase, folder: string): string[] | undefined {
+  return phase.once(`refresh ${folder}`, () => refreshNow(folder));
 }
 
 /** Makes sure that a folder which looks absent is. */
-export function* doubtAbsence(step: Step, folder: string): Stepped<void> {
-  if (step.once(`exists ${folder}`, () => fs.existsSync(folder))) return;
+export function* doubtAbsence(phase: Phase, folder: string): Phased<void> {
+  if (phase.once(`exists ${folder}`, () => fs.existsSync(folder))) return;
   yield;
-  refreshDownTo(step.share.root, folder, (each) => refresh(step, each));
+  refreshDownTo(phase.share.root, folder, (each) => refresh(phase, each));
 }
 
 /**
@@ -20,7 +20,7 @@ export function* doubtAbsence(step: Step, folder: string): Stepped<void> {
  * a client then reads for as long as it has a hard link. Giving that inode a name and removing it again has the client
  * ask for the target by name, which is answered truly. It also changes the file's ctime.
  */
-export function distrustListing(attempt: Attempt): void {
+export function dropCachedInode(attempt: Attempt): void {
   try {
     // An evicted writer would only make its successor start again.
     fs.accessSync(stagedPath(attempt));

@@ -1,5 +1,5 @@
 import fs from 'node:fs';
-import { type FileFacts, factsOf } from '../../share/file-facts.js';
+import { type FileStat, toFileStat } from '../../share/file-stat.js';
 import { filesystemOf } from '../../share/filesystem.js';
 import type { Key } from '../../share/key.js';
 import { refuseOwnFiles } from '../../share/locate.js';
@@ -9,10 +9,10 @@ import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { copyAccess } from './access.js';
 import { attemptsIn, evict, type Eviction } from './eviction.js';
-import type { Step, Stepped } from './lockstep.js';
+import type { Phase, Phased } from './phases.js';
 import { ASIDE, type Attempt, folderOf, stagedPath, stagingFolder } from './names.js';
 import { type Opened, openContent, refuseIrregular } from './reading.js';
-import { distrustListing, doubtAbsence } from './refresh.js';
+import { dropCachedInode, doubtAbsence } from './refresh.js';
 import { inStagingFolder, makeFolderLikeParent, makeFolders, removeIfEmpty } from './staging-folder.js';
 
 export interface StageRequest {
@@ -24,7 +24,7 @@ export interface StageRequest {
   id: string;
   makeFolder: boolean;
   /** An earlier commit of the same change did not land. */
-  isRedo?: boolean;
+  isRetry?: boolean;
   /**
    * Attempts whose eviction we have recorded. On CIFS their files stay listed for as long as someone has them open, so we
    * go on past them. They are evicted again all the same: one that was caught while it started may have gone on since.
@@ -35,9 +35,9 @@ export interface StageRequest {
 /** A staged file: the only one that can replace its target, until it is evicted. */
 export interface Staged extends Attempt {
   descriptor: number;
-  facts: FileFacts;
+  facts: FileStat;
   /** The target when it was read. */
-  base: FileFacts | undefined;
+  base: FileStat | undefined;
   viaAside: boolean;
 }
 
@@ -50,21 +50,21 @@ export type StageResult =
   | { kind: 'again' };
 
 /** The fence: stage a file, evict every other staged file of the key, refresh our view, and only then read. */
-export function* stage(step: Step, request: StageRequest): Stepped<StageResult> {
-  const { relative, stats } = step.locator.locate(request.given);
+export function* stage(phase: Phase, request: StageRequest): Phased<StageResult> {
+  const { relative, stats } = phase.locator.locate(request.given);
   if (relative !== request.relative) return { kind: 'moved', relative };
   refuseOwnFiles(relative);
-  const attempt = { target: childOf(step.share.root, relative), id: request.id };
+  const attempt = { target: childOf(phase.share.root, relative), id: request.id };
   const folder = folderOf(attempt.target);
   const staging = stagingFolder(attempt.target);
   if (stats) refuseIrregular(attempt.target, stats);
   else if (request.makeFolder) makeFolders(folder);
-  else yield* doubtAbsence(step, folder);
+  else yield* doubtAbsence(phase, folder);
 
   if (!stats && !fs.existsSync(folder)) throw missingFolder(attempt.target, folder);
 
   const viaAside = filesystemOf(folder).renameCanDelete;
-  const descriptor = inStagingFolder(step, staging, () => {
+  const descriptor = inStagingFolder(phase, staging, () => {
     // Before the staged file, so that whoever evicts that finds this too.
     if (viaAside) ignoring(['EEXIST'], () => makeFolderLikeParent(stagedPath(attempt, ASIDE)));
     return fs.openSync(stagedPath(attempt), 'wx', stats ? 0o600 : 0o666);
@@ -73,25 +73,25 @@ export function* stage(step: Step, request: StageRequest): Stepped<StageResult> 
   let result: StageResult = { kind: 'again' };
   try {
     yield;
-    const listing = step.once(`list ${staging}`, () => fs.readdirSync(staging));
+    const listing = phase.once(`list ${staging}`, () => fs.readdirSync(staging));
     // A listing without our own file comes from a cache, or we have been evicted already.
     if (!listing.includes(attempt.id)) return result;
     const found = attemptsIn(listing, request.key)
       .filter((id) => id !== attempt.id)
       .map((id) => ({ ...attempt, id }))
-      .map((rival) => ({ attempt: rival, eviction: evict(step, rival) }));
-    if (found.some((rival) => !request.stopped.includes(rival.attempt.id))) return { kind: 'rivals', found };
+      .map((competitor) => ({ attempt: competitor, eviction: evict(phase, competitor) }));
+    if (found.some((competitor) => !request.stopped.includes(competitor.attempt.id))) return { kind: 'rivals', found };
     // The refresh has to come after these evictions.
     if (found.length > 0) yield;
 
     // Not shared with other kinds of refresh, which may have come before the listing.
-    refreshFile(attempt.target, () => step.once(`refresh behind the fence ${folder}`, () => refreshNow(folder)));
-    if (request.isRedo && filesystemOf(folder).cachesByName) distrustListing(attempt);
+    refreshFile(attempt.target, () => phase.once(`refresh behind the fence ${folder}`, () => refreshNow(folder)));
+    if (request.isRetry && filesystemOf(folder).cachesByName) dropCachedInode(attempt);
     content = openContent(attempt.target);
     // The staged file's mode was chosen by whether the target was there.
     if (!content !== !stats) return result;
-    const facts = factsOf(fs.fstatSync(descriptor));
-    if (content) copyAccess(step, attempt.target, content.facts, stagedPath(attempt), descriptor, facts);
+    const facts = toFileStat(fs.fstatSync(descriptor));
+    if (content) copyAccess(phase, attempt.target, content.facts, stagedPath(attempt), descriptor, facts);
     return (result = {
       kind: 'staged',
       staged: { target: attempt.target, id: attempt.id, descriptor, facts, base: content?.facts, viaAside },

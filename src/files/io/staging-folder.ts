@@ -6,7 +6,7 @@ import { GONE, ignoring, isErrno, MAY_NOT } from '../../support/errno.js';
 import { hasCode, PathlockError } from '../../support/errors.js';
 import { syncFolder } from '../../support/sync-folder.js';
 import { blockFor } from '../../support/time.js';
-import type { Step } from './lockstep.js';
+import type { Phase } from './phases.js';
 import { folderOf } from './names.js';
 
 const { O_RDONLY, O_DIRECTORY, O_NOFOLLOW } = fs.constants;
@@ -14,10 +14,10 @@ const TRIES = 30;
 const NOT_EMPTY = ['ENOTEMPTY', 'EEXIST'];
 
 /** Runs `create` in a staging folder, making the folder as needed: whoever goes idle removes it. */
-export function inStagingFolder<T>(step: Step, staging: string, create: () => T): T {
+export function inStagingFolder<T>(phase: Phase, staging: string, create: () => T): T {
   for (let tries = 1; ; tries++) {
     try {
-      if (tries > 1 || !step.once(`exists ${staging}`, () => isFolder(staging))) makeStagingFolder(staging);
+      if (tries > 1 || !phase.once(`exists ${staging}`, () => isFolder(staging))) makeStagingFolder(staging);
       return create();
     } catch (error) {
       const deniedInside = isErrno(error, 'EACCES') && statIfThere(staging)?.isDirectory();
@@ -35,8 +35,8 @@ export function inStagingFolder<T>(step: Step, staging: string, create: () => T)
 }
 
 /** What a staging folder holds, as far as we may see. Not for the fence, which needs a listing that is sure. */
-export function glanceAt(step: Step, staging: string): string[] {
-  return step.once(`glance ${staging}`, () => ignoring([...GONE, 'EACCES'], () => fs.readdirSync(staging)) ?? []);
+export function listIfPermitted(phase: Phase, staging: string): string[] {
+  return phase.once(`glance ${staging}`, () => ignoring([...GONE, 'EACCES'], () => fs.readdirSync(staging)) ?? []);
 }
 
 export function removeIfEmpty(folder: string): void {

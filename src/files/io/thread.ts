@@ -3,7 +3,7 @@ import { parentPort } from 'node:worker_threads';
 import { findShare } from '../../share/find.js';
 import type { ShareRoot } from '../../share/marker.js';
 import { toWire, type WireError } from '../../support/wire-error.js';
-import { runInLockstep, type Step } from './lockstep.js';
+import { runInPhases, type Phase } from './phases.js';
 import { operations, type Operations } from './operations.js';
 
 export interface Batch {
@@ -21,14 +21,16 @@ export interface Replies {
 const LARGE_BYTES = 64 << 10;
 
 parentPort?.on('message', ({ share, calls }: Batch) => {
-  const work: ((step: Step) => unknown)[] = [];
+  const work: ((phase: Phase) => unknown)[] = [];
   for (let index = 0; index < calls.length; index += 2) {
     const request = calls[index + 1] as never;
-    work.push(share ? (step) => operations[calls[index] as keyof Operations](step, request) : () => findShare(request));
+    work.push(
+      share ? (phase) => operations[calls[index] as keyof Operations](phase, request) : () => findShare(request),
+    );
   }
   const replies: Replies = { values: [], errors: [] };
   const transfers: ArrayBuffer[] = [];
-  for (const [index, outcome] of runInLockstep(share!, work).entries()) {
+  for (const [index, outcome] of runInPhases(share!, work).entries()) {
     const value = 'value' in outcome ? outcome.value : undefined;
     replies.values.push(value);
     if ('error' in outcome) replies.errors.push([index, toWire(outcome.error)]);

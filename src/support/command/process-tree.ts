@@ -28,13 +28,13 @@ const KILL_WAIT_MS = 500;
 export async function stopTree(tree: ProcessTree, graceMs: number): Promise<void> {
   const known = new Map<number, string>();
   const killAt = now() + graceMs;
-  let members = findMembers(tree, known);
-  signalAll(tree, members, 'SIGTERM');
-  signalAll(tree, members, 'SIGCONT');
-  while (members.length > 0 && now() < killAt + KILL_WAIT_MS) {
+  let runningRules = findMembers(tree, known);
+  signalAll(tree, runningRules, 'SIGTERM');
+  signalAll(tree, runningRules, 'SIGCONT');
+  while (runningRules.length > 0 && now() < killAt + KILL_WAIT_MS) {
     await pause(POLL_MS);
-    members = findMembers(tree, known);
-    if (now() >= killAt) signalAll(tree, members, 'SIGKILL');
+    runningRules = findMembers(tree, known);
+    if (now() >= killAt) signalAll(tree, runningRules, 'SIGKILL');
   }
 }
 
@@ -51,10 +51,10 @@ export function isRunning(pid: number): boolean {
   return ignoring(['ESRCH'], () => ignoring(['EPERM'], () => process.kill(pid, 0)) ?? true) ?? false;
 }
 
-function signalAll(tree: ProcessTree, members: Process[], signal: NodeJS.Signals): void {
+function signalAll(tree: ProcessTree, runningRules: Process[], signal: NodeJS.Signals): void {
   // The group goes as one, which a fork cannot outrun.
-  if (tree.pid && members.some(({ group }) => group === tree.pid)) sendSignal(-tree.pid, signal);
-  for (const { pid, group } of members) if (group !== tree.pid) sendSignal(pid, signal);
+  if (tree.pid && runningRules.some(({ group }) => group === tree.pid)) sendSignal(-tree.pid, signal);
+  for (const { pid, group } of runningRules) if (group !== tree.pid) sendSignal(pid, signal);
 }
 
 /** `known` remembers earlier finds, because a child whose parent has died can no longer be traced to it. */
@@ -64,12 +64,12 @@ function findMembers(tree: ProcessTree, known: Map<number, string>): Process[] {
   if (!all) return tree.pid && isRunning(-tree.pid) ? [{ pid: tree.pid, parent: 0, group: tree.pid, started: '' }] : [];
   const isRoot = ({ pid, group, started }: Process): boolean =>
     pid === tree.pid || group === tree.pid || known.get(pid) === started || carriesRun(pid, tree.run);
-  const members = new Set(all.filter(isRoot));
-  for (const member of members) {
-    known.set(member.pid, member.started);
-    for (const other of all) if (other.parent === member.pid) members.add(other);
+  const runningRules = new Set(all.filter(isRoot));
+  for (const running of runningRules) {
+    known.set(running.pid, running.started);
+    for (const other of all) if (other.parent === running.pid) runningRules.add(other);
   }
-  return [...members];
+  return [...runningRules];
 }
 
 function liveProcesses(): Process[] | undefined {

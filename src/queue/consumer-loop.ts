@@ -1,11 +1,11 @@
-import type { Bell } from '../support/async.js';
+import type { WakeSignal } from '../support/async.js';
 import { explain } from '../support/errors.js';
 import { now } from '../support/time.js';
 import type { Claim, Claims, PutBack } from './claims.js';
 import { backoffMs, GiveUp, type Handler, Postpone, type RetryPolicy } from './job.js';
 import { Prefetch } from './prefetch.js';
 
-export interface ShiftOptions {
+export interface ConsumerLoopOptions {
   handler: Handler;
   concurrency: number;
   retry: RetryPolicy;
@@ -15,21 +15,21 @@ export interface ShiftOptions {
 }
 
 /** How often dead consumers are looked for. It is also the poll behind NOTIFY. */
-const TEND_MS = 500;
-const LEAST_TEND_GAP_MS = 20;
+const RESCUE_EVERY_MS = 500;
+const MIN_RESCUE_GAP_MS = 20;
 /** Prefetched jobs that have not started after this long go back to the queue. */
-const HOARDING_MS = 200;
+const PREFETCH_EXPIRY_MS = 200;
 /** Quick handlers follow each other without a turn of the event loop. It gets one at least this often. */
-const BREATH_MS = 20;
+const YIELD_EVERY_MS = 20;
 
 /**
  * A consumer's work for the life of one session. Each round reports what has finished and claims what there is room
  * for, so a busy consumer batches, and an idle one acts at once.
  */
-export class Shift {
+export class ConsumerLoop {
   readonly #claims: Claims;
-  readonly #options: ShiftOptions;
-  readonly #bell: Bell;
+  readonly #options: ConsumerLoopOptions;
+  readonly #wakeSignal: WakeSignal;
   readonly #prefetch: Prefetch;
   readonly #running = new Set<Claim>();
   /** Last to start first. */
@@ -39,21 +39,21 @@ export class Shift {
   #putBack: PutBack[] = [];
   #mayHaveWork = true;
   #mayHaveRecovered = true;
-  #tendedAt = -Infinity;
-  #tendAt = 0;
-  #breathedAt = now();
+  #rescuedAt = -Infinity;
+  #nextRescueAt = 0;
+  #yieldedAt = now();
 
-  constructor(claims: Claims, options: ShiftOptions, bell: Bell) {
+  constructor(claims: Claims, options: ConsumerLoopOptions, wakeSignal: WakeSignal) {
     this.#claims = claims;
     this.#options = options;
-    this.#bell = bell;
+    this.#wakeSignal = wakeSignal;
     this.#prefetch = new Prefetch(options.concurrency);
   }
 
   /** Something was pushed or put back, for now or for later. */
-  hearOfChange(): void {
+  noteChange(): void {
     this.#mayHaveWork = true;
-    this.#tendAt = Math.min(this.#tendAt, Math.max(now() + 2, this.#tendedAt + LEAST_TEND_GAP_MS));
+    this.#nextRescueAt = Math.min(this.#nextRescueAt, Math.max(now() + 2, this.#rescuedAt + MIN_RESCUE_GAP_MS));
   }
 
   /** Resolves when told to stop and all is reported. Rejects if the session is lost. */
@@ -67,21 +67,23 @@ export class Shift {
       if (idle) this.#options.onIdle?.();
       if (this.#room() > 0 && (this.#mayHaveWork || this.#mayHaveRecovered)) continue;
       if (this.#prefetched.length > 0 && this.#running.size < this.#options.concurrency) continue;
-      await this.#bell.wait(Math.min(this.#tendAt - now(), this.#prefetched.length > 0 ? HOARDING_MS : Infinity));
+      await this.#wakeSignal.wait(
+        Math.min(this.#nextRescueAt - now(), this.#prefetched.length > 0 ? PREFETCH_EXPIRY_MS : Infinity),
+      );
     }
   }
 
   /** Waits for the handlers, whose results no longer count. */
   async abandon(): Promise<void> {
     this.#prefetched = [];
-    while (this.#running.size > 0) await this.#bell.wait(TEND_MS);
+    while (this.#running.size > 0) await this.#wakeSignal.wait(RESCUE_EVERY_MS);
   }
 
   async #round(): Promise<void> {
     const { lost } = this.#claims.claimant.session;
     if (lost) throw lost;
-    this.#breathedAt = now();
-    if (this.#options.stop.aborted || now() - this.#prefetchedAt > HOARDING_MS) this.#returnPrefetched();
+    this.#yieldedAt = now();
+    if (this.#options.stop.aborted || now() - this.#prefetchedAt > PREFETCH_EXPIRY_MS) this.#returnPrefetched();
     const uncharged = [...this.#running].filter(({ charged }) => !charged);
     for (const claim of uncharged) claim.charged = true;
     const reported = Promise.all([
@@ -95,7 +97,7 @@ export class Shift {
 
   /** Nothing new starts before what has finished is on record: the new job may crash us. */
   async #fill(reported: Promise<unknown>): Promise<void> {
-    if (now() >= this.#tendAt) await this.#tend();
+    if (now() >= this.#nextRescueAt) await this.#rescueJobs();
     if (this.#mayHaveRecovered && this.#room() > 0) {
       const room = this.#room();
       const { claimant } = this.#claims;
@@ -114,12 +116,12 @@ export class Shift {
     this.#mayHaveWork ||= !exhausted;
     await reported;
     this.#prefetched = claims.reverse();
-    this.#breathedAt = this.#prefetchedAt = now();
+    this.#yieldedAt = this.#prefetchedAt = now();
     this.#startPrefetched();
   }
 
   #wantsLookAhead(): boolean {
-    const isInOrder = !this.#mayHaveRecovered && now() < this.#tendAt && !this.#options.stop.aborted;
+    const isInOrder = !this.#mayHaveRecovered && now() < this.#nextRescueAt && !this.#options.stop.aborted;
     return (
       isInOrder && this.#mayHaveWork && this.#prefetch.isAtFullPace && this.#prefetched.length <= this.#prefetch.size
     );
@@ -134,11 +136,11 @@ export class Shift {
     this.#prefetchedAt = now();
   }
 
-  async #tend(): Promise<void> {
-    this.#tendedAt = now();
-    this.#tendAt = now() + TEND_MS;
-    const nextDueMs = await this.#claims.tend(this.#options.retry.attempts);
-    this.#tendAt = Math.min(this.#tendAt, Math.max(now() + nextDueMs, this.#tendedAt + LEAST_TEND_GAP_MS));
+  async #rescueJobs(): Promise<void> {
+    this.#rescuedAt = now();
+    this.#nextRescueAt = now() + RESCUE_EVERY_MS;
+    const nextDueMs = await this.#claims.rescueJobs(this.#options.retry.attempts);
+    this.#nextRescueAt = Math.min(this.#nextRescueAt, Math.max(now() + nextDueMs, this.#rescuedAt + MIN_RESCUE_GAP_MS));
     this.#mayHaveWork = this.#mayHaveRecovered = true;
   }
 
@@ -190,8 +192,8 @@ export class Shift {
       this.#claims.claimant.hasSuspect = false;
       this.#mayHaveRecovered = true;
     }
-    if (ended - this.#breathedAt < BREATH_MS) this.#startPrefetched();
-    this.#bell.ring();
+    if (ended - this.#yieldedAt < YIELD_EVERY_MS) this.#startPrefetched();
+    this.#wakeSignal.wake();
   }
 
   #afterFailure({ id, attempt }: Claim, error: unknown): PutBack {

@@ -1,14 +1,14 @@
 import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
 import { relativeTo } from '../share/paths.js';
-import type { Memory, Outcome, Recollection } from './history.js';
+import type { HistoryRow, Outcome, HistorySnapshot } from './history.js';
 import type { KnownRule } from './registry.js';
-import { requeueSql } from './sightings.js';
+import { requeueSql } from './file-changes.js';
 
 const ROWS = 'rule_id = any($1::int[]) and path = $2';
 
 /** The other rules on a share, on this host or any other that is running, and what one rule owes them. */
-export class Siblings {
+export class OverlappingRules {
   readonly #database: Database;
   readonly #own: KnownRule;
   #others: { rule: KnownRule; selector: Selector }[] = [];
@@ -35,7 +35,7 @@ export class Siblings {
   }
 
   /** What this rule and the others know of a file. */
-  recollect(path: string): Promise<Recollection[]> {
+  snapshot(path: string): Promise<HistorySnapshot[]> {
     const ids = [this.#own, ...this.#taking(path).filter(({ selection }) => !selection.batch)].map(({ id }) => id);
     return this.#database.query(
       `select rule_id, digest, rewritten, outcome, delivery from pathlock.history where ${ROWS}`,
@@ -53,7 +53,7 @@ export class Siblings {
     if (others.length === 0) return true;
     if (this.#disposes)
       await this.#database.query(`update pathlock.history set held = true where ${ROWS}`, [[this.#own.id], path]);
-    const rows = await this.#database.query<Memory & { id: number }>(
+    const rows = await this.#database.query<HistoryRow & { id: number }>(
       {
         name: 'siblings',
         text: `select rule_id as id, digest, rewritten, outcome, intent from pathlock.history where ${ROWS}`,
@@ -117,7 +117,7 @@ export class Siblings {
   #taking(path: string): KnownRule[] {
     return this.#others.flatMap(({ rule, selector }) => {
       const relative = relativeTo(rule.selection.watch, path);
-      return relative && !selector.rejects(relative) ? rule : [];
+      return relative && !selector.whyNotSelected(relative) ? rule : [];
     });
   }
 }

@@ -1,4 +1,4 @@
-import type { Mount } from '../files/mount.js';
+import type { OpenShare } from '../files/open-share.js';
 import { consume } from '../queue/consumer.js';
 import type { Job } from '../queue/job.js';
 import type { RuleContext } from '../rules/context.js';
@@ -8,12 +8,12 @@ import type { RuleMessage } from '../rules/jobs.js';
 import { loadHandler } from '../rules/program.js';
 import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/registry.js';
 import type { Rule } from '../rules/rule.js';
-import { Siblings } from '../rules/siblings.js';
-import { knownSignatures, recordSightings } from '../rules/sightings.js';
+import { OverlappingRules } from '../rules/overlapping-rules.js';
+import { knownSignatures, recordChanges } from '../rules/file-changes.js';
 import { explain, hasCode } from '../support/errors.js';
 import { plural } from '../support/text.js';
 import { formatDuration, now, pause } from '../support/time.js';
-import type { ScanSummary, Sighting } from '../watch/protocol.js';
+import type { ScanSummary, FileChange } from '../watch/protocol.js';
 import { Watcher } from '../watch/watcher.js';
 import type { Services } from './services.js';
 
@@ -22,63 +22,68 @@ const RETRY_MS = 500;
 /** How often a watcher's memory is replaced by the database's, which prunes what no running agent saw leave. */
 const RELEARN_MS = 3_600_000;
 
-export interface Member {
+export interface RunningRule {
   context: RuleContext;
   known: KnownRule;
   learnedAt: number;
   /** Why its last scan saw nothing. */
-  blind?: string | undefined;
+  scanFailure?: string | undefined;
 }
 
 /** One share's rules at work: a watcher that queues their jobs, and a consumer for each. */
-export class Crew {
-  readonly members: Member[];
+export class ShareRunner {
+  readonly runningRules: RunningRule[];
   readonly #services: Services;
   readonly #watcher: Watcher;
   readonly #stop = new AbortController();
   readonly #tasks: Promise<void>[] = [];
 
-  private constructor(services: Services, mount: Mount, members: Member[], hints: boolean) {
-    this.members = members;
+  private constructor(services: Services, share: OpenShare, runningRules: RunningRule[], hints: boolean) {
+    this.runningRules = runningRules;
     this.#services = services;
-    const selections = members.map(({ context }) => context.rule.published);
+    const selections = runningRules.map(({ context }) => context.rule.published);
     this.#watcher = new Watcher(
-      { share: mount.share, selections, hints },
+      { share: share.info, selections, hints },
       {
-        changes: (index, sightings) => this.#record(members[index]!, sightings),
-        problem: (index, path, message) => services.log.warn({ message, rule: members[index]?.known.name, path }),
+        changes: (index, changes) => this.#record(runningRules[index]!, changes),
+        problem: (index, path, message) => services.log.warn({ message, rule: runningRules[index]?.known.name, path }),
         crashed: services.fail,
       },
     );
   }
 
-  static async assemble(services: Services, mount: Mount, rules: Rule[], { hints }: { hints: boolean }): Promise<Crew> {
+  static async create(
+    services: Services,
+    share: OpenShare,
+    rules: Rule[],
+    { hints }: { hints: boolean },
+  ): Promise<ShareRunner> {
     const { database, locks, limit, shutdown, events } = services;
-    const members: Member[] = [];
+    const runningRules: RunningRule[] = [];
     for (const rule of rules) {
-      const known = await registerRule(database, mount.share.id, rule.config.name, rule.published);
+      const known = await registerRule(database, share.info.id, rule.config.name, rule.published);
       const context: RuleContext = {
-        ...{ id: known.id, rule, mount, database, locks, limit, shutdown },
+        ...{ id: known.id, rule, share, database, locks, limit, shutdown },
         history: new History(database, known.id),
-        siblings: new Siblings(database, known),
+        overlapping: new OverlappingRules(database, known),
         handler: await loadHandler(rule.config),
         report: (event) => events.report(known.name, event),
       };
-      members.push({ context, known, learnedAt: -Infinity });
+      runningRules.push({ context, known, learnedAt: -Infinity });
     }
-    return new Crew(services, mount, members, hints);
+    return new ShareRunner(services, share, runningRules, hints);
   }
 
   /** Tells each rule which others are running, here or elsewhere. */
-  async introduce(elsewhere: KnownRule[]): Promise<void> {
-    const here = this.members.map(({ known }) => known);
+  async setPeerRules(elsewhere: KnownRule[]): Promise<void> {
+    const here = this.runningRules.map(({ known }) => known);
     const running = [...here, ...elsewhere.filter((rule) => !here.some(({ id }) => id === rule.id))];
-    for (const { context } of this.members) await context.siblings.update(running);
+    for (const { context } of this.runningRules) await context.overlapping.update(running);
   }
 
   startWorking(): void {
     const { database, claimants, databaseState, fail } = this.#services;
-    for (const { context } of this.members) {
+    for (const { context } of this.runningRules) {
       const { concurrency, retry } = context.rule.config;
       const consuming = consume(database, claimants, queueOf(context.id), {
         handler: (job) => dispatch(context, job as Job<RuleMessage>),
@@ -96,11 +101,11 @@ export class Crew {
 
   keepScanning(everyMs: () => number): void {
     const { signal } = this.#stop;
-    for (const member of this.members) {
+    for (const running of this.runningRules) {
       const loop = async (): Promise<void> => {
         while (!signal.aborted) {
           const started = now();
-          const summary = await this.scan(member).catch(
+          const summary = await this.scan(running).catch(
             (error: unknown) => void (signal.aborted || this.#services.databaseState(error)),
           );
           // However long a scan takes, the file server gets a rest.
@@ -111,20 +116,20 @@ export class Crew {
     }
   }
 
-  async scan(member: Member): Promise<ScanSummary> {
+  async scan(running: RunningRule): Promise<ScanSummary> {
     const { database, log, metrics } = this.#services;
-    const index = this.members.indexOf(member);
-    const { known, context } = member;
-    const isFirst = member.learnedAt === -Infinity;
-    if (now() - member.learnedAt > RELEARN_MS) {
+    const index = this.runningRules.indexOf(running);
+    const { known, context } = running;
+    const isFirst = running.learnedAt === -Infinity;
+    if (now() - running.learnedAt > RELEARN_MS) {
       await this.#watcher.know(index, knownSignatures(database, known.id));
       await pruneDepartures(database, known.id);
-      member.learnedAt = now();
+      running.learnedAt = now();
     }
     const summary = await this.#watcher.scan(index);
     const { files, durationMs, failure } = summary;
-    if (failure && failure !== member.blind) log.warn({ message: failure, rule: known.name });
-    member.blind = failure;
+    if (failure && failure !== running.scanFailure) log.warn({ message: failure, rule: known.name });
+    running.scanFailure = failure;
     // A folder that is not there yet has no existing files: what it gets later is new.
     if (!known.scanned && (!failure || summary.missing)) {
       await markScanned(database, known.id);
@@ -146,12 +151,12 @@ export class Crew {
   }
 
   /** The watcher reports each change once, so this keeps trying until the database has it. */
-  async #record({ known, context }: Member, sightings: Sighting[]): Promise<void> {
+  async #record({ known, context }: RunningRule, changes: FileChange[]): Promise<void> {
     const { database, databaseState, log } = this.#services;
     const skip = context.rule.config.skipExisting && !known.scanned;
     while (!this.#stop.signal.aborted) {
       try {
-        return await recordSightings(database, known.id, sightings, skip);
+        return await recordChanges(database, known.id, changes, skip);
       } catch (error) {
         if (hasCode(error, 'DATABASE_UNREACHABLE')) databaseState(error);
         else if (!hasCode(error, 'CLOSED'))

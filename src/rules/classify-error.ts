@@ -9,10 +9,10 @@ import { Displaced } from './jobs.js';
 
 const BUSY_RETRY_MS = 500;
 const OUTAGE_RETRY_MS = 1000;
-const MOST_ERROR_CHARACTERS = 6000;
+const MAX_ERROR_CHARACTERS = 6000;
 
 /** Trouble that is not the file's fault, and so uses up no attempt. */
-export function asPostponement({ shutdown, mount: { share } }: RuleContext, error: unknown): Postpone | undefined {
+export function asPostponement({ shutdown, share: { info } }: RuleContext, error: unknown): Postpone | undefined {
   if (error instanceof Postpone) return error;
   if (shutdown.aborted) return new Postpone('its agent was stopped', 0);
   if (error instanceof Displaced) return new Postpone(error.message, Math.random() * BUSY_RETRY_MS);
@@ -28,7 +28,7 @@ export function asPostponement({ shutdown, mount: { share } }: RuleContext, erro
   ] as const;
   // A path that leaves the share, or enters another, is no outage.
   const isUnmounted =
-    hasCode(error, 'NOT_A_SHARE') && [share.root, childOf(share.root, MARKER_FILE)].includes(error.path ?? '');
+    hasCode(error, 'NOT_A_SHARE') && [info.root, childOf(info.root, MARKER_FILE)].includes(error.path ?? '');
   return isUnmounted || hasCode(error, ...outages) ? new Postpone(error.message, OUTAGE_RETRY_MS) : undefined;
 }
 
@@ -36,5 +36,5 @@ export function asPostponement({ shutdown, mount: { share } }: RuleContext, erro
 export function describeFailure(error: unknown, printed: string): string {
   const isHandlersOwn = error instanceof Error && !(error instanceof PathlockError) && error.name !== 'Error';
   const cause = error instanceof CommandFailed ? error.message : isHandlersOwn ? String(error) : explain(error);
-  return storable(printed ? `${cause}\n${printed}` : cause, MOST_ERROR_CHARACTERS).replace(/\p{Cs}/gu, '\ufffd');
+  return storable(printed ? `${cause}\n${printed}` : cause, MAX_ERROR_CHARACTERS).replace(/\p{Cs}/gu, '\ufffd');
 }

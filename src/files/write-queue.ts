@@ -1,19 +1,19 @@
-import type { Hold } from '../locks/hold.js';
+import type { HeldLocks } from '../locks/held-locks.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import type { Key } from '../share/key.js';
 import { atEndOfTick, onAbort } from '../support/async.js';
 import { fileError } from '../support/errno.js';
 import { now, pause } from '../support/time.js';
-import { Commit, type CommitServices, Redo } from './commit.js';
+import { Commit, type CommitServices, RetryCommit } from './commit.js';
 import type { Sweeper } from './sweeper.js';
-import { IntentsRefused, type PendingEdit, Turn } from './turn.js';
+import { IntentsRefused, type PendingEdit, EditBatch } from './edit-batch.js';
 
-export interface LaneServices extends CommitServices {
+export interface WriteServices extends CommitServices {
   locks: LockManager;
   sweeper: Sweeper;
 }
 
-export interface LaneFile {
+export interface QueuedFile {
   /** As the callers gave it, made absolute. */
   given: string;
   relative: string;
@@ -21,19 +21,19 @@ export interface LaneFile {
   key: Key;
 }
 
-const MOST_REDOS = 10;
+const MAX_RETRIES = 10;
 
 /** The edits that wait for one file in this process, and the turns that apply them. */
-export class Lane {
-  readonly #services: LaneServices;
-  readonly #file: LaneFile;
+export class FileWriteQueue {
+  readonly #services: WriteServices;
+  readonly #file: QueuedFile;
   /** In order of arrival, each with the way to stop its clock once that has started. */
   readonly #waiting = new Map<PendingEdit, (() => void) | undefined>();
   /** Set while the lock is being tried. Clocks start only if that fails: a free lock never times out. */
   #trying = true;
-  #deserted: AbortController | undefined;
+  #allGaveUp: AbortController | undefined;
 
-  constructor(services: LaneServices, file: LaneFile) {
+  constructor(services: WriteServices, file: QueuedFile) {
     this.#services = services;
     this.#file = file;
   }
@@ -46,66 +46,66 @@ export class Lane {
   /** Takes turns until nobody waits, then calls `onEnd` at once. If the path proves to lead elsewhere, that gets the edits. */
   async drain(onEnd: (moved?: { relative: string; edits: PendingEdit[] }) => void): Promise<void> {
     while (this.#waiting.size > 0) {
-      const relative = await this.#takeTurn();
+      const relative = await this.#runBatch();
       if (relative !== undefined) return onEnd({ relative, edits: this.#takeAll() });
     }
     onEnd();
   }
 
-  async #takeTurn(): Promise<string | undefined> {
+  async #runBatch(): Promise<string | undefined> {
     const { given, relative, real, key } = this.#file;
     const started = now();
-    let hold: Hold | undefined;
+    let held: HeldLocks | undefined;
     let commit: Commit | undefined;
-    let turn: Turn | undefined;
+    let batch: EditBatch | undefined;
     let failure: { error: unknown } | undefined;
     try {
-      hold = await this.#lock();
-      if (!hold) return undefined;
+      held = await this.#lock();
+      if (!held) return undefined;
       const [first] = this.#waiting.keys();
-      const staged = await Commit.stage(this.#services, hold, {
+      const staged = await Commit.stage(this.#services, held, {
         given,
         relative,
         key,
         makeFolder: first?.options.makeFolder ?? false,
-        isRedo: (first?.redos ?? 0) > 0,
+        isRetry: (first?.retries ?? 0) > 0,
       });
       if (typeof staged === 'string') return staged;
       commit = staged;
-      turn = new Turn(commit, hold);
-      await turn.run((accepts) => this.#takeNext(accepts));
+      batch = new EditBatch(commit, held);
+      await batch.run((accepts) => this.#takeNext(accepts));
     } catch (error) {
       failure = { error: commit ? commit.explain(error) : fileError('WRITE_FAILED', 'write', real, error) };
     } finally {
       await commit?.abandon();
-      if (hold) this.#services.sweeper.usedFor(real, now() - started);
-      if (hold) await release(hold);
+      if (held) this.#services.sweeper.usedFor(real, now() - started);
+      if (held) await release(held);
     }
 
     this.#trying = true;
-    const edits = turn?.taken ?? this.#takeAll();
+    const edits = batch?.taken ?? this.#takeAll();
     if (failure) await this.#retryOrFail(edits, failure.error);
     else for (const edit of edits) settle(edit);
     return undefined;
   }
 
   /** Resolves to nothing if every caller has given up meanwhile. */
-  async #lock(): Promise<Hold | undefined> {
+  async #lock(): Promise<HeldLocks | undefined> {
     const [first] = this.#waiting.keys();
     // While a caller who cannot give up is waiting, nobody can leave the lane deserted.
-    const mayDesert = first?.options.timeout !== undefined || first?.options.signal !== undefined;
-    const deserted = (this.#deserted = mayDesert ? new AbortController() : undefined);
+    const mayGiveUp = first?.options.timeout !== undefined || first?.options.signal !== undefined;
+    const allGaveUp = (this.#allGaveUp = mayGiveUp ? new AbortController() : undefined);
     try {
       return await this.#services.locks.acquire([{ key: this.#file.key, path: this.#file.real }], {
-        outer: first?.around,
-        signal: deserted?.signal,
+        outer: first?.enclosingLocks,
+        signal: allGaveUp?.signal,
         onWait: () => this.#startClocks(),
       });
     } catch (error) {
-      if (deserted?.signal.aborted) return undefined;
+      if (allGaveUp?.signal.aborted) return undefined;
       throw error;
     } finally {
-      this.#deserted = undefined;
+      this.#allGaveUp = undefined;
     }
   }
 
@@ -116,16 +116,16 @@ export class Lane {
         if (error.refusals.has(edit)) edit.reject(error.refusals.get(edit));
         return !error.refusals.has(edit);
       }
-      if (error instanceof Redo && ++edit.redos <= MOST_REDOS) return true;
-      edit.reject(error instanceof Redo ? error.reason : error);
+      if (error instanceof RetryCommit && ++edit.retries <= MAX_RETRIES) return true;
+      edit.reject(error instanceof RetryCommit ? error.reason : error);
       return false;
     });
     const later = [...this.#waiting];
     this.#waiting.clear();
     for (const edit of again) this.add(edit);
     for (const [edit, stopClock] of later) this.#waiting.set(edit, stopClock);
-    const redos = again[0]?.redos ?? 0;
-    if (redos > 1) await pause(Math.random() * 2 ** redos);
+    const retries = again[0]?.retries ?? 0;
+    if (retries > 1) await pause(Math.random() * 2 ** retries);
   }
 
   #takeNext(accepts: (edit: PendingEdit) => boolean): PendingEdit | undefined {
@@ -153,7 +153,7 @@ export class Lane {
   #remove(edit: PendingEdit): void {
     this.#waiting.get(edit)?.();
     this.#waiting.delete(edit);
-    edit.patience.stop();
+    edit.deadline.stop();
   }
 
   #startClocks(): void {
@@ -168,10 +168,10 @@ export class Lane {
     const giveUp = (reason: unknown): void => {
       this.#remove(edit);
       edit.reject(reason);
-      if (this.#waiting.size === 0) this.#deserted?.abort();
+      if (this.#waiting.size === 0) this.#allGaveUp?.abort();
     };
     try {
-      const ended = edit.patience.startWaiting(this.#file.real);
+      const ended = edit.deadline.startWaiting(this.#file.real);
       this.#waiting.set(
         edit,
         onAbort(ended, () => giveUp(ended?.reason)),
@@ -188,7 +188,7 @@ function settle({ failure, resolve, reject }: PendingEdit): void {
 }
 
 /** Callers need not wait for the unlock, but it has to be on its way: their next step may block this thread. */
-function release(hold: Hold): Promise<void> {
-  const released = hold.release();
-  return hold.unlocksInOrder ? new Promise(atEndOfTick) : released;
+function release(held: HeldLocks): Promise<void> {
+  const released = held.release();
+  return held.unlocksInOrder ? new Promise(atEndOfTick) : released;
 }

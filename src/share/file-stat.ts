@@ -1,6 +1,6 @@
 import type { Stats } from 'node:fs';
 
-export interface FileFacts {
+export interface FileStat {
   ino: number;
   size: number;
   mtimeMs: number;
@@ -10,23 +10,23 @@ export interface FileFacts {
   gid: number;
 }
 
-export function factsOf({ ino, size, mtimeMs, ctimeMs, mode, uid, gid }: Stats): FileFacts {
+export function toFileStat({ ino, size, mtimeMs, ctimeMs, mode, uid, gid }: Stats): FileStat {
   return { ino, size, mtimeMs, ctimeMs, mode, uid, gid };
 }
 
 /** Differs whenever the content may. Clients round times differently, so it keeps whole milliseconds. */
-function signatureOf({ ino, size, mtimeMs, ctimeMs }: FileFacts): string {
+function signatureOf({ ino, size, mtimeMs, ctimeMs }: FileStat): string {
   return `${ino}:${size}:${Math.floor(mtimeMs)}:${Math.floor(ctimeMs)}`;
 }
 
 /** A file's signature together with that of the marker that says it is ready. */
-export function deliverySignature(file: FileFacts, marker: FileFacts | undefined): string {
+export function deliverySignature(file: FileStat, marker: FileStat | undefined): string {
   return marker ? `${signatureOf(file)}+${signatureOf(marker)}` : signatureOf(file);
 }
 
 /** Stands for a signature where one is kept for every file. Two differ in all but one case in 2^53. */
-export function fingerprintOf(file: FileFacts, marker: FileFacts | undefined): number {
-  const numbers = ({ ino, size, mtimeMs, ctimeMs }: FileFacts): number[] => [
+export function signatureHash(file: FileStat, marker: FileStat | undefined): number {
+  const numbers = ({ ino, size, mtimeMs, ctimeMs }: FileStat): number[] => [
     ino,
     size,
     Math.floor(mtimeMs),
@@ -35,7 +35,7 @@ export function fingerprintOf(file: FileFacts, marker: FileFacts | undefined): n
   return mix(marker ? [...numbers(file), ...numbers(marker)] : numbers(file));
 }
 
-export function fingerprintOfSignature(signature: string): number {
+export function hashOfSignature(signature: string): number {
   return mix(signature.split(/:|(?<!e)\+/).map(Number));
 }
 
@@ -49,18 +49,18 @@ function mix(numbers: number[]): number {
 }
 
 /** How long a file has to stay as it is before it counts as finished. */
-export function settlingMs(file: FileFacts, marker: FileFacts | undefined, stableForMs: number): number {
+export function settlingMs(file: FileStat, marker: FileStat | undefined, stableForMs: number): number {
   // A second write within one tick of the filesystem's clock would not show, so always outwait the tick.
   const tickMs = file.ctimeMs % 1000 === 0 ? 1100 : 10;
   // A marker that is older than its file is left over from an earlier delivery.
   return marker && marker.ctimeMs >= file.ctimeMs ? tickMs : Math.max(stableForMs, tickMs);
 }
 
-export function isUnchanged(before: FileFacts | undefined, after: FileFacts | undefined): boolean {
+export function isUnchanged(before: FileStat | undefined, after: FileStat | undefined): boolean {
   return before && after ? isSameContent(before, after) && before.ctimeMs === after.ctimeMs : before === after;
 }
 
 /** Like `isUnchanged`, for a file that has been renamed or linked since, which changes its ctime. */
-export function isSameContent(before: FileFacts, after: FileFacts): boolean {
+export function isSameContent(before: FileStat, after: FileStat): boolean {
   return before.ino === after.ino && before.size === after.size && before.mtimeMs === after.mtimeMs;
 }

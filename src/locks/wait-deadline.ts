@@ -1,6 +1,6 @@
 import { linkedController } from '../support/async.js';
 import { invalidArgument, PathlockError } from '../support/errors.js';
-import { formatDuration, LONGEST_TIMER_MS } from '../support/time.js';
+import { formatDuration, MAX_TIMER_MS } from '../support/time.js';
 
 export interface WaitOptions {
   /** Milliseconds to wait for a busy lock. 0 does not wait; the default is to wait for ever. */
@@ -9,7 +9,7 @@ export interface WaitOptions {
 }
 
 /** How long one caller waits. The clock starts only when a lock proves busy, so a free lock never times out. */
-export class Patience {
+export class WaitDeadline {
   readonly #options: WaitOptions;
   readonly #onWait: (() => void) | undefined;
   #controller: ReturnType<typeof linkedController> | undefined;
@@ -53,7 +53,7 @@ export class Patience {
     const controller = (this.#controller = linkedController(signal));
     const expire = (): void => controller.abort(timedOut(path, timeout));
     if (timeout === 0) expire();
-    else if (timeout <= LONGEST_TIMER_MS) this.#timer = setTimeout(expire, timeout);
+    else if (timeout <= MAX_TIMER_MS) this.#timer = setTimeout(expire, timeout);
   }
 }
 

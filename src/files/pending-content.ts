@@ -2,7 +2,7 @@ import { asBuffer, joined } from '../support/bytes.js';
 import type { Commit } from './commit.js';
 
 /** The content that a commit's changes have made so far. The old content is loaded only if one of them asks for it. */
-export class Draft {
+export class PendingContent {
   readonly #commit: Commit;
   /** Whether the pieces come after the old content, rather than in its place. */
   #extendsBase: boolean;

@@ -7,7 +7,7 @@ interface Waiter {
 }
 
 /** Callers waiting, first come first served, for something that `tryEnter` takes. */
-export class Line {
+export class WaiterQueue {
   #waiters: Waiter[] = [];
   #head = 0;
 

@@ -3,13 +3,13 @@ import type { ShareRoot } from '../../share/marker.js';
 import { childOf } from '../../share/paths.js';
 
 /** An operation that pauses at each `yield`, so that others can come up beside it. */
-export type Stepped<Result> = Generator<void, Result, void>;
+export type Phased<Result> = Generator<void, Result, void>;
 
 /**
  * One step of a batch of operations. Work that they share within a step comes after everything that any of them did
  * before its last `yield`: a listing sees all their staged files, and a folder's sync covers all their renames.
  */
-export class Step {
+export class Phase {
   readonly share: ShareRoot;
   readonly #shared = new Map<string, { value: unknown } | { error: unknown }>();
 
@@ -51,14 +51,14 @@ export class Step {
 
 export type Outcome = { value: unknown } | { error: unknown };
 
-export function runInLockstep(share: ShareRoot, operations: ((step: Step) => unknown)[]): Outcome[] {
-  const step = new Step(share);
+export function runInPhases(share: ShareRoot, operations: ((phase: Phase) => unknown)[]): Outcome[] {
+  const phase = new Phase(share);
   const outcomes = new Array<Outcome>(operations.length);
-  let running: [number, Stepped<unknown>][] = [];
+  let running: [number, Phased<unknown>][] = [];
   const advance = (index: number, work: () => unknown): void => {
     try {
       const value = work();
-      if (!isStepped(value)) return void (outcomes[index] = { value });
+      if (!isPhased(value)) return void (outcomes[index] = { value });
       const result = value.next();
       if (result.done) outcomes[index] = { value: result.value };
       else running.push([index, value]);
@@ -66,9 +66,9 @@ export function runInLockstep(share: ShareRoot, operations: ((step: Step) => unk
       outcomes[index] = { error };
     }
   };
-  operations.forEach((operation, index) => advance(index, () => operation(step)));
+  operations.forEach((operation, index) => advance(index, () => operation(phase)));
   while (running.length > 0) {
-    step.next();
+    phase.next();
     const paused = running;
     running = [];
     for (const [index, operation] of paused) advance(index, () => operation);
@@ -76,6 +76,6 @@ export function runInLockstep(share: ShareRoot, operations: ((step: Step) => unk
   return outcomes;
 }
 
-function isStepped(value: unknown): value is Stepped<unknown> {
+function isPhased(value: unknown): value is Phased<unknown> {
   return typeof value === 'object' && value !== null && Symbol.iterator in value && 'throw' in value;
 }

@@ -1,22 +1,22 @@
 import type { AsyncResource } from 'node:async_hooks';
-import type { Hold } from '../locks/hold.js';
+import type { HeldLocks } from '../locks/held-locks.js';
 import { type OuterLock, runInBriefScope } from '../locks/nesting.js';
-import type { Patience } from '../locks/patience.js';
+import type { WaitDeadline } from '../locks/wait-deadline.js';
 import { linkedController } from '../support/async.js';
 import { now } from '../support/time.js';
 import type { Commit, CommitIntent } from './commit.js';
-import { Draft } from './draft.js';
+import { PendingContent } from './pending-content.js';
 import { Absent, type Change, type EditOptions } from './edit.js';
 
 /** A caller's change, from when it is queued until it is settled. */
 export interface PendingEdit {
   change: Change;
   options: EditOptions;
-  patience: Patience;
+  deadline: WaitDeadline;
   /** The caller's locks and async context, which its function runs in. */
-  around: OuterLock[];
+  enclosingLocks: OuterLock[];
   context: AsyncResource;
-  redos: number;
+  retries: number;
   /** Its own failure in this turn. It stands only if the turn does, because the edit saw uncommitted content. */
   failure?: { error: unknown } | undefined;
   resolve: () => void;
@@ -24,58 +24,58 @@ export interface PendingEdit {
 }
 
 /** A turn takes on no more edits after this, so that other hosts get theirs. */
-const TURN_MS = 50;
-const MOST_EDITS = 2000;
+const BATCH_MS = 50;
+const MAX_EDITS = 2000;
 
 /** Applies queued edits under one lock, read and sync. */
-export class Turn {
+export class EditBatch {
   readonly taken: PendingEdit[] = [];
   readonly #commit: Commit;
-  readonly #hold: Hold;
+  readonly #held: HeldLocks;
 
-  constructor(commit: Commit, hold: Hold) {
+  constructor(commit: Commit, held: HeldLocks) {
     this.#commit = commit;
-    this.#hold = hold;
+    this.#held = held;
   }
 
   /** If it throws, none of `taken` has been applied, unless the error says that the outcome is unknown. */
   async run(next: (accepts: (edit: PendingEdit) => boolean) => PendingEdit | undefined): Promise<void> {
-    const deadline = now() + TURN_MS;
-    const draft = new Draft(this.#commit);
+    const deadline = now() + BATCH_MS;
+    const content = new PendingContent(this.#commit);
     const accepts = ({ change }: PendingEdit): boolean =>
-      this.taken.length === 0 || (change.kind !== 'rewrite' && this.taken.length < MOST_EDITS && now() < deadline);
+      this.taken.length === 0 || (change.kind !== 'rewrite' && this.taken.length < MAX_EDITS && now() < deadline);
 
     for (let edit; (edit = next(accepts));) {
       const { change, options } = edit;
       edit.failure = undefined;
       this.taken.push(edit);
       if (options.mustExist && !this.#commit.base) edit.failure = { error: new Absent() };
-      else if (change.kind === 'append') draft.append(change.bytes);
-      else if (change.kind === 'replace') draft.replace(change.bytes);
+      else if (change.kind === 'append') content.append(change.bytes);
+      else if (change.kind === 'replace') content.replace(change.bytes);
       else if (change.kind === 'rewrite')
         return this.#finish((await this.#rewrite(edit, change)) ? new Uint8Array() : undefined);
       else {
         // With no await on the usual path, a turn of synchronous functions makes no promises.
         try {
-          if (!draft.isLoaded) await draft.load();
-          const result = this.#asCaller(edit, () => change.apply(draft.current()));
+          if (!content.isLoaded) await content.load();
+          const result = this.#asCaller(edit, () => change.apply(content.current()));
           const bytes = result instanceof Promise ? await result : result;
-          if (bytes) draft.replace(bytes);
+          if (bytes) content.replace(bytes);
         } catch (error) {
           edit.failure = { error };
         }
       }
     }
-    return this.#finish(await draft.finish());
+    return this.#finish(await content.finish());
   }
 
   async #rewrite(edit: PendingEdit, { apply }: Change & { kind: 'rewrite' }): Promise<boolean> {
-    const stop = linkedController(edit.options.signal, this.#hold.signal);
+    const stop = linkedController(edit.options.signal, this.#held.signal);
     const write = (bytes: Uint8Array): Promise<void> => this.#commit.write(bytes);
     const copyBase = (): Promise<void> => this.#commit.copyBase();
     try {
       const commits = await this.#asCaller(edit, () =>
-        apply({ base: this.#commit.base, write, copyBase, signal: stop.signal, hold: this.#hold }),
+        apply({ base: this.#commit.base, write, copyBase, signal: stop.signal, held: this.#held }),
       );
       edit.options.signal?.throwIfAborted();
       return commits;
@@ -95,9 +95,9 @@ export class Turn {
     return this.#commit.publish(tail, recording.length > 0 ? (intent) => recordIntents(recording, intent) : undefined);
   }
 
-  #asCaller<T>({ around, context }: PendingEdit, work: () => T): T {
-    const locks = (): OuterLock[] => this.#hold.asOuterLocks({ rewriting: true });
-    return context.runInAsyncScope(() => runInBriefScope(locks, around, work));
+  #asCaller<T>({ enclosingLocks, context }: PendingEdit, work: () => T): T {
+    const locks = (): OuterLock[] => this.#held.asOuterLocks({ rewriting: true });
+    return context.runInAsyncScope(() => runInBriefScope(locks, enclosingLocks, work));
   }
 }
 

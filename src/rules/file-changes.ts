@@ -1,6 +1,6 @@
 import type { Database } from '../db/database.js';
 import { CHANNEL } from '../queue/limits.js';
-import type { Sighting } from '../watch/protocol.js';
+import type { FileChange } from '../watch/protocol.js';
 import { queueOf, RULE_QUEUE_PREFIX } from './registry.js';
 
 const PAGE = 1000;
@@ -30,18 +30,18 @@ const RECORD = {
 };
 
 /** Queues a job for each file whose signature is news. */
-export async function recordSightings(
+export async function recordChanges(
   database: Database,
   ruleId: number,
-  sightings: Sighting[],
+  changes: FileChange[],
   skip = false,
 ): Promise<void> {
-  const columns = [0, 1, 2].map((column) => sightings.map((sighting) => sighting[column]));
+  const columns = [0, 1, 2].map((column) => changes.map((change) => change[column]));
   await database.query(RECORD, [ruleId, queueOf(ruleId), ...columns, skip]);
 }
 
 /** Makes a signature news again. */
-export async function withdrawSighting(
+export async function withdrawChange(
   database: Database,
   ruleId: number,
   path: string,

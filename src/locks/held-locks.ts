@@ -17,7 +17,7 @@ export interface HeldKey {
 }
 
 /** A set of locks that one caller holds. */
-export class Hold implements Lease {
+export class HeldLocks implements Lease {
   readonly leaseMs: number;
   readonly #keys: HeldKey[];
   readonly #shared: boolean;
@@ -119,7 +119,7 @@ export class Hold implements Lease {
   }
 
   /** Keeps the locks past `release` until the returned function is called. */
-  borrow(): () => void {
+  retain(): () => void {
     this.#users++;
     return () => void this.#leave().catch(ignore);
   }

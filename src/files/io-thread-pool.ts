@@ -4,16 +4,16 @@ import type { ShareRoot } from '../share/marker.js';
 import { atEndOfTick, endsWithin } from '../support/async.js';
 import { closedError, PathlockError } from '../support/errors.js';
 import { stuckThreads } from '../support/stuck-threads.js';
-import { formatDuration, LONGEST_TIMER_MS, now } from '../support/time.js';
+import { formatDuration, MAX_TIMER_MS, now } from '../support/time.js';
 import { fromWire } from '../support/wire-error.js';
-import type { Stepped } from './io/lockstep.js';
+import type { Phased } from './io/phases.js';
 import type { Operations } from './io/operations.js';
 import type { Batch, Replies } from './io/thread.js';
 import { newThread } from './threads.js';
 
 type Request<Name extends keyof Operations> = Parameters<Operations[Name]>[1];
 type Result<Name extends keyof Operations> =
-  ReturnType<Operations[Name]> extends Stepped<infer Value> ? Value : ReturnType<Operations[Name]>;
+  ReturnType<Operations[Name]> extends Phased<infer Value> ? Value : ReturnType<Operations[Name]>;
 
 export interface CallOptions<Value> {
   /** How much data it may have to move or sync, which extends its deadline and marks it as a heavy call. */
@@ -38,8 +38,8 @@ interface Thread {
   busy?: { calls: Call[]; since: number; timeoutMs: number; hung: boolean } | undefined;
 }
 
-const MOST_THREADS = 4;
-const MOST_CALLS_IN_A_BATCH = 256;
+const MAX_THREADS = 4;
+const MAX_CALLS_IN_A_BATCH = 256;
 /** Another thread is started only once calls have been held up for this long. */
 const HELD_UP_MS = 500;
 const PATROL_MS = 100;
@@ -56,7 +56,7 @@ const SLOWEST_BYTES_PER_MS = 1000;
  * Runs a share's filesystem calls, in batches, on threads of its own. A mount that hangs blocks neither the event loop
  * nor other shares, and once a call is past its deadline, new ones fail at once instead of piling up.
  */
-export class Disk {
+export class IoThreadPool {
   readonly #timeoutMs: number;
   readonly #threads: Thread[] = [];
   #place: string;
@@ -140,7 +140,7 @@ export class Disk {
 
   #dispatch(): void {
     this.#scheduled = false;
-    if (this.#isSlow && this.#waiting.length > this.#threads.length && this.#threads.length < MOST_THREADS)
+    if (this.#isSlow && this.#waiting.length > this.#threads.length && this.#threads.length < MAX_THREADS)
       this.#startThread().worker.unref();
     while (this.#waiting.length > 0 && !this.#isHung) {
       const thread = this.#threads.find(({ busy }) => !busy) ?? this.#startThreadIfDue();
@@ -148,7 +148,7 @@ export class Disk {
       if (thread !== this.#threads[0]) this.#lastCrowded = now();
       const calls = this.#takeBatch();
       const bytes = calls.reduce((sum, { options }) => sum + (options?.bytes ?? 0), 0);
-      const timeoutMs = Math.min(this.#timeoutMs + bytes / SLOWEST_BYTES_PER_MS, LONGEST_TIMER_MS);
+      const timeoutMs = Math.min(this.#timeoutMs + bytes / SLOWEST_BYTES_PER_MS, MAX_TIMER_MS);
       thread.busy = { calls, since: now(), timeoutMs, hung: false };
       thread.worker.ref();
       const batch: Batch = { share: this.#share, calls: [] };
@@ -167,7 +167,7 @@ export class Disk {
     const light = this.#stoodBack || this.#isSlow ? [] : this.#waiting.filter((call) => !movesData(call));
     this.#stoodBack = light.length > 0 && light.length < this.#waiting.length;
     if (this.#stoodBack) this.#waiting = [...light, ...this.#waiting.filter(movesData)];
-    return this.#waiting.splice(0, Math.min(this.#stoodBack ? light.length : this.#portion(), MOST_CALLS_IN_A_BATCH));
+    return this.#waiting.splice(0, Math.min(this.#stoodBack ? light.length : this.#portion(), MAX_CALLS_IN_A_BATCH));
   }
 
   /** On a slow disk, syncs are spread over the idle threads. Anything else is cheapest in one batch. */
@@ -179,7 +179,7 @@ export class Disk {
   #startThreadIfDue(): Thread | undefined {
     this.#heldUpSince ||= now();
     const due =
-      this.#threads.length === 0 || (now() - this.#heldUpSince >= HELD_UP_MS && this.#threads.length < MOST_THREADS);
+      this.#threads.length === 0 || (now() - this.#heldUpSince >= HELD_UP_MS && this.#threads.length < MAX_THREADS);
     return due ? this.#startThread() : undefined;
   }
 

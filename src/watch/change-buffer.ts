@@ -1,0 +1,68 @@
+import { now } from '../support/time.js';
+import type { FileChange } from './protocol.js';
+
+const MAX_AT_ONCE = 2000;
+const MIN_GAP_MS = 50;
+const MAX_GAP_MS = 2000;
+
+/** Holds a rule's sightings until the database has taken the last lot. A later one of a path replaces an earlier. */
+export class ChangeBuffer {
+  readonly #send: (changes: FileChange[]) => void;
+  readonly #pending = new Map<string, FileChange>();
+  /** Files that keep changing are reported less and less often, since each report queues a job. */
+  readonly #throttled = new Map<string, { first: number; next: number }>();
+  #awaitingAck = false;
+  #timer: NodeJS.Timeout | undefined;
+  #onEmpty: (() => void)[] = [];
+
+  constructor(send: (changes: FileChange[]) => void) {
+    this.#send = send;
+  }
+
+  get isFull(): boolean {
+    return this.#pending.size >= 2 * MAX_AT_ONCE;
+  }
+
+  add(change: FileChange): void {
+    this.#pending.set(change[0], change);
+  }
+
+  acknowledge(): void {
+    this.#awaitingAck = false;
+    for (const resolve of this.#onEmpty.splice(0)) resolve();
+    this.flush();
+  }
+
+  /** Resolves once everything that has been added so far is recorded. */
+  async drain(): Promise<void> {
+    for (let lots = Math.ceil(this.#pending.size / MAX_AT_ONCE) + 1; lots > 0; lots--) {
+      this.#throttled.clear();
+      this.flush();
+      if (this.#awaitingAck) await new Promise<void>((resolve) => this.#onEmpty.push(resolve));
+    }
+  }
+
+  flush(): void {
+    if (this.#awaitingAck || this.#pending.size === 0) return;
+    const time = now();
+    for (const [path, { next }] of this.#throttled) if (time > next + MAX_GAP_MS) this.#throttled.delete(path);
+    const lot: FileChange[] = [];
+    for (const [path, change] of this.#pending) {
+      const { first = time, next = 0 } = this.#throttled.get(path) ?? {};
+      if (time < next) continue;
+      this.#throttled.set(path, {
+        first,
+        next: time + Math.min(Math.max((time - first) / 4, MIN_GAP_MS), MAX_GAP_MS),
+      });
+      this.#pending.delete(path);
+      if (lot.push(change) === MAX_AT_ONCE) break;
+    }
+    if (lot.length > 0) {
+      this.#awaitingAck = true;
+      this.#send(lot);
+    } else {
+      clearTimeout(this.#timer);
+      this.#timer = setTimeout(() => this.flush(), MIN_GAP_MS);
+    }
+  }
+}
