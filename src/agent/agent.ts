@@ -21,7 +21,7 @@ import { type LiveShare, Shares, type Survey } from './shares.js';
 
 const GOODBYE_MS = 2000;
 
-/** Keeps a crew at work on each share that answers. The daemon and `--once` drive it. */
+/** Keeps a ShareRunner going on each share that answers. The daemon and `--once` drive it. */
 export class Agent implements MetricsSource {
   readonly services: Services;
   /** Aborts, with the error, when the agent cannot go on. */
@@ -71,7 +71,7 @@ export class Agent implements MetricsSource {
     return this.runners.flatMap(({ runningRules }) => runningRules);
   }
 
-  /** Brings the crews in line with the config and the mounts. A crew that is replaced drains in the background. */
+  /** Starts and stops runners to match the config and the mounts. A runner that is replaced finishes its jobs in the background. */
   async reconcile(shareTimeoutMs?: number): Promise<Survey> {
     const survey = await this.#shares.survey(this.config.rules, shareTimeoutMs);
     this.#noteShares(survey);
@@ -155,7 +155,7 @@ export class Agent implements MetricsSource {
       name,
       fingerprint: context.rule.fingerprint,
     }));
-    // A rule whose share is down here still has a claim on its files.
+    // A rule whose share is down here is still reported, so that other rules do not remove files that it has yet to see.
     const resting = this.#rules.filter(
       ({ name }) => this.config.rules.some((rule) => rule.name === name) && !running.some((rule) => rule.name === name),
     );

@@ -60,7 +60,7 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
         if (ended.aborted) break;
         const isRefusal = hasCode(error, 'UNSAFE_DATABASE', 'BAD_CONFIG');
         if (isRefusal) refusedSince ??= now();
-        // A refusal may be a failover in progress, and once all has been well, it most likely is.
+        // If the database was accepted earlier, a refusal now is most likely a failover in progress, so we wait.
         const mayPass = hasWorked || (hasCode(error, 'UNSAFE_DATABASE') && now() - refusedSince! < FAILOVER_MS);
         if (isRefusal ? !mayPass : !hasCode(error, 'DATABASE_UNREACHABLE')) throw error;
         agent.services.databaseState(error);

@@ -10,7 +10,7 @@ export type Limiter = <T>(work: () => Promise<T>) => Promise<T>;
 export function createLimiter(concurrent: number): Limiter {
   const waiting: (() => Promise<void>)[] = [];
   let isSlotAskedFor = false;
-  // A task of better-queue's costs more than a quick handler does, so it stands for a slot that serves whoever waits.
+  // A better-queue task costs more than a quick handler does, so each task is a slot that runs waiting work until none is left.
   const slots = new BetterQueue((_: unknown, done: () => void) => void serve().then(() => done()), { concurrent });
   const askForSlot = (): void => {
     if (isSlotAskedFor || waiting.length === 0) return;

@@ -65,7 +65,7 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
     ...rules.map(({ stableForMs, action }) => stableForMs + (action.kind === 'batch' ? action.quietForMs : 0)),
   );
   let left = 0;
-  // The bound is for a file that is written to for ever; no chain of rules is longer.
+  // The limit on rounds ends the run when a file never stops changing. No chain of rules needs more rounds.
   for (let round = 0; round < rules.length + 3; round++) {
     await checkShares();
     const scans = await Promise.all(

@@ -27,11 +27,11 @@ export interface Survey {
 export class Shares {
   readonly #services: Omit<ShareServices, 'io'>;
   readonly #shares = new Map<string, OpenShare>();
-  /** The disks that look for watched folders' shares, while those are not there. */
+  /** The thread pools that look for the shares of watched folders, until those are mounted. */
   readonly #searching = new Map<string, IoThreadPool>();
   readonly #roots = new Map<string, string>();
   readonly #resolved = new WeakMap<RuleConfig, Rule>();
-  /** At most one question is out to each place, however long it hangs. */
+  /** The probe in progress for each path. A hung path gets no second one. */
   readonly #asked = new Map<string, { since: number; answer: Promise<unknown> }>();
 
   constructor(services: Omit<ShareServices, 'io'>) {

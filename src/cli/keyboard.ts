@@ -7,7 +7,7 @@ const WITNESS_MS = 100;
 
 /**
  * Tells Ctrl-C from `kill -INT`. The terminal sends the first to our whole process group, command included, and only the
- * second is ours to pass on. Node does not say who sent a signal, so a witness in the group shows which it was.
+ * second is ours to pass on. Node does not say who sent a signal, so a helper process in the same group shows which it was.
  */
 export class Keyboard {
   #witness = startWitness();

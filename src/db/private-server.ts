@@ -14,7 +14,7 @@ const SOCKET = '.s.PGSQL.5432';
 const MAX_SOCKET_PATH = 103;
 const TIMEOUT_MS = 60_000;
 
-/** A PostgreSQL server for one user on one host. It has no TCP port, and its folder's mode is its only door. */
+/** A PostgreSQL server for one user on one host. It has no TCP port, so the mode of its folder decides who may connect. */
 export class PrivateServer {
   readonly home = path.resolve(
     variable('XDG_STATE_HOME') ?? path.join(variable('HOME') ?? currentUser()?.homedir ?? '/', '.local/state'),
@@ -65,7 +65,7 @@ export class PrivateServer {
       const ended = !server || server.exitCode !== null || server.signalCode !== null;
       if (now() > deadline || (ended && launches === 8)) throw this.#failure('did not start');
       if (ended && !(await this.#listens())) {
-        // The backends of a killed server, or a rival's half-written pid file, can turn away a start or two.
+        // The backends of a killed server, or another starter's half-written pid file, can make the first starts fail.
         await pause(100 * launches++);
         server = await this.#launch();
       }

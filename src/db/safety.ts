@@ -48,7 +48,7 @@ export function refuseUnsafeServer({ version, standby, encoding }: ServerFacts, 
 
 /**
  * Refuses a pooler that lends one backend to several clients. An idle pool keeps handing back the same backend, so a
- * rival client opens a transaction to take it away.
+ * second client opens a transaction to occupy it.
  */
 export async function refuseSharedBackends(session: Session, address: Address): Promise<void> {
   const pidOf = async (of: Session): Promise<number | undefined> =>

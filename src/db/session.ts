@@ -117,7 +117,7 @@ export class Session {
       this.#blocked = false;
       this.#confirmed = now();
     }
-    // The answer may have lain unread through a freeze, so after a long wait only a new one proves the session.
+    // This process may have been frozen since the answer arrived, so after a long wait we check that the session is still alive.
     if (now() - sent > this.#leaseMs * HEARTBEAT) await this.query('select');
     else this.#confirmed = sent;
   }

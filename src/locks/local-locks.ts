@@ -48,7 +48,7 @@ export class LocalLocks {
     this.#capacity = capacity;
   }
 
-  /** Room for all of a caller's keys at once. A caller that holds locks already may overdraw: waiting could deadlock. */
+  /** Reserves room for all of a caller's keys at once. A caller that already holds locks may exceed the cap, since waiting could deadlock. */
   reserve(targets: LockTarget[], overdraw: boolean, deadline: WaitDeadline): LocalLock[] | Promise<LocalLock[]> {
     if (overdraw || (this.#waiters.isEmpty && this.#fits(targets))) return this.#take(targets);
     let taken: LocalLock[] = [];

@@ -69,7 +69,7 @@ export class LockManager {
     }
   }
 
-  /** Releases a hold whose locks other processes were let into, once none of them is inside any more. */
+  /** Releases locks that were passed to child processes, once no child is using them any more. */
   async releaseAfterChildren(held: HeldLocks): Promise<void> {
     const options = { outer: held.asOuterLocks(), signal: held.signal };
     const inner = held.lost ? undefined : await this.acquire(held.innerTargets(), options).catch(ignore);

@@ -26,7 +26,7 @@ const stepsSql = (join: string): string => `
       ${join}
     end) as refused`;
 const STEPS = { name: 'lock steps', text: stepsSql('') };
-/** Even unused, its subquery would cost half as much again. */
+/** A second form of the statement, because the subquery makes it half as slow again even when no step uses it. */
 const STEPS_WITH_JOINS = {
   name: 'lock steps with joins',
   text: stepsSql(`when 'j' then key not in (select ${LOCK_KEY_SQL} from ${PATH_LOCKS_SQL} and not granted)

@@ -11,7 +11,7 @@ const WAIT_SHARED = { name: 'wait shared', text: 'select pg_advisory_lock_shared
 const UNLOCK = { name: 'unlock', text: 'select pg_advisory_unlock_all()' };
 
 const MAX_WAITING = 8;
-/** A session keeps the lock that it has won, so winners count too, but do not take the place of waiters until here. */
+/** The cap on waiting and holding sessions together: a session keeps the lock that it waited for. */
 const MAX_SESSIONS = 32;
 const IDLE_MS = 5000;
 const CANCEL_RETRY_MS = 20;
@@ -37,7 +37,7 @@ export class WaitPool {
     return this.#waiters.isEmpty && this.#idle.length > 0 && this.#waiting < MAX_WAITING;
   }
 
-  /** The right to one session, which `wait` or `giveUpSeat` uses up. */
+  /** A slot is the right to one session. Either `wait` or `releaseSlot` must follow. */
   takeSlot(): boolean {
     return this.#waiters.isEmpty && this.#trySlot();
   }

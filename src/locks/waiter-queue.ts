@@ -31,7 +31,7 @@ export class WaiterQueue {
     });
   }
 
-  /** Call when the thing has become more free. */
+  /** Admits waiters from the front. Call it whenever one of them may now be able to enter. */
   advance(): void {
     for (let next; (next = this.#waiters[this.#head]) && (next.gone || next.tryEnter()); this.#head++) {
       if (!next.gone) next.admit();

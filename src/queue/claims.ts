@@ -10,7 +10,7 @@ export interface Claim {
   attempt: number;
   /** Whether the database has counted that attempt. */
   charged: boolean;
-  /** It has been there for two crashes. */
+  /** It was running during two crashes of its consumer. */
   suspect: boolean;
   message: unknown;
 }

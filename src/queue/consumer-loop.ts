@@ -32,7 +32,7 @@ export class ConsumerLoop {
   readonly #wakeSignal: WakeSignal;
   readonly #prefetch: Prefetch;
   readonly #running = new Set<Claim>();
-  /** Last to start first. */
+  /** In reverse order, so that `pop` gives the next job to start. */
   #prefetched: Claim[] = [];
   #prefetchedAt = 0;
   #completed: number[] = [];
@@ -95,7 +95,7 @@ export class ConsumerLoop {
     await Promise.all([reported, this.#wantsLookAhead() ? this.#lookAhead() : this.#fill(reported)]);
   }
 
-  /** Nothing new starts before what has finished is on record: the new job may crash us. */
+  /** Finished jobs are recorded before new ones start, because a new job may crash this process. */
   async #fill(reported: Promise<unknown>): Promise<void> {
     if (now() >= this.#nextRescueAt) await this.#rescueJobs();
     if (this.#mayHaveRecovered && this.#room() > 0) {

@@ -4,7 +4,7 @@ const MAX_PREFETCHED = 1000;
 /** Jobs that must have been timed before any is fetched ahead. */
 const WARM_UP_JOBS = 32;
 
-/** Decides how many jobs to claim beyond those that can start. For slow jobs that is none, so they are not hoarded. */
+/** Decides how many jobs to claim beyond those that can start. For slow jobs that is none, so that other consumers can take them. */
 export class Prefetch {
   readonly #concurrency: number;
   #timed = 0;

@@ -86,8 +86,8 @@ export const PUT_BACK = {
  * Takes back the claims of dead consumers, and releases delayed messages that are due.
  * $1 queue, $2 our claimant, $3 the most attempts.
  *
- * A crash is pinned on a job only if it ran alone, or was the one suspect running. Otherwise each job that was running
- * becomes a suspect, so that a poisonous one fails without its neighbours.
+ * A crash is blamed on a job only if it ran alone, or was the one suspect running. Otherwise each job that was running
+ * becomes a suspect, so that the one which causes crashes fails without the others.
  */
 export const RESCUE_JOBS = {
   name: 'tend',

@@ -52,7 +52,7 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
   });
 }
 
-/** Marks changes as had by a run. If that failed, its job alone tries again; a success makes that needless. */
+/** Records which changes a run has covered. After a failed run only its own job tries again, unless a later run succeeds first. */
 async function cover({ database, id }: RuleContext, changes: number, failedJob: number | null): Promise<void> {
   await database.query(
     `with outdated as (

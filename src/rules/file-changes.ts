@@ -29,7 +29,7 @@ const RECORD = {
     select pg_notify('${CHANNEL}', $2) where exists (table queued)`,
 };
 
-/** Queues a job for each file whose signature is news. */
+/** Queues a job for each file whose signature differs from the last one reported. */
 export async function recordChanges(
   database: Database,
   ruleId: number,
@@ -40,7 +40,7 @@ export async function recordChanges(
   await database.query(RECORD, [ruleId, queueOf(ruleId), ...columns, skip]);
 }
 
-/** Makes a signature news again. */
+/** Forgets that a signature was reported, so that the next report of it queues a job. */
 export async function withdrawChange(
   database: Database,
   ruleId: number,

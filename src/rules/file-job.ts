@@ -25,7 +25,7 @@ const LOOK_AGAIN_MS = 100;
 const DISPUTED_RETRY_MS = 1000;
 const UNREADABLE_RETRY_MS = 2000;
 
-/** Handles one sighting of one file, under its lock. Any step may be the last before a crash, and any may be repeated. */
+/** Handles one change of one file, under its lock. Any step may be the last before a crash, and any may be repeated. */
 export async function runFileJob(context: RuleContext, job: Job<FileMessage>): Promise<void> {
   if (!context.rule.selects(job.message.path)) return decline(context, job.message);
   await withJobLock(context, job.message.path, async (held) => {

@@ -29,7 +29,7 @@ export type HistorySnapshot = Pick<HistoryRow, 'digest' | 'rewritten' | 'outcome
 export interface HistoryRow {
   /** The version that it has finished with. */
   digest: string | null;
-  /** What a rule made of that version. It counts as the same one. */
+  /** The digest after a rule rewrote that version. It does not count as a new version. */
   rewritten: string | null;
   outcome: Outcome | null;
   error: string | null;
@@ -84,7 +84,7 @@ const SAVE = {
     select json_agg(saved) as rows from saved`,
 };
 
-// A row whose `seen` is newer has a job on its way, which no watcher will ask for again.
+// A row with a newer `seen` is kept: a job for it is queued, and no watcher will report that file again.
 const REMOVE = {
   name: 'remove history',
   text: `

@@ -7,7 +7,7 @@ import { requeueSql } from './file-changes.js';
 
 const ROWS = 'rule_id = any($1::int[]) and path = $2';
 
-/** The other rules on a share, on this host or any other that is running, and what one rule owes them. */
+/** Coordinates one rule with the other running rules that take the same files, on any host. */
 export class OverlappingRules {
   readonly #database: Database;
   readonly #own: KnownRule;
@@ -80,7 +80,7 @@ export class OverlappingRules {
   }
 
   /**
-   * Tells rules that have had one version that its rewrite is not a new one. It does no harm if that never lands.
+   * Keeps a rewrite from triggering the rules that have already handled the file. It does no harm if the rewrite never lands.
    * The database says which rules there are, since one may have started a moment ago. A batch rule is not told: any
    * change to its folder calls for a run.
    */
@@ -92,7 +92,7 @@ export class OverlappingRules {
     await this.#database.query({ name: 'announce rewrite', text }, [this.#own.shareId, this.#own.id, path, from, to]);
   }
 
-  /** The same content at this path will be a new delivery to them too. */
+  /** Makes the other rules forget a removed file, so that the same content at this path is a new delivery to them too. */
   async announceRemoval(path: string): Promise<void> {
     const ids = this.#taking(path).flatMap(({ id, selection }) => (selection.batch ? [] : id));
     if (ids.length === 0) return;

@@ -15,7 +15,7 @@ export function deferred<T = void>(): Deferred<T> {
 
 export function ignore(): void {}
 
-/** Runs `work` after the promise jobs that are due, so that callers woken by one event have all had their say. */
+/** Runs `work` after the promise jobs that are due, so that all callers woken by one event have queued their requests. */
 export function atEndOfTick(work: () => void): void {
   queueMicrotask(() => process.nextTick(work));
 }
@@ -57,7 +57,7 @@ export function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean>
   });
 }
 
-/** Wakes a loop. A ring while nobody waits is kept for the next wait, so none is missed. */
+/** Wakes a loop. A wake-up while nobody waits is kept for the next wait, so none is missed. */
 export class WakeSignal {
   #pending = false;
   #wake: (() => void) | undefined;

@@ -5,7 +5,7 @@ const MAX_AT_ONCE = 2000;
 const MIN_GAP_MS = 50;
 const MAX_GAP_MS = 2000;
 
-/** Holds a rule's sightings until the database has taken the last lot. A later one of a path replaces an earlier. */
+/** Holds a rule's file changes until the database has recorded the previous batch. A later change of a path replaces an earlier one. */
 export class ChangeBuffer {
   readonly #send: (changes: FileChange[]) => void;
   readonly #pending = new Map<string, FileChange>();

@@ -6,7 +6,7 @@ import { bundledProgram } from '../support/package.js';
 import type { Command, Report, ScanSummary, FileChange, WatchSetup } from './protocol.js';
 
 export interface WatchListener {
-  /** No more of this rule's sightings come until the promise resolves. */
+  /** No more of this rule's changes come until the promise resolves. */
   changes(rule: number, changes: FileChange[]): Promise<void>;
   problem(rule: number, path: string, message: string): void;
   crashed(error: unknown): void;
