@@ -7,8 +7,10 @@ import typescript from 'typescript-eslint';
 const layers = [
   ['cli'],
   ['agent', 'inspect', 'library'],
+  ['runtime'],
   ['rules'],
-  ['files', 'watch'],
+  ['watch'],
+  ['files'],
   ['locks', 'queue'],
   ['share'],
   ['db'],

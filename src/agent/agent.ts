@@ -3,11 +3,11 @@ import path from 'node:path';
 import type { Config } from '../config/config.js';
 import type { Database } from '../db/database.js';
 import type { OpenShare } from '../files/open-share.js';
-import { LockManager } from '../locks/lock-manager.js';
 import { Claimants } from '../queue/claimant.js';
 import { ruleBacklogs } from '../rules/backlog.js';
 import type { AgentReport, ShareReport } from '../rules/presence.js';
 import { removeAbandonedScratch } from '../rules/scratch.js';
+import { Runtime } from '../runtime/runtime.js';
 import { endsWithin, unlessAborted } from '../support/async.js';
 import { explain, hasCode } from '../support/errors.js';
 import { ShareRunner, type RunningRule } from './share-runner.js';
@@ -29,6 +29,7 @@ export class Agent implements MetricsSource {
   config: Config;
   readonly #daemon: boolean;
   readonly #shutdown = new AbortController();
+  readonly #runtime: Runtime;
   readonly #shares: Shares;
   readonly #peers: Peers;
   readonly #runners = new Map<OpenShare, ShareRunner>();
@@ -44,7 +45,7 @@ export class Agent implements MetricsSource {
     { log, metrics, daemon }: { log: Log; metrics?: Metrics | undefined; daemon: boolean },
   ) {
     const failure = new AbortController();
-    const locks = new LockManager(database, metrics);
+    const { locks } = (this.#runtime = new Runtime(database, { observer: metrics }));
     setMaxListeners(0, this.#shutdown.signal);
     this.config = config;
     this.failed = failure.signal;
@@ -58,7 +59,7 @@ export class Agent implements MetricsSource {
       databaseState: (error) => this.#noteDatabase(error),
       fail: (error) => failure.abort(error),
     };
-    this.#shares = new Shares({ database, locks, onFenced: () => metrics?.fenced() });
+    this.#shares = new Shares(this.#runtime);
     this.#peers = new Peers(database, log);
     removeAbandonedScratch();
   }
@@ -132,7 +133,7 @@ export class Agent implements MetricsSource {
 
   /** Lets running jobs finish, until the drain timeout or `hurry`. Those that are cut short go back to the queue. */
   async stop(hurry: AbortSignal): Promise<void> {
-    const { database, locks, claimants, log } = this.services;
+    const { claimants, log } = this.services;
     this.#stopping = true;
     for (const [share, runner] of this.#runners) this.#stopRunner(share, runner);
     const drained = Promise.all(this.#draining);
@@ -142,10 +143,7 @@ export class Agent implements MetricsSource {
       await endsWithin(2 * GOODBYE_MS, drained);
     }
     if (!this.#databaseTrouble) await endsWithin(GOODBYE_MS, this.#peers.leave());
-    await endsWithin(
-      GOODBYE_MS,
-      Promise.all([this.#shares.close(), database.close(), locks.close(), claimants.close()]),
-    );
+    await endsWithin(GOODBYE_MS, Promise.all([this.#runtime.close(), claimants.close()]));
   }
 
   async #exchangeWithPeers({ live }: Survey, runners: ShareRunner[]): Promise<void> {

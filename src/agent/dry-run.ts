@@ -3,20 +3,20 @@ import type { Config, Disposal } from '../config/config.js';
 import { ioTimeoutMs } from '../config/environment.js';
 import { filePlaceholders, fill, fillArgument, type Placeholders, rulePlaceholders } from '../config/placeholders.js';
 import type { Database } from '../db/database.js';
-import { LockManager } from '../locks/lock-manager.js';
-import { finishedDigests } from '../rules/history.js';
+import { finishedDigests } from '../rules/history/entry.js';
 import { knownRules } from '../rules/registry.js';
 import type { Rule } from '../rules/rule.js';
 import { Version } from '../rules/version.js';
-import { childOf, relativeTo } from '../share/paths.js';
+import { Runtime } from '../runtime/runtime.js';
+import { relativeTo } from '../share/paths.js';
 import { deferred } from '../support/async.js';
 import { assertScanned, Watcher } from '../watch/watcher.js';
 import { type LiveShare, Shares } from './shares.js';
 
 /** Says what the rules would do with the files that are there now. It runs nothing, and leaves their history as it is. */
 export async function dryRun(config: Config, database: Database, say: (line: string) => void): Promise<number> {
-  const locks = new LockManager(database);
-  const shares = new Shares({ database, locks });
+  const runtime = new Runtime(database);
+  const shares = new Shares(runtime);
   let count = 0;
   try {
     const { live, troubles } = await shares.survey(config.rules, ioTimeoutMs());
@@ -24,7 +24,7 @@ export async function dryRun(config: Config, database: Database, say: (line: str
     for (const share of live) for (const rule of share.rules) count += await preview(database, share, rule, say);
     return count;
   } finally {
-    await Promise.all([shares.close(), locks.close(), database.close()]);
+    await runtime.close();
   }
 }
 
@@ -40,8 +40,8 @@ async function preview(
   const crash = deferred<never>();
   const isNew = async (file: string, finished: string[] | undefined): Promise<boolean> => {
     if (!finished) return true;
-    const version = await Version.open(share, childOf(share.info.root, file), undefined);
-    return version !== undefined && !finished.includes(await version.digest().finally(() => version.content.close()));
+    const version = await Version.open(share, file);
+    return version !== undefined && !finished.includes(await version.digest().finally(() => version.close()));
   };
   const watcher = new Watcher(
     { share: share.info, selections: [rule.published], hints: false },

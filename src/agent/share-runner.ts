@@ -3,13 +3,14 @@ import { consume } from '../queue/consumer.js';
 import type { Job } from '../queue/job.js';
 import type { RuleContext } from '../rules/context.js';
 import { dispatch, SPARE_ATTEMPTS } from '../rules/dispatch.js';
-import { History, pruneDepartures } from '../rules/history.js';
+import { History, pruneDepartures } from '../rules/history/entry.js';
 import type { RuleMessage } from '../rules/jobs.js';
 import { loadHandler } from '../rules/program.js';
 import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/registry.js';
 import type { Rule } from '../rules/rule.js';
 import { OverlappingRules } from '../rules/overlapping-rules.js';
-import { knownSignatures, recordChanges } from '../rules/file-changes.js';
+import { knownSignatures, recordChanges } from '../rules/history/file-changes.js';
+import { restoreStranded } from '../rules/stranded.js';
 import { explain, hasCode } from '../support/errors.js';
 import { plural } from '../support/text.js';
 import { formatDuration, now, pause } from '../support/time.js';
@@ -47,9 +48,15 @@ export class ShareRunner {
       {
         changes: (index, changes) => this.#record(runningRules[index]!, changes),
         problem: (index, path, message) => services.log.warn({ message, rule: runningRules[index]?.known.name, path }),
+        hasStaging: (folder) => share.sweeper.usedFor(folder),
         crashed: services.fail,
       },
     );
+    share.sweeper.onDetached = async (folder, id) => {
+      const path = await restoreStranded(share, folder, id);
+      if (path)
+        services.log.warn({ message: 'put back a file that an unfinished move or deletion had left hidden', path });
+    };
   }
 
   static async create(

@@ -1,10 +1,9 @@
 import path from 'node:path';
 import type { RuleConfig } from '../config/config.js';
-import { ioTimeoutMs } from '../config/environment.js';
-import { IoThreadPool } from '../files/io-thread-pool.js';
-import { OpenShare, type ShareServices } from '../files/open-share.js';
+import type { OpenShare } from '../files/open-share.js';
 import type { ShareReport } from '../rules/presence.js';
 import { Rule } from '../rules/rule.js';
+import type { Runtime } from '../runtime/runtime.js';
 import { relativeTo } from '../share/paths.js';
 import { explain, hasCode, PathlockError } from '../support/errors.js';
 import { formatDuration, now, pause } from '../support/time.js';
@@ -25,17 +24,14 @@ export interface Survey {
 
 /** Finds the shares that a config's rules lie in, and which of them can be worked on now. */
 export class Shares {
-  readonly #services: Omit<ShareServices, 'io'>;
-  readonly #shares = new Map<string, OpenShare>();
-  /** The thread pools that look for the shares of watched folders, until those are mounted. */
-  readonly #searching = new Map<string, IoThreadPool>();
-  readonly #roots = new Map<string, string>();
+  readonly #runtime: Runtime;
+  readonly #byWatched = new Map<string, OpenShare>();
   readonly #resolved = new WeakMap<RuleConfig, Rule>();
   /** The probe in progress for each path. A hung path gets no second one. */
   readonly #asked = new Map<string, { since: number; answer: Promise<unknown> }>();
 
-  constructor(services: Omit<ShareServices, 'io'>) {
-    this.#services = services;
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
   }
 
   async survey(configs: RuleConfig[], timeoutMs = HUNG_AFTER_MS): Promise<Survey> {
@@ -58,7 +54,7 @@ export class Shares {
     await Promise.all(
       [...byShare].map(async ([share, own]) => {
         try {
-          await this.#ask(share.info.root, timeoutMs, () => share.io.call('probe', undefined));
+          await this.#ask(share.info.root, timeoutMs, () => this.#runtime.check(share));
           survey.live.push({ share, rules: await Promise.all(own.map((config) => this.#resolve(config, share))) });
         } catch (error) {
           note(share.info.root, error);
@@ -68,10 +64,6 @@ export class Shares {
     return survey;
   }
 
-  async close(): Promise<void> {
-    await Promise.all([...this.#shares.values(), ...this.#searching.values()].map((open) => open.close()));
-  }
-
   async #resolve(config: RuleConfig, share: OpenShare): Promise<Rule> {
     const rule = this.#resolved.get(config) ?? (await Rule.resolve(config, share));
     this.#resolved.set(config, rule);
@@ -79,20 +71,14 @@ export class Shares {
   }
 
   async #shareFor(watch: string, timeoutMs: number): Promise<OpenShare> {
-    const root =
-      this.#roots.get(watch) ??
-      [...this.#shares.keys()].find((known) => relativeTo(known, path.resolve(watch)) !== undefined);
-    if (root !== undefined) return this.#shares.get(root)!;
-
-    const io = this.#searching.get(watch) ?? new IoThreadPool(watch, ioTimeoutMs());
-    this.#searching.set(watch, io);
-    const share = await this.#ask(watch, timeoutMs, () => io.findShare());
-    await this.#services.database.assertBound(share);
-    this.#searching.delete(watch);
-    this.#roots.set(watch, share.root);
-    if (this.#shares.has(share.root)) await io.close();
-    else this.#shares.set(share.root, new OpenShare(share, { ...this.#services, io }));
-    return this.#shares.get(share.root)!;
+    let share =
+      this.#byWatched.get(watch) ??
+      [...this.#byWatched.values()].find(({ info }) => relativeTo(info.root, path.resolve(watch)) !== undefined);
+    // A database that is slow to answer must not pass for a hung share.
+    if (!share) await this.#runtime.locks.session();
+    share ??= await this.#ask(watch, timeoutMs, () => this.#runtime.open(watch));
+    this.#byWatched.set(watch, share);
+    return share;
   }
 
   async #ask<T>(place: string, timeoutMs: number, question: () => Promise<T>): Promise<T> {

@@ -64,6 +64,11 @@ export class Database {
     return this.#id!;
   }
 
+  /** Tells this database from others in a few characters, once it has been connected to. */
+  get tag(): string | undefined {
+    return this.#id?.slice(0, 8);
+  }
+
   async assertBound({ root, databaseId }: Binding): Promise<void> {
     if ((await this.id()) !== databaseId) throw wrongDatabase(this.address.label, root);
   }

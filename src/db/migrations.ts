@@ -1,4 +1,5 @@
 import { schema1 } from './schema/1.js';
+import { schema2 } from './schema/2.js';
 import type { Session } from './session.js';
 
 /** The first halves of two-part advisory locks, a key space that path keys cannot reach. */
@@ -8,7 +9,7 @@ export const LOCK_CLASS = { migration: 0x706c6b31, claimant: 0x706c6b32 };
  * Released entries never change. One that earlier releases cannot work with also raises `meta.oldest_client`;
  * without that, they carry on beside it while hosts are upgraded.
  */
-const migrations = [schema1];
+const migrations = [schema1, schema2];
 
 export const SCHEMA_VERSION = migrations.length;
 

@@ -1,10 +1,10 @@
-import type { FileStat } from '../share/file-stat.js';
+import type { LiveStat } from '../share/file-stat.js';
 import { ignore } from '../support/async.js';
 import { asBuffer, joined } from '../support/bytes.js';
 import { PathlockError } from '../support/errors.js';
-import type { IoThreadPool } from './io-thread-pool.js';
-import type { Opened } from './io/reading.js';
-import { takeSharedBuffer, returnSharedBuffer } from './shared-buffer.js';
+import type { IoThreadPool } from './io/pool.js';
+import type { Opened } from './fs/content-io.js';
+import { takeSharedBuffer, returnSharedBuffer } from './io/shared-buffer.js';
 
 const COPY_STEP_BYTES = 32 << 20;
 /** Node's strings end just short of 512 MiB. */
@@ -12,7 +12,7 @@ const MAX_BYTES_IN_MEMORY = 500 << 20;
 
 /** A file that has been opened on a share's thread. It stays readable when its name is replaced. */
 export class Content {
-  readonly facts: FileStat;
+  readonly stat: LiveStat;
   /** All of a small file. */
   readonly bytes: Buffer | undefined;
   readFailure: Error | undefined;
@@ -21,8 +21,8 @@ export class Content {
   readonly #reads = new Set<Promise<unknown>>();
   #descriptor: number | undefined;
 
-  constructor(io: IoThreadPool, path: string, { facts, bytes, descriptor }: Opened) {
-    this.facts = facts;
+  constructor(io: IoThreadPool, path: string, { stat, bytes, descriptor }: Opened) {
+    this.stat = stat;
     this.bytes = bytes && asBuffer(bytes);
     this.#io = io;
     this.#path = path;
@@ -31,7 +31,7 @@ export class Content {
 
   async whole(): Promise<Buffer> {
     if (this.bytes) return this.bytes;
-    const { size } = this.facts;
+    const { size } = this.stat;
     if (size > MAX_BYTES_IN_MEMORY) {
       throw new PathlockError('INVALID_CONTENT', `${this.#path} is too large to hold in memory (over 500 MiB)`, {
         hint: 'Use updateStream, or the command line, which streams.',

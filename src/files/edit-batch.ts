@@ -4,7 +4,8 @@ import { type OuterLock, runInBriefScope } from '../locks/nesting.js';
 import type { WaitDeadline } from '../locks/wait-deadline.js';
 import { linkedController } from '../support/async.js';
 import { now } from '../support/time.js';
-import type { Commit, CommitIntent } from './commit.js';
+import type { Commit, CommitLog } from './commit/commit.js';
+import type { CommitIntent } from './commit/recovery.js';
 import { PendingContent } from './pending-content.js';
 import { Absent, type Change, type EditOptions } from './edit.js';
 
@@ -17,13 +18,13 @@ export interface PendingEdit {
   enclosingLocks: OuterLock[];
   context: AsyncResource;
   retries: number;
-  /** Its own failure in this turn. It stands only if the turn does, because the edit saw uncommitted content. */
+  /** Its own failure in this batch. It counts only if the batch commits, because the edit saw uncommitted content. */
   failure?: { error: unknown } | undefined;
   resolve: () => void;
   reject: (reason: unknown) => void;
 }
 
-/** A turn takes on no more edits after this, so that other hosts get theirs. */
+/** A batch takes no more edits after this long, so that other hosts get their turn. */
 const BATCH_MS = 50;
 const MAX_EDITS = 2000;
 
@@ -55,7 +56,7 @@ export class EditBatch {
       else if (change.kind === 'rewrite')
         return this.#finish((await this.#rewrite(edit, change)) ? new Uint8Array() : undefined);
       else {
-        // With no await on the usual path, a turn of synchronous functions makes no promises.
+        // With no await on the usual path, a batch of synchronous functions makes no promises.
         try {
           if (!content.isLoaded) await content.load();
           const result = this.#asCaller(edit, () => change.apply(content.current()));
@@ -71,8 +72,8 @@ export class EditBatch {
 
   async #rewrite(edit: PendingEdit, { apply }: Change & { kind: 'rewrite' }): Promise<boolean> {
     const stop = linkedController(edit.options.signal, this.#held.signal);
-    const write = (bytes: Uint8Array): Promise<void> => this.#commit.write(bytes);
-    const copyBase = (): Promise<void> => this.#commit.copyBase();
+    const write = (bytes: Uint8Array): Promise<void> => this.#commit.writer.write(bytes);
+    const copyBase = (): Promise<void> => this.#commit.writer.copyBase();
     try {
       const commits = await this.#asCaller(edit, () =>
         apply({ base: this.#commit.base, write, copyBase, signal: stop.signal, held: this.#held }),
@@ -89,10 +90,13 @@ export class EditBatch {
 
   #finish(tail: Uint8Array | undefined): Promise<void> {
     // Whatever the caller's function made of a failed read or write, the commit is spoilt.
-    if (this.#commit.ioFailure) throw this.#commit.ioFailure;
-    if (!tail) return this.#commit.assertStillLocked();
-    const recording = this.taken.filter(({ options, failure }) => options.recordIntent && !failure);
-    return this.#commit.publish(tail, recording.length > 0 ? (intent) => recordIntents(recording, intent) : undefined);
+    const ioFailure = this.#commit.writer.failure ?? this.#commit.base?.readFailure;
+    if (ioFailure) throw ioFailure;
+    const succeeded = this.taken.filter(({ failure }) => !failure);
+    // A caller who is told that the file has its content must find it there after a power cut, whoever wrote it.
+    if (!tail) return this.#commit.confirmUnchanged({ sync: succeeded.some(({ options }) => !options.readOnly) });
+    const logged = succeeded.filter(({ options }) => options.log);
+    return this.#commit.publish(tail, logged.length > 0 ? combinedLog(logged) : undefined);
   }
 
   #asCaller<T>({ enclosingLocks, context }: PendingEdit, work: () => T): T {
@@ -111,10 +115,20 @@ export class IntentsRefused extends Error {
   }
 }
 
-async function recordIntents(edits: PendingEdit[], intent: CommitIntent): Promise<void> {
-  const refusals = new Map<PendingEdit, unknown>();
-  await Promise.all(
-    edits.map(async (edit) => edit.options.recordIntent?.(intent).catch((error: unknown) => refusals.set(edit, error))),
-  );
-  if (refusals.size > 0) throw new IntentsRefused(refusals);
+function combinedLog(edits: PendingEdit[]): CommitLog {
+  return {
+    async recordIntent(intent: CommitIntent) {
+      const refusals = new Map<PendingEdit, unknown>();
+      await Promise.all(
+        edits.map((edit) =>
+          edit.options.log!.recordIntent(intent).catch((error: unknown) => refusals.set(edit, error)),
+        ),
+      );
+      if (refusals.size > 0) throw new IntentsRefused(refusals);
+    },
+    async recordLanded() {
+      const results = await Promise.allSettled(edits.map(({ options }) => options.log!.recordLanded()));
+      for (const result of results) if (result.status === 'rejected') throw result.reason;
+    },
+  };
 }

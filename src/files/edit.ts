@@ -1,7 +1,7 @@
 import type { HeldLocks } from '../locks/held-locks.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { PathlockError } from '../support/errors.js';
-import type { CommitIntent } from './commit.js';
+import type { CommitLog } from './commit/commit.js';
 import type { Content } from './content.js';
 
 export interface RewriteContext {
@@ -32,8 +32,14 @@ export interface EditOptions extends WaitOptions {
   makeFolder?: boolean;
   /** Fail with `Absent` if the file is not there. */
   mustExist?: boolean;
-  /** Runs just before the rename. If it throws, the commit is dropped. */
-  recordIntent?: (intent: CommitIntent) => Promise<void>;
+  /**
+   * The path comes from a rule, and is share-relative. No symlink on it is followed, and the job's history, not the lock
+   * on its source, stops a job that has been displaced.
+   */
+  fromRule?: boolean;
+  /** It only reads, so nothing has to be made durable. */
+  readOnly?: boolean;
+  log?: CommitLog;
 }
 
 export class Absent extends Error {}

@@ -16,8 +16,8 @@ export class Editor {
   readonly #services: WriteServices;
   readonly #queues = new Map<string, FileWriteQueue>();
 
-  constructor(share: ShareRoot, services: WriteServices) {
-    this.#share = share;
+  constructor(services: WriteServices) {
+    this.#share = services.info;
     this.#services = services;
   }
 
@@ -37,7 +37,7 @@ export class Editor {
       const deadline = new WaitDeadline(options, options.onWait);
       const context = new AsyncResource('pathlock.edit');
       const edit: PendingEdit = { change, options, deadline, enclosingLocks, context, retries: 0, resolve, reject };
-      const relative = likelyRelative(this.#share.root, given);
+      const relative = options.fromRule ? path : likelyRelative(this.#share.root, given);
       if (relative !== undefined) this.#enqueue(given, relative, edit);
       else this.#services.io.call('locate', given).then((found) => this.#enqueue(given, found, edit), reject);
     });
@@ -46,7 +46,9 @@ export class Editor {
 
   #enqueue(given: string, relative: string, edit: PendingEdit): void {
     const real = childOf(this.#share.root, relative);
-    const outer = edit.enclosingLocks.find((lock) => lock.key === keyOf(this.#share.id, relative));
+    const key = keyOf(this.#share.id, relative);
+    const { enclosingLocks, options } = edit;
+    const outer = enclosingLocks.find((lock) => lock.key === key);
     if (outer?.rewriting) {
       return edit.reject(
         new PathlockError('NESTED_LOCK', `cannot write ${real} from inside an update of it`, {
@@ -56,11 +58,14 @@ export class Editor {
       );
     }
     // Callers inside locks are kept apart from those outside, who may be waiting for them.
-    const name = `${given}\0${relative}\0${outer?.innerKey ?? edit.enclosingLocks.length > 0}`;
+    const guards = options.fromRule ? [] : enclosingLocks.filter((lock) => lock.key !== key);
+    const file = { given: options.fromRule ? undefined : given, relative, real, key, guards };
+    const inside = guards.map(({ innerKey }) => innerKey).join();
+    const name = `${file.given}\0${relative}\0${outer?.innerKey ?? enclosingLocks.length > 0}\0${inside}`;
     const existing = this.#queues.get(name);
     if (existing) return existing.add(edit);
 
-    const queue = new FileWriteQueue(this.#services, { given, relative, real, key: keyOf(this.#share.id, relative) });
+    const queue = new FileWriteQueue(this.#services, file);
     this.#queues.set(name, queue);
     queue.add(edit);
     void queue.drain((moved) => {

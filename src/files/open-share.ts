@@ -1,76 +1,73 @@
 import type { Database } from '../db/database.js';
 import type { HeldLocks } from '../locks/held-locks.js';
-import type { AcquireOptions, LockManager } from '../locks/lock-manager.js';
+import type { LockManager } from '../locks/lock-manager.js';
 import { outerLocks } from '../locks/nesting.js';
 import { type Key, keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom } from '../share/paths.js';
-import { Batcher } from '../support/batcher.js';
+import { ignore } from '../support/async.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, PathlockError } from '../support/errors.js';
+import { Recovery } from './commit/recovery.js';
 import { Content } from './content.js';
-import type { IoThreadPool } from './io-thread-pool.js';
 import { Editor } from './editor.js';
-import { Evictions } from './evictions.js';
+import type { Folder } from './fs/folder.js';
 import type { OpenRequest, OpenResult } from './io/open-latest.js';
-import { lockPaths } from './path-locks.js';
+import type { IoThreadPool } from './io/pool.js';
+import { lockPaths, type PathLockOptions } from './path-locks.js';
 import { Sweeper } from './sweeper.js';
+import type { WriteServices } from './write-queue.js';
 
-export interface ShareServices {
-  io: IoThreadPool;
-  database: Database;
-  locks: LockManager;
-  onFenced?: (() => void) | undefined;
-}
+export type ShareServices = Pick<WriteServices, 'io' | 'database' | 'locks' | 'onFenced'>;
 
 const STALE_READS = 5;
 
 /** A share as this process works on it. */
-export class OpenShare {
+export class OpenShare implements WriteServices {
   readonly info: ShareRoot;
   readonly io: IoThreadPool;
-  readonly evictions: Evictions;
+  readonly database: Database;
+  readonly locks: LockManager;
+  readonly onFenced: (() => void) | undefined;
+  readonly recovery: Recovery;
   readonly sweeper: Sweeper;
   readonly editor: Editor;
-  readonly #locks: LockManager;
 
-  constructor(share: ShareRoot, { io, database, locks, onFenced }: ShareServices) {
-    this.info = share;
+  constructor(info: ShareRoot, { io, database, locks, onFenced }: ShareServices) {
+    this.info = info;
     this.io = io;
-    this.evictions = new Evictions(database, io);
-    this.sweeper = new Sweeper(io, locks, this.evictions, database.leaseMs);
-    this.editor = new Editor(share, { io, locks, onFenced, evictions: this.evictions, sweeper: this.sweeper });
-    this.#locks = locks;
+    this.database = database;
+    this.locks = locks;
+    this.onFenced = onFenced;
+    this.recovery = new Recovery(database, io);
+    this.sweeper = new Sweeper(io, locks, this.recovery, database.leaseMs);
+    this.editor = new Editor(this);
   }
-
-  /** One string crosses to a thread for a fraction of what a call for each path costs. */
-  readonly #locations = new Batcher<string, string>(
-    async (paths) => (await this.io.call('locateAll', paths.join('\0'))).split('\0'),
-    { overlaps: true, isolates: (error) => !hasCode(error, 'SHARE_HUNG') },
-  );
-  readonly #locate = (given: string): Promise<string> => this.#locations.add(given);
 
   async keyOf(path: string): Promise<Key> {
-    return keyOf(this.info.id, await this.#locate(absoluteFrom(this.info.root, path)));
+    return keyOf(this.info.id, await this.io.call('locate', absoluteFrom(this.info.root, path)));
   }
 
-  lock(paths: readonly string[], options: AcquireOptions): Promise<HeldLocks> {
-    const share = this.info;
-    return lockPaths(
-      this.#locks,
-      paths.map((path) => ({ share, given: absoluteFrom(share.root, path), locate: this.#locate })),
-      options,
-    );
+  lock(paths: readonly string[], options: PathLockOptions): Promise<HeldLocks> {
+    const lockable = paths.map((path) => ({ share: this, given: absoluteFrom(this.info.root, path) }));
+    return lockPaths(this.locks, lockable, options);
   }
 
-  /** The caller closes the content, if it gets any. */
+  /** The caller closes the content and the folder, if it gets any. */
   openLatest(request: OpenRequest): Promise<OpenResult> {
-    const onLate = (late?: OpenResult): void =>
-      void (late?.kind === 'file' && new Content(this.io, request.given, late.content).close());
+    const onLate = (late?: OpenResult): void => {
+      if (late?.kind !== 'file') return;
+      void new Content(this.io, request.path, late.content).close();
+      if (late.folder) this.closeFolder(late.folder);
+    };
     return this.io.call('openLatest', request, { onLate });
   }
 
-  /** The latest version of a file. It waits for no lock, unless a writer on CIFS has the file aside. */
+  closeFolder({ descriptor }: Folder): void {
+    this.io.call('close', descriptor, { mustRun: true }).catch(ignore);
+  }
+
+  /** The latest version of a file. It waits for no lock, unless the file is missing because of a writer. */
   async read(path: string): Promise<Buffer | undefined> {
     const given = absoluteFrom(this.info.root, path);
     const enclosingLocks = outerLocks();
@@ -82,15 +79,15 @@ export class OpenShare {
         return await this.#readBehindFence(given);
       } catch (error) {
         // Where we cannot stage, no write can follow.
-        if (!hasCode(error, 'CANNOT_OPEN', 'WRITE_FAILED')) throw error;
+        if (!hasCode(error, 'CANNOT_OPEN', 'WRITE_FAILED', 'BAD_CONFIG')) throw error;
       }
     }
 
     for (let tries = 1; ; tries++) {
       try {
-        const opened = await this.openLatest({ given });
-        if (opened.kind === 'absent')
-          return opened.replacing && !outer ? await this.#readBehindFence(given) : undefined;
+        const opened = await this.openLatest({ path: given });
+        if (opened.kind === 'interrupted' && !outer) return await this.#readBehindFence(given);
+        if (opened.kind === 'absent' || opened.kind === 'interrupted') return undefined;
         if (opened.kind !== 'file') {
           throw new PathlockError('CANNOT_OPEN', `${given} is not a regular file`, {
             hint: 'Give the path of one.',
@@ -106,9 +103,10 @@ export class OpenShare {
     }
   }
 
-  /** Puts back a file that a writer on CIFS had aside when it died. */
-  recover(path: string): Promise<void> {
-    return this.editor.edit(path, { kind: 'rewrite', apply: () => Promise.resolve(false) });
+  /** Ends every attempt at a share-relative path, and puts back a file that one of them has hidden. */
+  repair(relative: string): Promise<void> {
+    const apply = (): Promise<boolean> => Promise.resolve(false);
+    return this.editor.edit(relative, { kind: 'rewrite', apply }, { fromRule: true, readOnly: true });
   }
 
   async close(): Promise<void> {
@@ -118,10 +116,8 @@ export class OpenShare {
 
   async #readBehindFence(given: string): Promise<Buffer | undefined> {
     let seen: Buffer | undefined;
-    await this.editor.edit(given, {
-      kind: 'transform',
-      apply: (current) => void (seen = current && Buffer.from(current)),
-    });
+    const apply = (current: Buffer | undefined): undefined => void (seen = current && Buffer.from(current));
+    await this.editor.edit(given, { kind: 'transform', apply }, { readOnly: true });
     return seen;
   }
 }

@@ -2,15 +2,24 @@ import path from 'node:path';
 import type { HeldLocks } from '../locks/held-locks.js';
 import type { AcquireOptions, LockManager } from '../locks/lock-manager.js';
 import type { LockTarget } from '../locks/types.js';
-import { keyOf } from '../share/key.js';
+import { type Key, keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
-import { childOf, relativeTo } from '../share/paths.js';
+import { childOf, missingFolder, relativeTo, splitPath } from '../share/paths.js';
+import { unlessAborted } from '../support/async.js';
+import { fileError, isErrno } from '../support/errno.js';
+import { Commit, type CommitServices, RetryCommit } from './commit/commit.js';
+import { dropGuardedWrite, listGuardedWrites } from './commit/guarded-writes.js';
+import { Content } from './content.js';
 
-/** A path to lock, and the means to resolve it. */
 export interface LockablePath {
-  share: ShareRoot;
+  share: CommitServices;
+  /** Absolute. */
   given: string;
-  locate: (given: string) => string | Promise<string>;
+}
+
+export interface PathLockOptions extends AcquireOptions {
+  /** Refuse a path whose folder is not there. */
+  needsFolder?: boolean;
 }
 
 /**
@@ -26,38 +35,96 @@ export function lockTarget(share: ShareRoot, relative: string): LockTarget {
   return { key: keyOf(share.id, relative), path: childOf(share.root, relative) };
 }
 
-/** Locks paths for work that the fence does not cover. */
+/**
+ * Locks paths for a caller that reads and writes them itself. By the time this resolves, nothing that an earlier holder
+ * wrote through pathlock can still land, and this host sees the paths as the server has them.
+ */
 export async function lockPaths(
   locks: LockManager,
   paths: LockablePath[],
-  options: AcquireOptions,
+  options: PathLockOptions,
 ): Promise<HeldLocks> {
-  const likely = paths.map(({ share, given }) => likelyRelative(share.root, given));
-  let names = likely.includes(undefined) ? await locateAll(paths) : (likely as string[]);
-  for (;;) {
-    const targets = paths.map(({ share }, index) => lockTarget(share, names[index]!));
+  const { signal } = options;
+  const locate = async ({ share, given }: LockablePath): Promise<string> =>
+    likelyRelative(share.info.root, given) ?? share.io.call('locate', given);
+  for (let names = await unlessAborted(Promise.all(paths.map(locate)), signal); ;) {
+    const locked = names;
+    const targets = paths.map(({ share }, index) => lockTarget(share.info, locked[index]!));
     const held = await locks.acquire(targets, options);
     try {
-      const locked = names;
-      names = paths.length === 1 ? [await paths[0]!.locate(paths[0]!.given)] : await locateAll(paths);
-      if (names.every((name, index) => name === locked[index])) {
-        const settling = held.outwaitEarlierHolders(options.signal);
-        if (settling) await settling;
-        if (held.isNested) {
-          await held.confirmOuterLocks();
-          held.watchOuterLocks();
-        }
-        options.signal?.throwIfAborted();
-        if (!held.lost) return held;
+      await held.outwaitEarlierHolders(signal);
+      signal?.throwIfAborted();
+      if (held.isNested) await held.confirmOuterLocks();
+      const prepare = (): Promise<string[]> =>
+        Promise.all(paths.map((each, index) => prepareLocked(each, locked[index]!, held, options)));
+      const shares = paths.map(({ share }) => share);
+      const guarded = options.shared ? undefined : evictGuardedWrites(locks, shares, held.outermostKeys());
+      const [hadGuarded, found] = await unlessAborted(Promise.all([guarded, prepare()]), signal);
+      names = hadGuarded ? await unlessAborted(prepare(), signal) : found;
+      if (names.every((name, index) => name === locked[index]) && !held.lost) {
+        if (held.isNested) held.watchOuterLocks();
+        return held;
       }
     } catch (error) {
-      await held.release();
-      throw error;
+      if (!held.lost || held.isNested || signal?.aborted) {
+        await held.release();
+        throw error instanceof RetryCommit ? error.reason : error;
+      }
     }
     await held.release();
   }
 }
 
-function locateAll(paths: LockablePath[]): Promise<string[]> {
-  return Promise.all(paths.map(({ given, locate }) => Promise.resolve(locate(given))));
+/** Resolves to the path's real name, which is what should have been locked. */
+async function prepareLocked(
+  { share, given }: LockablePath,
+  relative: string,
+  held: HeldLocks,
+  { needsFolder }: PathLockOptions,
+): Promise<string> {
+  const { info, io, recovery } = share;
+  const key = keyOf(info.id, relative);
+  const [folder] = splitPath(relative);
+  for (const ended: string[] = []; !held.lost;) {
+    const request = { given, relative, ended, evicts: !held.isInsideRewriteOf(key) };
+    const result = await io.call('prepareLocked', request).catch((error: unknown) => {
+      throw fileError('CANNOT_OPEN', 'lock', given, error);
+    });
+    if (result.kind === 'moved') return result.relative;
+    if (result.kind === 'no folder' && needsFolder) throw missingFolder(given, childOf(info.root, folder));
+    if (result.kind === 'hidden') await Commit.repair(share, held, { relative, key });
+    if (result.kind !== 'evicted others') break;
+    for (const attempt of result.attempts) {
+      await recovery.record(folder, attempt);
+      ended.push(attempt.id);
+    }
+  }
+  return relative;
+}
+
+/** Evicts what earlier holders of some keys were writing to other paths. Resolves to whether there was anything. */
+export async function evictGuardedWrites(locks: LockManager, shares: CommitServices[], keys: Key[]): Promise<boolean> {
+  const writes = keys.length > 0 ? await listGuardedWrites(await locks.session(), keys) : [];
+  for (const { id, shareId, path: relative, folderIno } of writes) {
+    const share = shares.find(({ info }) => info.id === shareId);
+    if (!share) continue;
+    const { io, recovery, database } = share;
+    const [, name] = splitPath(relative);
+    try {
+      await recovery.inFolderOf({ id, relative, folderIno }, async (place) => {
+        if (place) await recovery.end({ id, place, name });
+      });
+      // The new holder is about to read that file, perhaps with a program that knows nothing of backups or caches.
+      const opened = await io.call('openLatest', { path: relative });
+      if (opened.kind === 'file') await new Content(io, relative, opened.content).close();
+      if (opened.kind === 'interrupted')
+        await Commit.repair(share, undefined, { relative, key: keyOf(shareId, relative) });
+    } catch (error) {
+      // A user who may not evict there may not write there either, and so has no update to lose.
+      if (isErrno(error, 'EACCES', 'EROFS')) continue;
+      throw fileError('WRITE_FAILED', 'stop an earlier write to', childOf(share.info.root, relative), error);
+    }
+    await dropGuardedWrite(database, id);
+  }
+  return writes.length > 0;
 }

@@ -1,5 +1,5 @@
 import { asBuffer, joined } from '../support/bytes.js';
-import type { Commit } from './commit.js';
+import type { Commit } from './commit/commit.js';
 
 /** The content that a commit's changes have made so far. The old content is loaded only if one of them asks for it. */
 export class PendingContent {
@@ -47,7 +47,7 @@ export class PendingContent {
   async finish(): Promise<Uint8Array | undefined> {
     if (!this.#touched) return undefined;
     if (this.#extendsBase && this.#loadedBase) this.#pieces.unshift(this.#loadedBase);
-    else if (this.#extendsBase) await this.#commit.copyBase();
+    else if (this.#extendsBase) await this.#commit.writer.copyBase();
     const tail = joined(this.#pieces);
     return this.#loadedBase?.equals(tail) ? undefined : tail;
   }

@@ -1,9 +1,9 @@
 import type { LockManager } from '../locks/lock-manager.js';
 import { ignore } from '../support/async.js';
 import { now } from '../support/time.js';
-import type { IoThreadPool } from './io-thread-pool.js';
-import type { Evictions } from './evictions.js';
-import { keyOfAttempt, stagingFolder } from './io/names.js';
+import type { IoThreadPool } from './io/pool.js';
+import { keyOfAttempt } from './commit/layout.js';
+import type { Recovery } from './commit/recovery.js';
 
 const LINGER_MS = 25;
 const MAX_LINGER_MS = 500;
@@ -15,24 +15,25 @@ const STALE_LEASES = 3;
  * It also clears what dead writers have left there of files that nobody has updated since.
  */
 export class Sweeper {
+  /** Told of each detached file that has long been left in a folder. Only an agent can tell whether it is wanted. */
+  onDetached: ((folder: string, id: string) => Promise<void>) | undefined;
   readonly #io: IoThreadPool;
   readonly #locks: LockManager;
-  readonly #evictions: Evictions;
+  readonly #recovery: Recovery;
   readonly #staleMs: number;
   readonly #inUse = new Map<string, { since: number; until: number }>();
   readonly #sweeps = new Set<Promise<unknown>>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(io: IoThreadPool, locks: LockManager, evictions: Evictions, leaseMs: number) {
+  constructor(io: IoThreadPool, locks: LockManager, recovery: Recovery, leaseMs: number) {
     this.#io = io;
     this.#locks = locks;
-    this.#evictions = evictions;
+    this.#recovery = recovery;
     this.#staleMs = STALE_LEASES * leaseMs;
   }
 
-  /** Where an update takes long, on a network or behind others, the next is as long in coming. */
-  usedFor(target: string, tookMs = 0): void {
-    const folder = stagingFolder(target);
+  /** `folder` is share-relative. After a slow update the staging folder stays longer, since the next will be slow too. */
+  usedFor(folder: string, tookMs = 0): void {
     const time = now();
     const until = time + Math.min(LINGER_MS + 2 * tookMs, MAX_LINGER_MS);
     const use = this.#inUse.get(folder) ?? { since: time, until };
@@ -60,16 +61,15 @@ export class Sweeper {
     this.#timer = undefined;
   }
 
-  async #sweep(staging: string): Promise<void> {
-    const stale = await this.#io.call('sweep', { staging, staleMs: this.#staleMs });
-    for (const id of stale) {
+  async #sweep(place: string): Promise<void> {
+    const { unfinished, detached } = await this.#io.call('sweep', { place, staleMs: this.#staleMs });
+    for (const id of unfinished) {
       // A slow writer still holds its lock.
-      const held = await this.#locks
-        .acquire([{ key: keyOfAttempt(id), path: staging }], { timeout: 0, outer: [] })
-        .catch(ignore);
-      // Only the target's folder matters to an eviction, and the staging folder is in it.
-      if (held) await this.#evictions.settle({ id, target: staging }).finally(() => held.release());
+      const target = { key: keyOfAttempt(id), path: place };
+      const held = await this.#locks.acquire([target], { timeout: 0, outer: [] }).catch(ignore);
+      if (held) await this.#recovery.end({ id, place }).finally(() => held.release());
     }
-    if (stale.length > 0) await this.#io.call('sweep', { staging, staleMs: Infinity });
+    for (const id of detached) await this.onDetached?.(place, id);
+    if (unfinished.length + detached.length > 0) await this.#io.call('sweep', { place, staleMs: Infinity });
   }
 }

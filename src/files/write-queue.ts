@@ -1,10 +1,10 @@
 import type { HeldLocks } from '../locks/held-locks.js';
 import type { LockManager } from '../locks/lock-manager.js';
-import type { Key } from '../share/key.js';
+import { splitPath } from '../share/paths.js';
 import { atEndOfTick, onAbort } from '../support/async.js';
 import { fileError } from '../support/errno.js';
 import { now, pause } from '../support/time.js';
-import { Commit, type CommitServices, RetryCommit } from './commit.js';
+import { Commit, type CommitRequest, type CommitServices, RetryCommit } from './commit/commit.js';
 import type { Sweeper } from './sweeper.js';
 import { IntentsRefused, type PendingEdit, EditBatch } from './edit-batch.js';
 
@@ -13,17 +13,12 @@ export interface WriteServices extends CommitServices {
   sweeper: Sweeper;
 }
 
-export interface QueuedFile {
-  /** As the callers gave it, made absolute. */
-  given: string;
-  relative: string;
-  real: string;
-  key: Key;
-}
+/** All edits in one queue agree on these. */
+export type QueuedFile = Pick<CommitRequest, 'given' | 'relative' | 'key' | 'guards'> & { real: string };
 
 const MAX_RETRIES = 10;
 
-/** The edits that wait for one file in this process, and the turns that apply them. */
+/** The edits that wait for one file in this process, and the batches that apply them. */
 export class FileWriteQueue {
   readonly #services: WriteServices;
   readonly #file: QueuedFile;
@@ -43,7 +38,7 @@ export class FileWriteQueue {
     if (!this.#trying) this.#startClock(edit);
   }
 
-  /** Takes turns until nobody waits, then calls `onEnd` at once. If the path proves to lead elsewhere, that gets the edits. */
+  /** Runs batches until nobody waits, then calls `onEnd` at once. If the path leads to another file, `onEnd` gets the edits. */
   async drain(onEnd: (moved?: { relative: string; edits: PendingEdit[] }) => void): Promise<void> {
     while (this.#waiting.size > 0) {
       const relative = await this.#runBatch();
@@ -53,7 +48,7 @@ export class FileWriteQueue {
   }
 
   async #runBatch(): Promise<string | undefined> {
-    const { given, relative, real, key } = this.#file;
+    const { real, ...request } = this.#file;
     const started = now();
     let held: HeldLocks | undefined;
     let commit: Commit | undefined;
@@ -64,9 +59,7 @@ export class FileWriteQueue {
       if (!held) return undefined;
       const [first] = this.#waiting.keys();
       const staged = await Commit.stage(this.#services, held, {
-        given,
-        relative,
-        key,
+        ...request,
         makeFolder: first?.options.makeFolder ?? false,
         isRetry: (first?.retries ?? 0) > 0,
       });
@@ -77,22 +70,22 @@ export class FileWriteQueue {
     } catch (error) {
       failure = { error: commit ? commit.explain(error) : fileError('WRITE_FAILED', 'write', real, error) };
     } finally {
-      await commit?.abandon();
-      if (held) this.#services.sweeper.usedFor(real, now() - started);
+      await commit?.close();
+      if (held) this.#services.sweeper.usedFor(splitPath(request.relative)[0], now() - started);
       if (held) await release(held);
     }
 
     this.#trying = true;
     const edits = batch?.taken ?? this.#takeAll();
     if (failure) await this.#retryOrFail(edits, failure.error);
-    else for (const edit of edits) settle(edit);
+    else for (const edit of edits) answer(edit);
     return undefined;
   }
 
   /** Resolves to nothing if every caller has given up meanwhile. */
   async #lock(): Promise<HeldLocks | undefined> {
     const [first] = this.#waiting.keys();
-    // While a caller who cannot give up is waiting, nobody can leave the lane deserted.
+    // If the first caller cannot give up, the wait for the lock never has to be cancelled.
     const mayGiveUp = first?.options.timeout !== undefined || first?.options.signal !== undefined;
     const allGaveUp = (this.#allGaveUp = mayGiveUp ? new AbortController() : undefined);
     try {
@@ -109,7 +102,7 @@ export class FileWriteQueue {
     }
   }
 
-  /** Those that go again go first, after a pause that grows if they keep meeting someone. */
+  /** Edits that are retried go to the front, after a pause that grows with each retry. */
   async #retryOrFail(edits: PendingEdit[], error: unknown): Promise<void> {
     const again = edits.filter((edit) => {
       if (error instanceof IntentsRefused) {
@@ -182,7 +175,7 @@ export class FileWriteQueue {
   }
 }
 
-function settle({ failure, resolve, reject }: PendingEdit): void {
+function answer({ failure, resolve, reject }: PendingEdit): void {
   if (failure) reject(failure.error);
   else resolve();
 }

@@ -1,11 +1,10 @@
-import fs from 'node:fs';
 import { ioTimeoutMs } from '../config/environment.js';
 import { Database, type DatabaseOptions } from '../db/database.js';
-import { IoThreadPool } from '../files/io-thread-pool.js';
-import { OpenShare } from '../files/open-share.js';
-import { LockManager } from '../locks/lock-manager.js';
+import { IoThreadPool } from '../files/io/pool.js';
+import { readMounts } from '../files/fs/mounts.js';
+import { Runtime } from '../runtime/runtime.js';
 import { realPath } from '../share/paths.js';
-import { fileError, ignoring } from '../support/errno.js';
+import { fileError } from '../support/errno.js';
 import { exitCodes, PathlockError } from '../support/errors.js';
 import { checkDatabase } from './database-checks.js';
 import { checkFence } from './fence-check.js';
@@ -45,28 +44,24 @@ export async function examine(
     await found.session();
     return checkDatabase((database = found));
   });
-  const io = new IoThreadPool(folder ?? '/', Math.min(ioTimeoutMs(), TIMEOUT_MS));
-  const locks = database && new LockManager(database);
+  const ioTimeout = Math.min(ioTimeoutMs(), TIMEOUT_MS);
+  const io = new IoThreadPool(folder ?? '/', ioTimeout);
+  const runtime = database && new Runtime(database, { ioTimeout });
   try {
     const found =
       folder !== undefined &&
       (await check('marker', async () => [ok('marker', `the share is ${(await io.findShare()).root}`)]));
     if (!found) return exitCode;
-    const info = await io.findShare();
     const real = realPath(folder);
-    await check('filesystem', () =>
-      checkMount(real, ignoring(['ENOENT'], () => fs.readFileSync('/proc/self/mounts').toString()) ?? ''),
-    );
+    const isFit = await check('filesystem', () => checkMount(real, readMounts()));
     const writable = await check('permissions', () => [checkPermissions(real)]);
     await check('inotify', () => [checkInotify(real)]);
     await check('fence', async () => {
-      if (!database || !locks) return [];
-      await database.assertBound(info);
-      const share = new OpenShare(info, { io, database, locks });
-      return writable ? [await checkFence(share, real).finally(() => share.sweeper.finish())] : [];
+      const share = await runtime?.open(real);
+      return share && writable && isFit ? [await checkFence(share, real)] : [];
     });
     return exitCode;
   } finally {
-    await Promise.all([io.close(), locks?.close(), database?.close()]);
+    await Promise.all([io.close(), runtime?.close()]);
   }
 }

@@ -1,16 +1,16 @@
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
-import { Commit, RetryCommit } from '../files/commit.js';
+import { Commit, RetryCommit } from '../files/commit/commit.js';
 import type { OpenShare } from '../files/open-share.js';
 import { keyOf } from '../share/key.js';
-import { childOf } from '../share/paths.js';
+import { childOf, splitPath } from '../share/paths.js';
 import { fail, type Finding, ok } from './finding.js';
 
 /** Plays a displaced writer and its successor on a scratch file in the real folder. */
 export async function checkFence(share: OpenShare, folder: string): Promise<Finding> {
   const given = childOf(folder, `.doctor-${randomUUID()}.tmp`);
   const relative = await share.io.call('locate', given);
-  const request = { given, relative, key: keyOf(share.info.id, relative), makeFolder: false };
+  const request = { given, relative, key: keyOf(share.info.id, relative) };
   const commits: Commit[] = [];
   await share.editor.edit(given, { kind: 'replace', bytes: Buffer.from('first') });
   const held = await share.lock([given], {});
@@ -30,9 +30,9 @@ export async function checkFence(share: OpenShare, folder: string): Promise<Find
           'This filesystem cannot keep updates safe. Use NFS, SMB or GlusterFS.',
         );
   } finally {
-    for (const commit of commits) await commit.abandon();
+    for (const commit of commits) await commit.close();
     await fs.promises.rm(given, { force: true });
-    share.sweeper.usedFor(childOf(share.info.root, relative));
+    share.sweeper.usedFor(splitPath(relative)[0]);
     await held.release();
   }
 }

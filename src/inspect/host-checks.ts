@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { relativeTo } from '../share/paths.js';
+import { faultsOf, mountAt } from '../files/fs/mounts.js';
 import { errnoOf, ignoring } from '../support/errno.js';
 import { fail, type Finding, ok, warn } from './finding.js';
 
@@ -13,30 +13,9 @@ const RISKY_OPTIONS: { types: RegExp; option: RegExp; level: Finding['level']; w
   {
     types: /^nfs/,
     option: /^soft(err)?$/,
-    level: 'fail',
-    why: 'a rename that timed out can still land later',
+    level: 'warn',
+    why: 'an update that times out is reported with an unknown outcome',
     cure: 'Mount it hard.',
-  },
-  {
-    types: /^nfs/,
-    option: /^nocto$/,
-    level: 'fail',
-    why: 'opening a file does not fetch its latest content',
-    cure: 'Mount it without nocto.',
-  },
-  {
-    types: /^(cifs|smb3)/,
-    option: /^cache=(loose|ro|singleclient)$/,
-    level: 'fail',
-    why: 'reads can be stale',
-    cure: 'Mount it with cache=strict.',
-  },
-  {
-    types: /^(cifs|smb3)/,
-    option: /^nostrictsync$/,
-    level: 'fail',
-    why: 'a sync does not reach the disk',
-    cure: 'Mount it without nostrictsync.',
   },
   {
     types: /^(ext4|btrfs)/,
@@ -49,26 +28,22 @@ const RISKY_OPTIONS: { types: RegExp; option: RegExp; level: Finding['level']; w
 
 /** `mounts` is the text of proc_mounts(5). */
 export function checkMount(root: string, mounts: string): Finding[] {
-  const unescape = (field: string): string =>
-    field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8)));
-  const above = mounts
-    .split('\n')
-    .map((line) => line.split(' ').map(unescape))
-    .filter(([, at]) => at !== undefined && relativeTo(at, root) !== undefined);
-  // The deepest, and of those stacked on one folder the latest.
-  const [source, at, type, options] = above.sort((a, b) => a[1]!.length - b[1]!.length).at(-1) ?? [];
-  if (type === undefined || options === undefined)
+  const mount = mountAt(root, mounts);
+  if (!mount)
     return [warn('filesystem', 'cannot tell its type', 'pathlock will take every precaution, and be slower for it.')];
 
-  const text = `${type}, from ${source}, mounted at ${at}`;
-  const risks = options.split(',').flatMap((option) =>
-    RISKY_OPTIONS.filter((risk) => risk.types.test(type) && risk.option.test(option)).map(({ level, why, cure }) => ({
-      check: 'mount options',
-      level,
-      text: `${option}: ${why}`,
-      cure,
-    })),
+  const { source, mountPoint, type, options } = mount;
+  const text = `${type}, from ${source}, mounted at ${mountPoint}`;
+  const risky = options.flatMap((what) =>
+    RISKY_OPTIONS.filter((risk) => risk.types.test(type) && risk.option.test(what)).map((risk) => ({ ...risk, what })),
   );
+  const refused = faultsOf(mount).map((fault) => ({ ...fault, level: 'fail' as const }));
+  const risks = [...risky, ...refused].map(({ level, what, why, cure }) => ({
+    check: 'mount options',
+    level,
+    text: `${what}: ${why}`,
+    cure,
+  }));
   return [
     PROVEN.test(type) || LOCAL.test(type)
       ? ok('filesystem', text)

@@ -1,12 +1,13 @@
 import path from 'node:path';
 import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
-import { STAGING_FOLDER, TAKEN } from '../files/io/names.js';
+import { DETACHED, STAGING_FOLDER } from '../files/commit/layout.js';
 import type { OpenShare } from '../files/open-share.js';
 import { describeUse, listLockUsers } from '../locks/holders.js';
-import type { HistoryRow } from '../rules/history.js';
+import { readDeparture, readTrace, type Trace } from '../rules/history/queries.js';
 import { isLive, listAgents } from '../rules/presence.js';
 import { type KnownRule, knownRules } from '../rules/registry.js';
+import { findSetAside } from '../rules/set-aside.js';
 import { Version } from '../rules/version.js';
 import { keyOf } from '../share/key.js';
 import { statIfThere } from '../share/locate.js';
@@ -17,13 +18,6 @@ export interface Explanation {
   /** About the file itself. */
   notes: string[];
   rules: { name: string; verdict: string; detail?: string | undefined }[];
-}
-
-interface Trace extends HistoryRow {
-  seen: string | null;
-  host: string | null;
-  finishedAt: Date | null;
-  job: { status: string; attempts: number; error: string | null; dueInMs: number | null } | null;
 }
 
 type Verdict = Omit<Explanation['rules'][number], 'name'>;
@@ -83,13 +77,13 @@ async function judge(share: OpenShare, database: Database, rule: KnownRule, rela
   const trace = await readTrace(database, rule.id, relative);
   let version: Version | undefined;
   try {
-    version = await Version.open(share, childOf(share.info.root, relative), markerName);
+    version = await Version.open(share, relative, { markerName });
   } catch {
     return (trace && judgeJob(trace)) ?? { verdict: 'this user cannot read it' };
   }
   if (!version && trace?.intent?.kind === 'take') {
     return {
-      verdict: `on its way out, and meanwhile in ${STAGING_FOLDER}/${trace.intent.id}${TAKEN}`,
+      verdict: `on its way out, and meanwhile in ${STAGING_FOLDER}/${trace.intent.id}${DETACHED}`,
       detail: trace.job?.error ?? undefined,
     };
   }
@@ -102,14 +96,14 @@ async function judge(share: OpenShare, database: Database, rule: KnownRule, rela
     const isFinished =
       trace?.outcome && (isSeen || [trace.digest, trace.rewritten].includes(await version.digest().catch(() => '')));
     if (isFinished) return judgeFinished(rule, trace);
-    const ageMs = Date.now() - version.content.facts.ctimeMs;
+    const ageMs = Date.now() - version.content.stat.ctimeMs;
     if (ageMs < rule.selection.stableForMs)
       return { verdict: `still changing: it has to stay as it is for ${formatDuration(rule.selection.stableForMs)}` };
     return {
       verdict: `${trace?.outcome ? 'changed since it was last handled, and this version is ' : ''}not seen yet: the next scan will find it`,
     };
   } finally {
-    await version.content.close();
+    await version.close();
   }
 }
 
@@ -141,10 +135,7 @@ async function judgeSetAside(
   by: 'path' | 'moved_to',
   relative: string,
 ): Promise<Verdict | undefined> {
-  const [aside] = await database.query<{ path: string; movedTo: string; error: string; host: string; at: Date }>(
-    `select path, moved_to as "movedTo", error, host, at from pathlock.set_aside where rule_id = $1 and ${by} = $2 order by id desc limit 1`,
-    [ruleId, relative],
-  );
+  const aside = await findSetAside(database, ruleId, by, relative);
   if (!aside) return undefined;
   const { path: from, movedTo, error, host, at } = aside;
   return {
@@ -156,10 +147,7 @@ async function judgeSetAside(
 async function judgeAbsent(database: Database, { id, selection }: KnownRule, relative: string): Promise<Verdict> {
   const aside = await judgeSetAside(database, id, 'path', relative);
   if (aside) return aside;
-  const [left] = await database.query<{ movedTo: string | null; host: string; at: Date }>(
-    'select moved_to as "movedTo", host, at from pathlock.departures where rule_id = $1 and path = $2',
-    [id, relative],
-  );
+  const left = await readDeparture(database, id, relative);
   if (left)
     return {
       verdict: `done at ${left.at.toISOString()} on ${left.host}, and ${left.movedTo === null ? 'deleted' : `moved to ${left.movedTo}`}`,
@@ -167,15 +155,4 @@ async function judgeAbsent(database: Database, { id, selection }: KnownRule, rel
   return {
     verdict: `not taken: it is not there${selection.onSuccess === 'keep' ? '' : ', and was not handled in the last week'}`,
   };
-}
-
-async function readTrace(database: Database, ruleId: number, relative: string): Promise<Trace | undefined> {
-  const [trace] = await database.query<Trace>(
-    `select seen, digest, rewritten, outcome, error, intent, host, finished_at as "finishedAt",
-       (select json_build_object('status', status, 'attempts', attempts, 'error', job.error, 'dueInMs', 1000 * date_part('epoch', run_at - now()))
-        from pathlock.queue as job where id = job_id) as job
-     from pathlock.history where rule_id = $1 and path = $2`,
-    [ruleId, relative],
-  );
-  return trace;
 }

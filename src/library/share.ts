@@ -1,9 +1,10 @@
 import { Readable } from 'node:stream';
 import type { Change, EditOptions } from '../files/edit.js';
-import { type OpenMount, openMount } from '../files/open-mount.js';
+import type { OpenShare } from '../files/open-share.js';
 import { editFromStream } from '../files/spool.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import { outerLocks } from '../locks/nesting.js';
+import { Runtime } from '../runtime/runtime.js';
 import { keyNumber } from '../share/key.js';
 import { InFlight, linkedController, unlessAborted, untilAborted } from '../support/async.js';
 import { asBuffer, toBytes } from '../support/bytes.js';
@@ -14,18 +15,21 @@ import type { Awaitable, Data, Lock, LockOptions, Paths, Share, ShareOptions, Wa
 
 /** Opens the share that `path` lies in, and checks that the database is the share's own. */
 export async function openShare(path: string, options: ShareOptions = {}): Promise<Share> {
-  return new ShareHandle(await openMount(path, options));
+  const { runtime, share } = await Runtime.forPath(path, options);
+  return new ShareHandle(runtime, share);
 }
 
 class ShareHandle implements Share {
   readonly root: string;
-  readonly #open: OpenMount;
+  readonly #runtime: Runtime;
+  readonly #share: OpenShare;
   readonly #calls = new InFlight();
   #closing: Promise<void> | undefined;
 
-  constructor(open: OpenMount) {
-    this.root = open.share.info.root;
-    this.#open = open;
+  constructor(runtime: Runtime, share: OpenShare) {
+    this.root = share.info.root;
+    this.#runtime = runtime;
+    this.#share = share;
   }
 
   async update(
@@ -120,12 +124,12 @@ class ShareHandle implements Share {
   }
 
   readBytes(path: string): Promise<Buffer | undefined> {
-    return this.#track(() => this.#open.share.read(path));
+    return this.#track(() => this.#share.read(path));
   }
 
   async lock(paths: Paths, options: LockOptions = {}): Promise<Lock> {
     const enclosingLocks = outerLocks();
-    return new LockHandle(this.#open.locks, await this.#held(paths, options), enclosingLocks);
+    return new LockHandle(this.#runtime.locks, await this.#held(paths, options), enclosingLocks);
   }
 
   tryLock(paths: Paths, options: LockOptions = {}): Promise<Lock | undefined> {
@@ -137,7 +141,7 @@ class ShareHandle implements Share {
 
   async withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options: LockOptions = {}): Promise<T> {
     const held = await this.#held(paths, options);
-    const lock = new LockHandle(this.#open.locks, held, outerLocks());
+    const lock = new LockHandle(this.#runtime.locks, held, outerLocks());
     try {
       const result = await lock.within(() => work(lock));
       if (held.lost && !held.released) throw held.lost;
@@ -148,7 +152,7 @@ class ShareHandle implements Share {
   }
 
   key(path: string): Promise<bigint> {
-    return this.#track(() => this.#open.share.keyOf(path).then(keyNumber));
+    return this.#track(() => this.#share.keyOf(path).then(keyNumber));
   }
 
   close(): Promise<void> {
@@ -161,16 +165,16 @@ class ShareHandle implements Share {
 
   async #close(): Promise<void> {
     await this.#calls.idle();
-    await this.#open.close();
+    await this.#runtime.close();
   }
 
   #held(paths: Paths, { shared, timeout, signal }: LockOptions): Promise<HeldLocks> {
     if (this.#closing) throw closedError('the share');
-    return this.#open.share.lock(Array.isArray(paths) ? paths : [paths as string], { shared, timeout, signal });
+    return this.#share.lock(Array.isArray(paths) ? paths : [paths as string], { shared, timeout, signal });
   }
 
   #put(path: string, kind: 'append' | 'replace', data: Data, options: WaitOptions = {}): Promise<void> {
-    const { editor } = this.#open.share;
+    const { editor } = this.#share;
     return this.#track(() =>
       isStream(data)
         ? editFromStream(editor, path, kind, data, waiting(options))
@@ -179,7 +183,7 @@ class ShareHandle implements Share {
   }
 
   #edit(path: string, change: Change, options: WaitOptions = {}): Promise<void> {
-    return this.#track(() => this.#open.share.editor.edit(path, change, waiting(options)));
+    return this.#track(() => this.#share.editor.edit(path, change, waiting(options)));
   }
 
   #track<T>(call: () => Promise<T>): Promise<T> {
@@ -189,7 +193,7 @@ class ShareHandle implements Share {
 
 type Edited = Uint8Array | undefined | Promise<Uint8Array | undefined>;
 
-/** Like `then`, but a plain value stays one, so that a turn of synchronous functions awaits nothing. */
+/** Like `then`, but a plain value stays one, so that a batch of synchronous functions awaits nothing. */
 function andThen<T, Result>(value: Awaitable<T>, next: (value: T) => Result): Result | Promise<Result> {
   return typeof (value as PromiseLike<T> | undefined)?.then === 'function'
     ? Promise.resolve(value).then(next)

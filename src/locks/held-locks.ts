@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
+import type { Database } from '../db/database.js';
 import type { Session } from '../db/session.js';
-import { hashKey } from '../share/key.js';
+import { hashKey, type Key } from '../share/key.js';
 import { ignore } from '../support/async.js';
 import type { Lease } from '../support/command/guard.js';
 import { PathlockError } from '../support/errors.js';
@@ -19,6 +20,7 @@ export interface HeldKey {
 /** A set of locks that one caller holds. */
 export class HeldLocks implements Lease {
   readonly leaseMs: number;
+  readonly #database: Database;
   readonly #keys: HeldKey[];
   readonly #shared: boolean;
   readonly #giveBack: () => Promise<void>;
@@ -30,10 +32,11 @@ export class HeldLocks implements Lease {
   #outerLoss: PathlockError | undefined;
   #outerWatch: NodeJS.Timeout | undefined;
 
-  constructor(keys: HeldKey[], shared: boolean, leaseMs: number, giveBack: () => Promise<void>) {
+  constructor(keys: HeldKey[], shared: boolean, database: Database, giveBack: () => Promise<void>) {
     this.#keys = keys;
     this.#shared = shared;
-    this.leaseMs = leaseMs;
+    this.#database = database;
+    this.leaseMs = database.leaseMs;
     this.#giveBack = giveBack;
   }
 
@@ -83,15 +86,27 @@ export class HeldLocks implements Lease {
     return this.#sessions().flatMap((session) => session.socketDescriptor ?? []);
   }
 
-  /** Asks the database whether the locks that these are nested in still stand. */
-  async confirmOuterLocks(): Promise<void> {
-    for (const { target, outer, grant } of this.#keys) {
-      if (outer && !(await isHeldBy(grant.connection.session, outer.key, outer.backendPid))) {
-        this.#outerLoss = lockLost(target.path, 'the enclosing lock is no longer held');
-        this.#loss?.controller.abort(this.#outerLoss);
-        throw this.#outerLoss;
-      }
-    }
+  /** The keys that this holder got from the database itself, and not from an enclosing lock. */
+  outermostKeys(): Key[] {
+    return this.#keys.flatMap(({ target, outer }) => (outer ? [] : target.key));
+  }
+
+  isInsideRewriteOf(key: Key): boolean {
+    return this.#keys.some(({ outer }) => outer?.key === key && outer.rewriting);
+  }
+
+  /** Asks the database whether the locks that these are nested in still stand, and `guards`, which are on other paths. */
+  async confirmOuterLocks(guards: OuterLock[] = []): Promise<void> {
+    const { target, grant } = this.#keys[0]!;
+    const confirm = async (lock: OuterLock, path: string, isOurDatabase: boolean): Promise<void> => {
+      const { key, backendPid, owner } = lock;
+      if (!owner?.lost && (!isOurDatabase || (await isHeldBy(grant.connection.session, key, backendPid)))) return;
+      this.#outerLoss = lockLost(path, 'the enclosing lock is no longer held');
+      this.#loss?.controller.abort(this.#outerLoss);
+      throw this.#outerLoss;
+    };
+    for (const { outer, target: nested } of this.#keys) if (outer) await confirm(outer, nested.path, true);
+    for (const guard of guards) await confirm(guard, target.path, guard.databaseTag === this.#database.tag);
   }
 
   /** Keeps asking, for work that the fence does not cover. */
@@ -109,6 +124,7 @@ export class HeldLocks implements Lease {
       rewriting: rewriting || (outer?.rewriting ?? false),
       backendPid: outer?.backendPid ?? grant.connection.session.pid,
       ownerPid: outer?.ownerPid ?? process.pid,
+      databaseTag: this.#database.tag,
       owner: this,
     }));
   }

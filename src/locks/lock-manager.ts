@@ -132,10 +132,10 @@ export class LockManager {
 
   #observe(heldKeys: HeldKey[], shared: boolean, started: number, giveBack: () => Promise<void>): HeldLocks {
     const observer = this.#observer;
-    if (!observer) return new HeldLocks(heldKeys, shared, this.#database.leaseMs, giveBack);
+    if (!observer) return new HeldLocks(heldKeys, shared, this.#database, giveBack);
     const acquired = now();
     observer.acquired(acquired - started);
-    const held: HeldLocks = new HeldLocks(heldKeys, shared, this.#database.leaseMs, () => {
+    const held: HeldLocks = new HeldLocks(heldKeys, shared, this.#database, () => {
       observer.released(now() - acquired);
       if (held.lost) observer.lost();
       return giveBack();

@@ -14,8 +14,10 @@ export interface OuterLock {
   rewriting: boolean;
   backendPid: number;
   ownerPid: number;
+  /** The start of the id of the database that granted it. An earlier release does not pass it on. */
+  databaseTag: string | undefined;
   /** Present in the process that holds it. */
-  owner?: { readonly released: boolean; retain(): () => void };
+  owner?: { readonly released: boolean; readonly lost: Error | undefined; retain(): () => void };
 }
 
 /** A function, so that code that never nests never pays for the list. Innermost first. */
@@ -63,7 +65,7 @@ export function runInScope<T>(scope: Scope, work: () => T): T {
 
 /**
  * For an update's function, whose scope ends with it. Following async context slows every promise in the process, so
- * that stops when it can, though not between the functions of one turn: starting it again is slow too.
+ * that stops when it can, though not between the functions of one batch: starting it again is slow too.
  */
 export function runInBriefScope<T>(locks: Scope, enclosingLocks: OuterLock[], work: () => T): T {
   const state = nesting();
@@ -84,21 +86,22 @@ export function runInBriefScope<T>(locks: Scope, enclosingLocks: OuterLock[], wo
 
 /** The variable that puts a child process inside these locks. */
 export function heldEnvironment(locks: OuterLock[]): Record<string, string> {
-  const entries = locks.map(({ key, innerKey, shared, rewriting, backendPid, ownerPid }) =>
-    [key, innerKey, rewriting ? 'r' : shared ? 's' : 'x', backendPid, ownerPid].join(':'),
+  const entries = locks.map(({ key, innerKey, shared, rewriting, backendPid, ownerPid, databaseTag }) =>
+    [key, innerKey, rewriting ? 'r' : shared ? 's' : 'x', backendPid, ownerPid, databaseTag].join(':'),
   );
   return { [HELD_VARIABLE]: entries.join() };
 }
 
 function parseHeld(text: string): OuterLock[] {
-  return [...text.matchAll(/([0-9a-f]{16}):([0-9a-f]{16}):([rsx]):(\d+):([1-9]\d*)/g)].map(
-    ([, key, innerKey, mode, backendPid, ownerPid]) => ({
+  return [...text.matchAll(/([0-9a-f]{16}):([0-9a-f]{16}):([rsx]):(\d+):([1-9]\d*)(?::([0-9a-f]{8}))?/g)].map(
+    ([, key, innerKey, mode, backendPid, ownerPid, databaseTag]) => ({
       key: key!,
       innerKey: innerKey!,
       shared: mode === 's',
       rewriting: mode === 'r',
       backendPid: Number(backendPid),
       ownerPid: Number(ownerPid),
+      databaseTag,
     }),
   );
 }

@@ -2,13 +2,12 @@ import fs from 'node:fs';
 import path from 'node:path';
 import type { Action } from '../config/config.js';
 import type { Placeholders } from '../config/placeholders.js';
-import type { CommitIntent } from '../files/commit.js';
+import type { CommitLog } from '../files/commit/commit.js';
 import { Absent, type Change, type EditOptions, refuseEmptying, type RewriteContext } from '../files/edit.js';
 import { isUnchanged } from '../share/file-stat.js';
-import { relativeTo } from '../share/paths.js';
 import { toBytes } from '../support/bytes.js';
 import type { RuleContext } from './context.js';
-import type { HistoryEntry } from './history.js';
+import type { HistoryEntry } from './history/entry.js';
 import { Superseded } from './jobs.js';
 import type { Invocation } from './program.js';
 import { withScratchOutput } from './scratch.js';
@@ -21,6 +20,7 @@ export interface Work {
   digest: string;
   values: Placeholders;
   invocation: Invocation;
+  isRecorded?: true;
 }
 
 /**
@@ -30,29 +30,40 @@ export interface Work {
 const TARGET_TIMEOUT_MS = 10_000;
 const ALLOW_EMPTY = 'Set allowEmpty: true on the rule if that is intended.';
 
-/** Does what the rule says to one version. Resolves to the digest that the file has afterwards. */
-export async function act(work: Work): Promise<string> {
+export interface ActionResult {
+  /** The digest that the file has afterwards. */
+  digest: string;
+  /** Whether the history already says that the version has succeeded. */
+  isRecorded: boolean;
+}
+
+/** Does what the rule says to one version. */
+export async function act(work: Work): Promise<ActionResult> {
   const { action } = work.context.rule.config;
-  if (action.kind === 'update') return update(work);
-  if (action.kind === 'merge') await merge(work, action);
+  let { digest } = work;
+  if (action.kind === 'update') digest = await update(work);
+  else if (action.kind === 'merge') await merge(work, action);
   else if (action.kind === 'run' && action.output !== undefined) await produce(work, action.output);
   else await work.invocation.perform();
-  return work.digest;
+  return { digest, isRecorded: work.isRecorded ?? false };
 }
 
 async function update(work: Work): Promise<string> {
   const { context, entry, version, digest } = work;
   let result = digest;
   const apply = async (rewrite: RewriteContext): Promise<boolean> => {
-    if (!isUnchanged(version.content.facts, rewrite.base?.facts)) throw new Superseded();
-    result = (await filter(work, rewrite, version.path)) ?? digest;
+    if (!isUnchanged(version.content.stat, rewrite.base?.stat)) throw new Superseded();
+    result = (await filter(work, rewrite, entry.path)) ?? digest;
     return result !== digest;
   };
-  const recordIntent = async (intent: CommitIntent): Promise<void> => {
-    await saveIntent(work, intent, result);
-    await context.overlapping.announceRewrite(entry.path, digest, result);
+  const log: CommitLog = {
+    async recordIntent(intent) {
+      await entry.save({ intent: { kind: 'commit', ...intent, digest: result } });
+      await context.overlapping.announceRewrite(entry.path, digest, result);
+    },
+    recordLanded: () => recordSuccess(work, result),
   };
-  await context.share.editor.edit(entry.path, { kind: 'rewrite', apply }, { recordIntent });
+  await context.share.editor.edit(entry.path, { kind: 'rewrite', apply }, { fromRule: true, log });
   return result;
 }
 
@@ -74,9 +85,9 @@ async function merge(work: Work, action: Action & { kind: 'merge' }): Promise<vo
     } catch (error) {
       if (!(error instanceof Absent)) throw error;
     }
-    // The target is created by a commit of its own, since only a rename's outcome can be settled after a crash.
+    // The target is created by a commit of its own, since only a rename's outcome can be found out after a crash.
     const create: Change = { kind: 'transform', apply: (content) => (content ? undefined : toBytes(action.initial)) };
-    await editor.edit(target, create, { makeFolder: true, timeout: TARGET_TIMEOUT_MS });
+    await editor.edit(target, create, { fromRule: true, makeFolder: true, timeout: TARGET_TIMEOUT_MS });
   }
 }
 
@@ -93,7 +104,7 @@ async function produce(work: Work, template: string): Promise<void> {
   if (target === entry.path)
     throw new Error('its output would replace it: use update for that, or give the output another name');
   await withScratchOutput(work.invocation, path.basename(target), async (scratch, size) => {
-    if (!context.rule.config.allowEmpty) refuseEmptying(target, version.content.facts.size, size, ALLOW_EMPTY);
+    if (!context.rule.config.allowEmpty) refuseEmptying(target, version.content.stat.size, size, ALLOW_EMPTY);
 
     const apply = async ({ write }: RewriteContext): Promise<boolean> => {
       const digest = new Digest();
@@ -104,7 +115,7 @@ async function produce(work: Work, template: string): Promise<void> {
       if (context.rule.selects(target)) await context.overlapping.announceOwnOutput(target, digest.value);
       return true;
     };
-    // More patient than a merge, since backing off means doing the whole job again.
+    // It waits longer than a merge, since backing off means doing the whole job again.
     await context.share.editor.edit(
       target,
       { kind: 'rewrite', apply },
@@ -119,7 +130,7 @@ async function filter(work: Work, { base, write, signal }: RewriteContext, name:
   const keep = (chunk: Uint8Array): Promise<void> => (digest.add(chunk), write(chunk));
   if (work.invocation.argv) {
     await work.invocation.filter(base?.chunks() ?? [], keep, signal);
-    if (!work.context.rule.config.allowEmpty) refuseEmptying(name, base?.facts.size ?? 0, digest.bytes, ALLOW_EMPTY);
+    if (!work.context.rule.config.allowEmpty) refuseEmptying(name, base?.stat.size ?? 0, digest.bytes, ALLOW_EMPTY);
   } else {
     const bytes = await callFilter(work, await base!.whole(), name);
     if (!bytes) return undefined;
@@ -145,15 +156,18 @@ function committing(work: Work, rereadSource: boolean): EditOptions {
   return {
     timeout: TARGET_TIMEOUT_MS,
     makeFolder: true,
-    async recordIntent(intent) {
-      if (rereadSource) await work.version.assertCurrent();
-      await saveIntent(work, intent, work.digest);
+    fromRule: true,
+    log: {
+      async recordIntent(intent) {
+        if (rereadSource) await work.version.assertCurrent();
+        await work.entry.save({ intent: { kind: 'commit', ...intent, digest: work.digest } });
+      },
+      recordLanded: () => recordSuccess(work, work.digest),
     },
   };
 }
 
-function saveIntent({ context, entry }: Work, { id, target, base }: CommitIntent, digest: string): Promise<void> {
-  return entry.save({
-    intent: { kind: 'commit', id, target: relativeTo(context.share.info.root, target)!, base, digest },
-  });
+async function recordSuccess(work: Work, digest: string): Promise<void> {
+  await work.entry.finish(digest, 'succeeded');
+  work.isRecorded = true;
 }

@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto';
 import type { Action } from '../config/config.js';
 import { rulePlaceholders } from '../config/placeholders.js';
+import { dropFailedSql, pushSql } from '../queue/embedded.js';
 import { GiveUp, type Job, Postpone } from '../queue/job.js';
-import { CHANNEL } from '../queue/limits.js';
 import type { RuleContext } from './context.js';
 import { withJobLock } from './job-lock.js';
 import { AttemptFailed } from './jobs.js';
@@ -25,8 +25,7 @@ export async function noteChange(context: RuleContext): Promise<void> {
     with counted as (
       update pathlock.rules set changes = changes + 1, changed_at = now(), changed_since = coalesce(changed_since, now())
       where id = $1 returning changes, ${DUE_AT} as due_at)
-    insert into pathlock.queue (queue, message, bytes, run_at)
-    select $4, json_build_object('burst', changes), 0, due_at from counted returning pg_notify('${CHANNEL}', queue)`;
+    ${pushSql({ queue: '$4', message: `json_build_object('burst', changes)`, runAt: 'due_at', from: 'counted' })}`;
   await context.database.query({ name: 'note change', text }, [...timing(context), queueOf(context.id)]);
 }
 
@@ -36,7 +35,7 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
   await withJobLock(context, rule.published.watch, async (held) => {
     const changes = await changesDue(context, job);
     if (changes === undefined) return;
-    await share.io.call('refreshFolder', rule.dir);
+    await share.io.call('refreshFolder', rule.published.watch);
     const jobId = hash('sha256', `${share.info.id}:${rule.config.name}:${job.id}`).slice(0, 32);
     const invocation = new Invocation(context, held, rulePlaceholders(rule.dir), { jobId, attempt: job.attempt });
     try {
@@ -55,8 +54,7 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
 /** Records which changes a run has covered. After a failed run only its own job tries again, unless a later run succeeds first. */
 async function cover({ database, id }: RuleContext, changes: number, failedJob: number | null): Promise<void> {
   await database.query(
-    `with outdated as (
-       delete from pathlock.queue where queue = $4 and status = 'failed' and finished_at is not null and message->>'burst' is not null)
+    `with outdated as (${dropFailedSql('$4', 'burst')})
      update pathlock.rules
      set changes_run = greatest(changes_run, $2), changed_since = case when changes > $2 then changed_at end, owed_by = $3
      where id = $1`,

@@ -1,7 +1,7 @@
 import type { Database } from '../db/database.js';
 import type { OpenShare } from '../files/open-share.js';
 import type { LockManager } from '../locks/lock-manager.js';
-import type { History } from './history.js';
+import type { History } from './history/entry.js';
 import type { Rule } from './rule.js';
 import type { OverlappingRules } from './overlapping-rules.js';
 

@@ -1,19 +1,21 @@
 import path from 'node:path';
 import type { Disposal } from '../config/config.js';
 import type { Placeholders } from '../config/placeholders.js';
-import { newAttemptId } from '../files/io/names.js';
-import type { Detachment } from '../files/io/detach.js';
+import type { Detachment } from '../files/commit/detach.js';
+import { newAttemptId } from '../files/commit/layout.js';
+import type { Folder } from '../files/fs/folder.js';
 import { keyOf } from '../share/key.js';
-import { childOf, relativeTo } from '../share/paths.js';
+import { childOf, splitPath } from '../share/paths.js';
 import type { RuleContext } from './context.js';
-import type { HistoryEntry, Intent } from './history.js';
+import type { HistoryEntry, Intent } from './history/entry.js';
+import { plainRelative } from './rule.js';
 import { noteSetAside } from './set-aside.js';
 import type { Version } from './version.js';
 
 type DetachIntent = Intent & { kind: 'take' };
 
-// A disposal goes: intend, take the file into a folder of our own, forget its version, deliver it, drop the row.
-// Whoever finds the intent after a crash looks in that folder and carries on from there.
+// To move or delete a file, a job records an intent, detaches the file into a folder of its own, forgets its version,
+// archives or deletes it, and drops the row. Whoever finds the intent after a crash looks in that folder and carries on.
 
 /** Makes the attempt's folder. The caller records the intent, and then calls `dispose`. */
 export async function intendDisposal(
@@ -25,16 +27,20 @@ export async function intendDisposal(
   error: string | null,
 ): Promise<DetachIntent> {
   const { share, rule } = context;
-  const id = newAttemptId(keyOf(share.info.id, entry.path));
-  const markerName = rule.selector.markerFor(path.basename(entry.path));
+  const [origin, name] = splitPath(entry.path);
+  const id = newAttemptId({ key: keyOf(share.info.id, entry.path), name });
+  const markerName = rule.selector.markerFor(name);
   const folder =
-    disposal.kind === 'move' ? path.join(rule.place(disposal.folder, values), values.reldir ?? '') : undefined;
-  share.sweeper.usedFor(version.path);
-  await share.io.call('prepareDetach', { attempt: { id, target: version.path }, to: { folder } });
+    disposal.kind === 'move'
+      ? plainRelative(`${rule.place(disposal.folder, values)}/${values.reldir ?? ''}`)
+      : undefined;
+  share.sweeper.usedFor(origin);
+  await share.io.call('prepareDetach', { id, folder: version.folder, to: { folder } });
   return {
     kind: 'take',
     id,
-    facts: version.content.facts,
+    facts: version.content.stat,
+    folderIno: version.folder.stat.exactIno,
     signature: version.signature,
     marker: version.marker && { name: markerName!, facts: version.marker },
     folder,
@@ -43,46 +49,78 @@ export async function intendDisposal(
   };
 }
 
-/** Carries out an intent of our own, or with `resume` ends someone else's. Resolves to whether the file was taken. */
+/** Carries out an intent that this job has just recorded. Resolves to whether the file was removed. */
 export async function dispose(
   context: RuleContext,
   entry: HistoryEntry,
   intent: DetachIntent,
-  { resume = false } = {},
+  folder: Folder,
 ): Promise<boolean> {
-  const { share, overlapping, report } = context;
-  const detachment: Detachment = { ...intent, target: childOf(share.info.root, entry.path) };
+  const detachment = detachmentOf(entry, intent, folder);
   try {
-    if (!(await share.io.call(resume ? 'finishDetach' : 'take', detachment))) {
-      // With its version forgotten already, it was taken, and its delivery was all but complete.
-      if (entry.row.digest === null)
-        await noteSetAside(context, entry.path, intent, await share.io.call('deliver', { detachment, to: intent }));
-      await entry.save({ intent: null });
-      return false;
+    const isDetached = await context.share.io.call('detach', detachment);
+    if (!isDetached) await entry.save({ intent: null });
+    else {
+      const movedTo = await finishDisposal(context, entry, intent, detachment);
+      await entry.remove(intent.signature, intent.note === undefined ? { movedTo } : undefined);
     }
-    await Promise.all([entry.forget(intent), overlapping.announceRemoval(entry.path)]);
-    if (intent.marker && (await isMarkerFree(context, entry.path, intent.marker.name)))
-      await share.io.call('detachReadyMarker', detachment);
-    const archived = await share.io.call('deliver', { detachment, to: intent });
-    await noteSetAside(context, entry.path, intent, archived);
-    const movedTo = (archived.file && relativeTo(share.info.root, archived.file)) ?? intent.folder ?? null;
-    await (resume
-      ? entry.save({ intent: null })
-      : entry.remove(intent.signature, intent.note === undefined ? { movedTo } : undefined));
-    if (archived.file !== undefined) report({ kind: 'moved', path: detachment.target, to: archived.file });
-    return true;
+    return isDetached;
   } finally {
-    share.sweeper.usedFor(detachment.target);
+    context.share.sweeper.usedFor(splitPath(entry.path)[0]);
   }
 }
 
-/** A marker like `{stem}.done` may stand for several files, and then leaves with the last of them. */
-async function isMarkerFree({ share, rule }: RuleContext, file: string, markerName: string): Promise<boolean> {
-  if (rule.config.marker?.includes('{name}')) return true;
-  const folder = path.dirname(file);
-  const names = await share.io.call('namesStartingWith', {
-    folder: path.join(share.info.root, folder),
-    prefix: path.parse(file).name,
+/** Finishes or cancels the intent of a job that was cut short, wherever the file's folder is now. */
+export async function resumeDisposal(context: RuleContext, entry: HistoryEntry, intent: DetachIntent): Promise<void> {
+  const { io, recovery, sweeper } = context.share;
+  await recovery.inFolderOf({ id: intent.id, relative: entry.path, folderIno: intent.folderIno }, async (folder) => {
+    const detachment = folder && detachmentOf(entry, intent, folder);
+    if (detachment && (await io.call('checkDetached', detachment)))
+      await finishDisposal(context, entry, intent, detachment);
+    else if (detachment && entry.row.digest === null) {
+      // Its version is forgotten already, so the file was detached and has since left. Only its companions may remain.
+      await noteSetAside(context, entry.path, intent, await io.call('archiveOrDelete', { detachment, to: intent }));
+    }
   });
-  return !names.some((name) => rule.selector.markerFor(name) === markerName && rule.selects(path.join(folder, name)));
+  await entry.save({ intent: null });
+  sweeper.usedFor(splitPath(entry.path)[0]);
+}
+
+/** Resolves to where the file went, or to null if it was deleted. */
+async function finishDisposal(
+  context: RuleContext,
+  entry: HistoryEntry,
+  intent: DetachIntent,
+  detachment: Detachment,
+): Promise<string | null> {
+  const { share, overlapping, report } = context;
+  await Promise.all([entry.forget(intent), overlapping.announceRemoval(entry.path)]);
+  if (intent.marker && (await isMarkerFree(context, entry.path, detachment.folder, intent.marker.name)))
+    await share.io.call('detachReadyMarker', detachment);
+  // A move to another volume copies the file, which takes time.
+  const bytes = intent.folder === undefined ? 0 : intent.facts.size;
+  const archived = await share.io.call('archiveOrDelete', { detachment, to: intent }, { bytes });
+  await noteSetAside(context, entry.path, intent, archived);
+  const { root } = share.info;
+  if (archived.file !== undefined)
+    report({ kind: 'moved', path: childOf(root, entry.path), to: childOf(root, archived.file) });
+  return archived.file ?? intent.folder ?? null;
+}
+
+function detachmentOf(entry: HistoryEntry, { id, facts, marker }: DetachIntent, folder: Folder): Detachment {
+  const readyMarker = marker && { name: marker.name, stat: marker.facts };
+  return { id, folder, name: splitPath(entry.path)[1], stat: facts, readyMarker };
+}
+
+/** A marker like `{stem}.done` may stand for several files, and then leaves with the last of them. */
+async function isMarkerFree(
+  { share, rule }: RuleContext,
+  file: string,
+  folder: Folder,
+  markerName: string,
+): Promise<boolean> {
+  if (rule.config.marker?.includes('{name}')) return true;
+  const names = await share.io.call('namesStartingWith', { folder, prefix: path.parse(file).name });
+  const isSelected = (name: string): boolean => rule.selects(childOf(splitPath(file)[0], name));
+  return !names.some((name) => rule.selector.markerFor(name) === markerName && isSelected(name));
 }

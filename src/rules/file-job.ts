@@ -1,29 +1,30 @@
 import { hash } from 'node:crypto';
 import path from 'node:path';
 import { filePlaceholders, type Placeholders } from '../config/placeholders.js';
-import { folderOf } from '../files/io/names.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import { type Job, Postpone } from '../queue/job.js';
-import { isUnchanged, settlingMs } from '../share/file-stat.js';
-import { childOf, relativeTo } from '../share/paths.js';
+import { settlingMs } from '../share/file-stat.js';
+import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, messageOf } from '../support/errors.js';
-import { act } from './actions.js';
+import { act, type ActionResult } from './actions.js';
 import { noteChange } from './batch-job.js';
 import type { RuleContext } from './context.js';
-import { dispose, intendDisposal } from './disposal.js';
-import type { HistoryEntry, Outcome } from './history.js';
+import { dispose, intendDisposal, resumeDisposal } from './disposal.js';
+import type { HistoryEntry, Outcome } from './history/entry.js';
 import { withJobLock } from './job-lock.js';
 import { AttemptFailed, type FileMessage, Superseded, UNREADABLE } from './jobs.js';
 import { findDisagreements, listAgents } from './presence.js';
 import { Invocation } from './program.js';
 import { asPostponement } from './classify-error.js';
-import { recordChanges, withdrawChange } from './file-changes.js';
+import { recordChanges, withdrawChange } from './history/file-changes.js';
 import { Version } from './version.js';
 
 const LOOK_AGAIN_MS = 100;
 const DISPUTED_RETRY_MS = 1000;
 const UNREADABLE_RETRY_MS = 2000;
+/** How the error starts when a merge may or may not have happened. Such a file is never deleted. */
+const MERGE_IN_DOUBT = 'cannot tell whether it was merged';
 
 /** Handles one change of one file, under its lock. Any step may be the last before a crash, and any may be repeated. */
 export async function runFileJob(context: RuleContext, job: Job<FileMessage>): Promise<void> {
@@ -60,8 +61,8 @@ class FileJob {
   }
 
   async run(): Promise<void> {
-    await this.#settleIntent();
-    const version = await this.#open();
+    await this.#resolveIntent();
+    const version = await this.#open({ isLocked: true });
     try {
       if (version && this.#isReady(version) && version.signature === this.#job.message.signature)
         return await this.#handle(version);
@@ -70,7 +71,7 @@ class FileJob {
       if (!(error instanceof Superseded || (version?.content.readFailure && isErrno(error, 'ESTALE')))) throw error;
       await this.#lookAgain();
     } finally {
-      await version?.content.close();
+      await version?.close();
     }
   }
 
@@ -93,12 +94,13 @@ class FileJob {
     const { failures } = this.#entry.row;
     const attempt = Math.max(this.#job.attempt, failures?.digest === digest ? failures.count + 1 : 1);
     const jobId = hash('sha256', `${this.#entry.row.delivery}:${digest}`).slice(0, 32);
-    const invocation = new Invocation(context, this.#held, this.#values, { jobId, attempt });
-    let result: string;
+    const invocation = new Invocation(context, this.#held, this.#values, { jobId, attempt }, version);
+    let result: ActionResult;
     try {
-      result = await act({ context, entry: this.#entry, version, digest, values: this.#values, invocation });
+      const work = { context, entry: this.#entry, version, digest, values: this.#values, invocation };
+      result = await invocation.onUnswappedInput(() => act(work));
     } catch (error) {
-      if (await this.#settleIntent()) return this.#lookAgain();
+      if (await this.#resolveIntent()) return this.#lookAgain();
       if (error instanceof Superseded || asPostponement(context, error)) throw error;
       // A command may well fail on a file that changes under it.
       await version.assertCurrent();
@@ -108,9 +110,10 @@ class FileJob {
       throw new AttemptFailed(failure);
     }
     invocation.reportSuccess(this.#file);
-    if (result === digest) return this.#conclude(version, digest, 'succeeded', null);
+    const recorded = result.isRecorded;
+    if (result.digest === digest) return this.#conclude(version, digest, 'succeeded', null, { recorded });
     // The rewritten file is another one to the filesystem, and gets its own job, which finds it done.
-    await this.#entry.finish(result, 'succeeded');
+    if (!recorded) await this.#entry.finish(result.digest, 'succeeded');
     await this.#lookAgain();
   }
 
@@ -130,40 +133,48 @@ class FileJob {
       !context.rule.published.batch && (await context.overlapping.mayDispose(entry.path, digest, outcome));
     const disposal = outcome === 'failed' ? onFailure : onSuccess;
     if (!mayDispose || outcome === 'skipped' || disposal.kind === 'keep') return;
+    if (disposal.kind === 'delete' && error?.startsWith(MERGE_IN_DOUBT)) return;
 
     // On CIFS, a file that is open cannot be removed.
     await version.content.close();
     try {
       const intent = await intendDisposal(context, entry, version, disposal, this.#values, error);
       await entry.save({ intent });
-      if (await dispose(context, entry, intent)) return;
+      if (await dispose(context, entry, intent, version.folder)) return;
     } catch (cause) {
       throw fileError('WRITE_FAILED', `${disposal.kind} the finished file`, this.#file, cause);
     }
     await this.#lookAgain();
   }
 
-  /** Finds out what became of a file operation that was begun and not seen through. Resolves to whether a commit landed. */
-  async #settleIntent(): Promise<boolean> {
-    const { intent } = this.#entry.row;
+  /** Finds out what became of a file operation that was not seen through. Resolves to whether that has finished the version. */
+  async #resolveIntent(): Promise<boolean> {
+    const entry = this.#entry;
+    const { intent } = entry.row;
     if (!intent) return false;
-    if (intent.kind === 'take') return dispose(this.#context, this.#entry, intent, { resume: true }).then(() => false);
+    if (intent.kind === 'take') return resumeDisposal(this.#context, entry, intent).then(() => false);
 
-    const { io, evictions, info, sweeper } = this.#context.share;
-    const target = childOf(info.root, intent.target);
-    const eviction = await evictions.settle({ id: intent.id, target }).finally(() => sweeper.usedFor(target));
-    // A staged file that someone has deleted by hand is gone too, but then the target is as it was.
-    const current = eviction === 'gone' ? await io.call('statLatest', target) : undefined;
-    const landed = eviction === 'gone' && !(intent.base && isUnchanged(intent.base, current));
-    if (landed && current) await io.call('syncFolder', folderOf(target));
-    await (landed ? this.#entry.finish(intent.digest, 'succeeded') : this.#entry.save({ intent: null }));
-    return landed;
+    const { share, rule, report } = this.#context;
+    let outcome = await share.recovery.outcomeOf(intent);
+    share.sweeper.usedFor(splitPath(intent.target)[0]);
+    if (outcome === 'unknown' && intent.target === entry.path) {
+      const version = await this.#open();
+      if ((await version?.digest().finally(() => version.close())) === intent.digest) outcome = 'landed';
+    }
+    if (outcome === 'landed') await entry.finish(intent.digest, 'succeeded');
+    // An output or a rewrite can simply be made again. A second merge could double the file's content.
+    else if (outcome === 'unknown' && rule.config.action.kind === 'merge') {
+      const error = `${MERGE_IN_DOUBT} into ${intent.target}: the attempt was cut short, and its evidence has been moved or removed. Look there, and then remove this file or run pathlock retry.`;
+      await entry.finish(intent.digest, 'failed', error);
+      report({ kind: 'failed', path: this.#file, attempt: this.#job.attempt, error });
+    } else return entry.save({ intent: null }).then(() => false);
+    return true;
   }
 
   /** This job has work left, so it comes again, unless the file has changed and another job takes its place. */
   async #lookAgain(): Promise<void> {
     const version = await this.#open();
-    await version?.content.close();
+    await version?.close();
     if (version?.signature === this.#job.message.signature) throw new Postpone('to be looked at again', LOOK_AGAIN_MS);
     await this.#passOn(version);
   }
@@ -176,7 +187,7 @@ class FileJob {
       return this.#entry.remove(this.#job.message.signature);
     }
     if (!this.#isReady(version)) return;
-    const settling = settlingMs(version.content.facts, version.marker, rule.config.stableForMs);
+    const settling = settlingMs(version.content.stat, version.marker, rule.config.stableForMs);
     await recordChanges(database, id, [[this.#entry.path, version.signature, settling]]);
   }
 
@@ -184,10 +195,11 @@ class FileJob {
     return this.#context.rule.config.marker === undefined || version.marker !== undefined;
   }
 
-  async #open(): Promise<Version | undefined> {
+  async #open({ isLocked = false } = {}): Promise<Version | undefined> {
     const { share, rule } = this.#context;
+    const markerName = rule.selector.markerFor(path.basename(this.#file));
     try {
-      return await Version.open(share, this.#file, rule.selector.markerFor(path.basename(this.#file)));
+      return await Version.open(share, this.#entry.path, { markerName, isLocked });
     } catch (error) {
       const failure = fileError('CANNOT_OPEN', 'read', this.#file, error);
       throw hasCode(failure, 'CANNOT_OPEN')

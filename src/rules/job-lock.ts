@@ -1,4 +1,4 @@
-import { lockTarget } from '../files/path-locks.js';
+import { evictGuardedWrites, lockTarget } from '../files/path-locks.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import { inheritedLocks, runInScope } from '../locks/nesting.js';
 import type { RuleContext } from './context.js';
@@ -20,8 +20,10 @@ export async function withJobLock(
   });
   try {
     // The fence does not cover what a `run` does.
-    const { kind } = rule.config.action;
+    const { kind, program } = rule.config.action;
     if (kind === 'run' || kind === 'batch') await held.outwaitEarlierHolders(shutdown);
+    // An earlier run's program may have been writing other files through pathlock.
+    if (program) await evictGuardedWrites(locks, [share], held.outermostKeys());
     await runInScope(
       () => [...held.asOuterLocks(), ...inheritedLocks()],
       () => job(held),

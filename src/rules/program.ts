@@ -1,7 +1,7 @@
 import { pathToFileURL } from 'node:url';
 import type { RuleConfig } from '../config/config.js';
 import { environmentWithoutSecrets } from '../config/environment.js';
-import { fillArgument, type Placeholders } from '../config/placeholders.js';
+import { fillArgument, type Placeholders, placeholdersIn } from '../config/placeholders.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import { heldEnvironment, outerLocks } from '../locks/nesting.js';
 import { linkedController, unlessAborted } from '../support/async.js';
@@ -11,8 +11,12 @@ import { messageOf, PathlockError } from '../support/errors.js';
 import { formatDuration, now } from '../support/time.js';
 import type { RuleContext } from './context.js';
 import { describeFailure } from './classify-error.js';
+import { watchPath, withPrivateCopy } from './input-path.js';
+import type { Version } from './version.js';
 
 const MAX_PRINTED_CHARACTERS = 4000;
+
+class PathMayHaveBeenSwapped extends Error {}
 
 /** Imports a rule's module, if it has one. */
 export async function loadHandler({ name, action: { program } }: RuleConfig): Promise<RuleContext['handler']> {
@@ -33,17 +37,39 @@ export async function loadHandler({ name, action: { program } }: RuleConfig): Pr
 export class Invocation {
   readonly #context: RuleContext;
   readonly #held: HeldLocks;
-  readonly #values: Placeholders;
+  /** Missing for a batch rule, and once the program works on a private copy. */
+  #input: Version | undefined;
+  #values: Placeholders;
   readonly #job: { jobId: string; attempt: number };
   readonly #started = now();
   /** The end of what the command printed. */
   #printed = '';
 
-  constructor(context: RuleContext, held: HeldLocks, values: Placeholders, job: { jobId: string; attempt: number }) {
+  constructor(
+    context: RuleContext,
+    held: HeldLocks,
+    values: Placeholders,
+    job: { jobId: string; attempt: number },
+    input?: Version,
+  ) {
     this.#context = context;
     this.#held = held;
     this.#values = values;
     this.#job = job;
+    this.#input = input;
+  }
+
+  /** Runs `work` again on a private copy of the input if its path may have been swapped while the program ran. */
+  async onUnswappedInput<T>(work: () => Promise<T>): Promise<T> {
+    try {
+      return await work();
+    } catch (error) {
+      if (!(error instanceof PathMayHaveBeenSwapped)) throw error;
+    }
+    const input = this.#input!;
+    this.#input = undefined;
+    await input.assertCurrent();
+    return withPrivateCopy(input, this.#values.relpath!, (values) => ((this.#values = values), work()));
   }
 
   /** The command's arguments, or nothing for a module. */
@@ -117,12 +143,32 @@ export class Invocation {
       const timer = timeoutMs === undefined ? undefined : setTimeout(expire, timeoutMs);
       try {
         ended.signal.throwIfAborted();
-        return await work(ended.signal);
+        return await this.#watchingPath(() => work(ended.signal));
       } finally {
         clearTimeout(timer);
         ended.unlink();
       }
     });
+  }
+
+  /** What a program made of a path that may have been swapped is neither published nor shown. */
+  async #watchingPath<T>(work: () => Promise<T>): Promise<T> {
+    const { share, rule } = this.#context;
+    const { action } = rule.config;
+    const isGivenPath = this.argv?.some((word) => placeholdersIn(word).some((name) => name !== 'output')) ?? true;
+    if (!this.#input || !isGivenPath) return work();
+    const publishes = action.kind !== 'run' || action.output !== undefined;
+    const wasNotSwapped = await watchPath(share, this.#input.relative);
+    const [outcome] = await Promise.allSettled([work()]);
+    if ((publishes || outcome.status === 'rejected') && !(await wasNotSwapped())) {
+      if (publishes) throw new PathMayHaveBeenSwapped();
+      // The error goes into a note in the share, and so must not quote a file that the uploader may not read.
+      if (this.#printed)
+        this.#context.report({ kind: 'printed', path: this.#values.path!, text: this.#printed.trim() });
+      this.#printed = '';
+    }
+    if (outcome.status === 'rejected') throw outcome.reason;
+    return outcome.value;
   }
 
   async #start(signal: AbortSignal, stdin: 'pipe' | 'ignore', output?: string): Promise<Command> {

@@ -63,7 +63,7 @@ export class Rule {
     const locate = (given: string): Promise<string> =>
       share.io.call('locate', given).catch(async (error: unknown) => {
         if (!hasCode(error, 'NOT_A_SHARE')) throw error;
-        await share.io.call('probe', undefined);
+        await share.io.call('statMarker', undefined);
         throw new PathlockError('BAD_CONFIG', `rule ${config.name}: ${error.message}`, {
           hint: 'A rule writes only within the share that it watches.',
           path: given,
@@ -84,6 +84,16 @@ export class Rule {
 
   /** The share-relative path that one of the config's places stands for. */
   place(template: string, values: Placeholders): string {
-    return path.normalize(fill(this.#places.get(template) ?? template, values));
+    return plainRelative(fill(this.#places.get(template) ?? template, values));
   }
+}
+
+/** A file's name can leave a placeholder empty, or make it `..`. Neither may lead out of the share. */
+export function plainRelative(relative: string): string {
+  const plain = path.normalize(`./${relative}`).replace(/^\.(\/|$)|\/$/g, '');
+  if (!/^\.\.(\/|$)/.test(plain)) return plain;
+  throw new PathlockError('NOT_A_SHARE', `${plain} is outside the share`, {
+    hint: 'A rule writes only within the share that it watches.',
+    path: plain,
+  });
 }

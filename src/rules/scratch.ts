@@ -8,22 +8,29 @@ import type { Invocation } from './program.js';
 
 const SCRATCH_PREFIX = 'pathlock-output-';
 
+/** Lends `use` a private folder on this host. */
+export async function withScratchFolder<T>(use: (folder: string) => Promise<T>): Promise<T> {
+  const folder = await fs.promises.mkdtemp(path.join(os.tmpdir(), `${SCRATCH_PREFIX}${process.pid}-`));
+  try {
+    return await use(folder);
+  } finally {
+    await fs.promises.rm(folder, { recursive: true, force: true });
+  }
+}
+
 /** Has a rule's program write its output to a scratch file on this host, and lends that file to `use`. */
-export async function withScratchOutput(
+export function withScratchOutput(
   invocation: Invocation,
   name: string,
   use: (scratch: string, size: number) => Promise<void>,
 ): Promise<void> {
-  const folder = await fs.promises.mkdtemp(path.join(os.tmpdir(), `${SCRATCH_PREFIX}${process.pid}-`));
-  try {
+  return withScratchFolder(async (folder) => {
     const scratch = path.join(folder, name);
     await writeScratch(invocation, scratch);
     const stats = await fs.promises.lstat(scratch).catch(() => undefined);
     if (!stats?.isFile()) throw new Error('the command succeeded, but wrote no file to {output}');
     await use(scratch, stats.size);
-  } finally {
-    await fs.promises.rm(folder, { recursive: true, force: true });
-  }
+  });
 }
 
 async function writeScratch(invocation: Invocation, scratch: string): Promise<void> {

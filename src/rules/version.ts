@@ -1,7 +1,10 @@
 import { createHash, hash } from 'node:crypto';
 import { Content } from '../files/content.js';
+import type { Folder } from '../files/fs/folder.js';
+import type { OpenResult } from '../files/io/open-latest.js';
 import type { OpenShare } from '../files/open-share.js';
-import { deliverySignature, type FileStat, isUnchanged } from '../share/file-stat.js';
+import { deliverySignature, type FileStat, isSameFile, isUnchanged } from '../share/file-stat.js';
+import { childOf, splitPath } from '../share/paths.js';
 import { Superseded } from './jobs.js';
 
 /** A version is known by the SHA-256 of its content. */
@@ -23,36 +26,46 @@ export class Digest {
   }
 }
 
-/** A watched file as its job found it. The job closes its content. */
+/** A watched file as its job found it, with its folder held open. The caller closes it. */
 export class Version {
-  readonly path: string;
+  /** Share-relative. */
+  readonly relative: string;
   readonly content: Content;
+  readonly folder: Folder;
   readonly marker: FileStat | undefined;
   readonly #share: OpenShare;
   #digest: string | undefined;
 
-  private constructor(share: OpenShare, path: string, content: Content, marker: FileStat | undefined) {
+  private constructor(share: OpenShare, relative: string, opened: OpenResult & { kind: 'file' }) {
     this.#share = share;
-    this.path = path;
-    this.content = content;
-    this.marker = marker;
+    this.relative = relative;
+    this.content = new Content(share.io, childOf(share.info.root, relative), opened.content);
+    this.folder = opened.folder!;
+    this.marker = opened.companion;
   }
 
   /** Gives nothing unless a regular file is there, with no symlink on the way. */
-  static async open(share: OpenShare, path: string, markerName: string | undefined): Promise<Version | undefined> {
-    const request = { given: path, plain: true, companion: markerName };
-    let opened = await share.openLatest(request);
-    if (opened.kind === 'absent' && opened.replacing) {
-      await share.recover(path);
+  static async open(
+    share: OpenShare,
+    relative: string,
+    { markerName, isLocked = false }: { markerName?: string | undefined; isLocked?: boolean } = {},
+  ): Promise<Version | undefined> {
+    const request = { path: relative, companion: markerName, keepFolder: true };
+    let opened = await share.openLatest({ ...request, isLocked });
+    if (opened.kind === 'interrupted') {
+      await share.repair(relative);
       opened = await share.openLatest(request);
     }
-    return opened.kind === 'file'
-      ? new Version(share, path, new Content(share.io, path, opened.content), opened.companion)
-      : undefined;
+    return opened.kind === 'file' ? new Version(share, relative, opened) : undefined;
+  }
+
+  async close(): Promise<void> {
+    await this.content.close();
+    this.#share.closeFolder(this.folder);
   }
 
   get signature(): string {
-    return deliverySignature(this.content.facts, this.marker);
+    return deliverySignature(this.content.stat, this.marker);
   }
 
   async digest(): Promise<string> {
@@ -63,14 +76,13 @@ export class Version {
     return (this.#digest = digest.value);
   }
 
-  /** A command may `chmod` or `touch` its input, which changes the facts and makes no new version. */
+  /** A command may `chmod` or `touch` its input, which changes its times and makes no new version. */
   async assertCurrent(): Promise<void> {
-    const facts = await this.#share.io.call('statLatest', this.path);
-    if (isUnchanged(this.content.facts, facts)) return;
+    const [place, name] = splitPath(this.relative);
+    const stat = await this.#share.io.call('statLatest', { place, name });
+    if (isUnchanged(this.content.stat, stat)) return;
     const again =
-      this.#digest && facts?.ino === this.content.facts.ino
-        ? await Version.open(this.#share, this.path, undefined)
-        : undefined;
-    if (!again || (await again.digest().finally(() => again.content.close())) !== this.#digest) throw new Superseded();
+      this.#digest && isSameFile(this.content.stat, stat) ? await Version.open(this.#share, this.relative) : undefined;
+    if (!again || (await again.digest().finally(() => again.close())) !== this.#digest) throw new Superseded();
   }
 }

@@ -1,7 +1,11 @@
-import type { Stats } from 'node:fs';
+import { type BigIntStats, constants } from 'node:fs';
 
+/** Intents store this, so it is a format. */
 export interface FileStat {
+  /** Rounded above 2^53, as signatures have it. */
   ino: number;
+  /** Missing in what an earlier release stored. */
+  exactIno?: string;
   size: number;
   mtimeMs: number;
   ctimeMs: number;
@@ -10,8 +14,42 @@ export interface FileStat {
   gid: number;
 }
 
-export function toFileStat({ ino, size, mtimeMs, ctimeMs, mode, uid, gid }: Stats): FileStat {
-  return { ino, size, mtimeMs, ctimeMs, mode, uid, gid };
+/** What this host has just seen. A device number means nothing to another host, or after a remount. */
+export interface LiveStat extends FileStat {
+  exactIno: string;
+  dev: string;
+  nlink: number;
+}
+
+export function toLiveStat({ dev, ino, nlink, size, mtimeNs, ctimeNs, mode, uid, gid }: BigIntStats): LiveStat {
+  return {
+    dev: String(dev),
+    exactIno: String(ino),
+    ino: Number(ino),
+    nlink: Number(nlink),
+    size: Number(size),
+    mtimeMs: toMilliseconds(mtimeNs),
+    ctimeMs: toMilliseconds(ctimeNs),
+    mode: Number(mode),
+    uid: Number(uid),
+    gid: Number(gid),
+  };
+}
+
+/** Rounds exactly as Node's plain stat does, which the watcher and stored intents use. */
+function toMilliseconds(nanoseconds: bigint): number {
+  const fraction = ((nanoseconds % 1_000_000_000n) + 1_000_000_000n) % 1_000_000_000n;
+  return Number((nanoseconds - fraction) / 1_000_000_000n) * 1000 + Number(fraction) / 1_000_000;
+}
+
+export const isRegular = ({ mode }: FileStat): boolean => (mode & constants.S_IFMT) === constants.S_IFREG;
+export const isFolder = ({ mode }: FileStat): boolean => (mode & constants.S_IFMT) === constants.S_IFDIR;
+export const isSticky = ({ mode }: FileStat): boolean => (mode & 0o1000) !== 0;
+/** With a POSIX ACL the group bits are its mask, so this covers named users too. */
+export const othersMayWrite = ({ mode }: FileStat): boolean => (mode & 0o022) !== 0;
+
+export function isSameFile(one: LiveStat, other: LiveStat | undefined): boolean {
+  return one.exactIno === other?.exactIno && one.dev === other.dev;
 }
 
 /** Differs whenever the content may. Clients round times differently, so it keeps whole milliseconds. */
@@ -62,5 +100,6 @@ export function isUnchanged(before: FileStat | undefined, after: FileStat | unde
 
 /** Like `isUnchanged`, for a file that has been renamed or linked since, which changes its ctime. */
 export function isSameContent(before: FileStat, after: FileStat): boolean {
-  return before.ino === after.ino && before.size === after.size && before.mtimeMs === after.mtimeMs;
+  const isSameInode = before.exactIno && after.exactIno ? before.exactIno === after.exactIno : before.ino === after.ino;
+  return isSameInode && before.size === after.size && before.mtimeMs === after.mtimeMs;
 }

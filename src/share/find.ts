@@ -36,13 +36,13 @@ export function nestedShares(inner: string, outer: string): PathlockError {
 let lastConfirmed: string | undefined;
 
 /** Throws unless the share is still where it was found. An empty mount point must never pass for an empty share. */
-export function assertMounted({ root, id, databaseId }: ShareRoot): void {
+export function assertMounted({ root, id, databaseId }: ShareRoot, location = root): void {
   const stats = ignoring([...MISSING, 'EACCES', 'EIO', 'ENOTCONN'], () =>
-    fs.statSync(`${root}/${MARKER_FILE}`, { throwIfNoEntry: false }),
+    fs.statSync(`${location}/${MARKER_FILE}`, { throwIfNoEntry: false }),
   );
   const stamp = stats && `${id}:${databaseId}:${stats.dev}:${stats.ino}:${stats.ctimeMs}`;
   if (stamp !== undefined && stamp === lastConfirmed) return;
-  const marker = readMarker(root);
+  const marker = readMarker(root, location);
   if (marker?.id !== id) {
     throw new PathlockError(
       'NOT_A_SHARE',

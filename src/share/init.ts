@@ -4,7 +4,7 @@ import path from 'node:path';
 import { fileError, ignoring } from '../support/errno.js';
 import { syncFolder } from '../support/sync-folder.js';
 import { findShare, nestedShares, sharesAround } from './find.js';
-import { formatMarker, type Marker, MARKER_FILE, MARKER_FOLDER, type ShareRoot } from './marker.js';
+import { formatMarker, hasMarker, type Marker, MARKER_FILE, MARKER_FOLDER, type ShareRoot } from './marker.js';
 import { realPath } from './paths.js';
 
 /** How many folders `init` looks into for a share below the new one. Deeper ones are refused when they are used. */
@@ -23,8 +23,7 @@ export function existingShare(folder: string): ShareRoot | undefined {
     for (const entry of ignoring(['ENOENT', 'EACCES', 'ENOTDIR'], () =>
       fs.readdirSync(parent, { withFileTypes: true }),
     ) ?? []) {
-      if (entry.name === MARKER_FOLDER && parent !== root && fs.existsSync(path.join(parent, MARKER_FILE)))
-        throw nestedShares(parent, root);
+      if (entry.name === MARKER_FOLDER && parent !== root && hasMarker(parent)) throw nestedShares(parent, root);
       if (entry.isDirectory() && folders.length < SEARCHED_FOLDERS) folders.push(path.join(parent, entry.name));
     }
   }

@@ -3,8 +3,8 @@ import path from 'node:path';
 import { fileError, ignoring, MISSING } from '../support/errno.js';
 import { invalidArgument, PathlockError } from '../support/errors.js';
 import { now } from '../support/time.js';
-import { assertMounted, nestedShares } from './find.js';
-import { MARKER_FILE, type ShareRoot } from './marker.js';
+import { nestedShares } from './find.js';
+import { hasMarker, type ShareRoot } from './marker.js';
 import { childOf, realPath, relativeTo } from './paths.js';
 
 const NESTING_RECHECK_MS = 1000;
@@ -16,12 +16,11 @@ export class Locator {
   readonly #folders = new Map<string, string>();
 
   constructor(share: ShareRoot) {
-    assertMounted(share);
     this.#share = share;
   }
 
-  /** The share-relative real path, and what is there now. */
-  locate(absolute: string): { relative: string; stats: fs.Stats | undefined } {
+  /** The share-relative real path. */
+  locate(absolute: string): string {
     const cut = absolute.lastIndexOf('/');
     const name = absolute.slice(cut + 1);
     let real = /^\.{0,2}$/.test(name)
@@ -44,8 +43,8 @@ export class Locator {
         path: absolute,
       });
     }
-    if (relative !== '') this.#refuseInnerShare(real.slice(0, real.lastIndexOf('/')));
-    return { relative, stats };
+    if (relative !== '') this.refuseInnerShare(real.slice(0, real.lastIndexOf('/')));
+    return relative;
   }
 
   #realFolder(folder: string): string {
@@ -54,14 +53,15 @@ export class Locator {
     return real;
   }
 
-  #refuseInnerShare(folder: string): void {
+  /** `folder` is a real path. */
+  refuseInnerShare(folder: string): void {
     const { root } = this.#share;
     if (folder.length <= root.length) return;
     if (now() - Locator.#plainFolders.since > NESTING_RECHECK_MS)
       Locator.#plainFolders = { since: now(), paths: new Set() };
     if (Locator.#plainFolders.paths.has(folder)) return;
-    if (fs.existsSync(path.join(folder, MARKER_FILE))) throw nestedShares(folder, root);
-    this.#refuseInnerShare(path.dirname(folder));
+    if (hasMarker(folder)) throw nestedShares(folder, root);
+    this.refuseInnerShare(path.dirname(folder));
     Locator.#plainFolders.paths.add(folder);
   }
 }

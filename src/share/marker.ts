@@ -1,11 +1,13 @@
 import fs from 'node:fs';
 import path from 'node:path';
+import { closeQuietly } from '../support/close-quietly.js';
 import { fileError, ignoring, MISSING } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
 
 export const MARKER_FOLDER = '.pathlock';
 export const MARKER_FILE = `${MARKER_FOLDER}/share.json`;
 const FORMAT = 1;
+const MAX_MARKER_BYTES = 8192;
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 
 export interface Marker {
@@ -22,15 +24,35 @@ export function formatMarker({ id, databaseId }: Marker): string {
   return `${JSON.stringify({ format: FORMAT, shareId: id, databaseId }, undefined, 2)}\n`;
 }
 
-export function readMarker(folder: string): Marker | undefined {
+/** Only a regular file counts. Anyone who can write in a folder could put a FIFO there, which would block a reader. */
+export function hasMarker(folder: string): boolean {
+  const file = `${folder}/${MARKER_FILE}`;
+  return (
+    ignoring([...MISSING, 'EACCES', 'ELOOP'], () => fs.statSync(file, { throwIfNoEntry: false })?.isFile()) ?? false
+  );
+}
+
+/** `location` is another way to reach `folder`. */
+export function readMarker(folder: string, location = folder): Marker | undefined {
   const file = path.join(folder, MARKER_FILE);
   let bytes: Buffer | undefined;
   try {
-    bytes = ignoring(MISSING, () => fs.readFileSync(file));
+    bytes = ignoring([...MISSING, 'ELOOP', 'ENXIO'], () => readSmallFile(`${location}/${MARKER_FILE}`));
   } catch (error) {
     throw fileError('NOT_A_SHARE', 'read', file, error);
   }
   return bytes && parseMarker(new TextDecoder().decode(bytes), file);
+}
+
+function readSmallFile(file: string): Buffer | undefined {
+  const descriptor = fs.openSync(file, fs.constants.O_RDONLY | fs.constants.O_NONBLOCK | fs.constants.O_NOCTTY);
+  try {
+    if (!fs.fstatSync(descriptor).isFile()) return undefined;
+    const buffer = Buffer.alloc(MAX_MARKER_BYTES);
+    return buffer.subarray(0, fs.readSync(descriptor, buffer));
+  } finally {
+    closeQuietly(descriptor);
+  }
 }
 
 function parseMarker(text: string, file: string): Marker {

@@ -18,6 +18,12 @@ export function childOf(folder: string, name: string): string {
   return folder === '' || folder === '/' ? folder + name : `${folder}/${name}`;
 }
 
+/** A share-relative path as its folder and its name. */
+export function splitPath(relative: string): [folder: string, name: string] {
+  const cut = relative.lastIndexOf('/');
+  return [relative.slice(0, Math.max(cut, 0)), relative.slice(cut + 1)];
+}
+
 /** `inner` relative to `outer`, if it is at or below it. Both are plain paths, absolute or share-relative. */
 export function relativeTo(outer: string, inner: string): string | undefined {
   if (inner === outer) return '';

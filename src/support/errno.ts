@@ -8,6 +8,8 @@ const NAMES = new Map(
     .map(([name, number]) => [number, name] as const)
     .reverse(),
 );
+// The kernel's own ENOTSUPP, which NFSv3 lets out. Node has no name for it.
+NAMES.set(524, 'ENOTSUP');
 
 /** The name of a system error, such as `ENOENT`. Node 20 has no `code` for ESTALE or EDQUOT, so go by number. */
 export function errnoOf(error: unknown): string | undefined {
@@ -26,6 +28,8 @@ export const GONE = ['ENOENT', 'ESTALE'];
 export const MISSING = [...GONE, 'ENOTDIR'];
 /** How a change of owner or mode is refused, by permissions or by the filesystem. */
 export const MAY_NOT = ['EPERM', 'EINVAL', 'ENOTSUP', 'EACCES'];
+/** How a link is refused, by permissions or by the filesystem. */
+export const NO_HARD_LINKS = ['EPERM', 'ENOTSUP', 'EOPNOTSUPP', 'ENOSYS', 'EMLINK'];
 
 /** Runs a system call, and gives `undefined` for the listed errors. */
 export function ignoring<T>(names: string[], call: () => T): T | undefined {
@@ -49,6 +53,7 @@ const cures: Record<string, string> = {
   ELOOP: 'Mend the symbolic link that points at itself.',
   ENAMETOOLONG: 'Use a shorter name.',
   EMFILE: 'Raise the limit on open files (ulimit -n).',
+  ENOTSUP: 'The filesystem or its server does not support a call that this needs.',
   EXDEV: 'Keep both paths on one filesystem.',
 };
 

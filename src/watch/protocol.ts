@@ -34,4 +34,5 @@ export type Report =
   | { kind: 'changes'; rule: number; changes: FileChange[] }
   /** Sent once all of the scan's changes have been recorded. */
   | { kind: 'scanned'; rule: number; summary: ScanSummary }
+  | { kind: 'staging'; rule: number; folder: string }
   | { kind: 'problem'; rule: number; path: string; message: string };

@@ -46,6 +46,7 @@ export class RuleWatch {
       },
       problem: (path, message) => report({ kind: 'problem', rule, path, message }),
       entering: (folder, identity) => this.#hints?.watch(folder, identity),
+      hasStaging: (folder) => report({ kind: 'staging', rule, folder }),
       left: (folder) => this.#hints?.unwatch(folder),
     });
     if (!withHints) return;

@@ -1,10 +1,10 @@
 import fs from 'node:fs';
 import { type Selection, Selector } from '../config/selection.js';
+import { STAGING_FOLDER } from '../files/commit/layout.js';
 import { deliverySignature, signatureHash, hashOfSignature, settlingMs } from '../share/file-stat.js';
-import { filesystemOf } from '../share/filesystem.js';
-import { refreshNow } from '../share/refresh.js';
-import { childOf, relativeTo } from '../share/paths.js';
+import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import { errnoOf, GONE, ignoring } from '../support/errno.js';
+import { type Listed, listFolder } from './list-folder.js';
 import type { FileChange } from './protocol.js';
 
 export interface ScanListener {
@@ -13,10 +13,12 @@ export interface ScanListener {
   /** A folder is about to be listed. `identity` differs if it has been replaced. */
   entering(absolute: string, identity: string): void;
   left(absolute: string): void;
+  /** A share-relative folder has a staging folder, which may hold what a crash has left. */
+  hasStaging(folder: string): void;
 }
 
 interface Folder {
-  /** Each file's fingerprint, as last reported. */
+  /** Each file's signature hash, as last reported. */
   files: Map<string, number>;
   subfolders: Set<string>;
   /** Its ctime when it was listed, unless that was too recent to show a further change. */
@@ -66,7 +68,7 @@ export class Scanner {
   know(sharePath: string, signature: string): void {
     const relative = relativeTo(this.#selection.watch, sharePath);
     if (!relative) return;
-    const [folder, name] = split(relative);
+    const [folder, name] = splitPath(relative);
     if (!this.#selector.whyNotMatched(relative, name))
       this.#folderAt(folder)?.files.set(name, hashOfSignature(signature));
   }
@@ -80,6 +82,7 @@ export class Scanner {
     const subfolders: string[] = [];
     for (const [index, entry] of entries.entries()) {
       const { name } = entry;
+      if (name === STAGING_FOLDER) this.#listener.hasStaging(childOf(this.#selection.watch, relative));
       const known = entry.isDirectory() ? folder.subfolders.has(name) : folder.files.has(name);
       if (known) unseen--;
       if (entry.isDirectory()) {
@@ -154,17 +157,14 @@ export class Scanner {
       this.#report(entry, deliverySignature(stats, marker), settlingMs(stats, marker, this.#selection.stableForMs));
   }
 
-  #list(folder: Folder, relative: string): fs.Dirent[] | undefined {
+  #list(folder: Folder, relative: string): Listed[] | undefined {
     const absolute = childOf(this.#top, relative);
     try {
       const stats = fs.lstatSync(absolute);
       if (!stats.isDirectory()) return undefined;
       this.#listener.entering(absolute, `${stats.ino}:${stats.birthtimeMs}`);
       folder.listedAt = Math.abs(Date.now() - stats.ctimeMs) > TICK_MS ? stats.ctimeMs : undefined;
-      // With one-second timestamps, a cached listing can miss a change for good.
-      if (stats.mtimeMs % 1000 === 0 && stats.ctimeMs % 1000 === 0 && filesystemOf(absolute).cached)
-        refreshNow(absolute);
-      return fs.readdirSync(absolute, { withFileTypes: true });
+      return listFolder(absolute, stats);
     } catch (error) {
       const errno = errnoOf(error);
       if (relative === '' || errno === undefined) throw error;
@@ -191,7 +191,7 @@ export class Scanner {
     let folder = this.#folders.get(relative);
     if (folder) return folder;
     if (relative !== '') {
-      const [above, name] = split(relative);
+      const [above, name] = splitPath(relative);
       const parent = this.#selector.whyIgnored(relative, name) ? undefined : this.#folderAt(above);
       if (!parent) return undefined;
       parent.subfolders.add(name);
@@ -221,15 +221,10 @@ export class Scanner {
   }
 }
 
-function missingFrom(entries: fs.Dirent[], { files, subfolders }: Folder): string[] {
+function missingFrom(entries: Listed[], { files, subfolders }: Folder): string[] {
   const listed = new Map(entries.map((entry) => [entry.name, entry.isDirectory()]));
   return [
     ...[...files.keys()].filter((name) => listed.get(name) !== false),
     ...[...subfolders].filter((name) => !listed.get(name)),
   ];
-}
-
-function split(relative: string): [folder: string, name: string] {
-  const cut = relative.lastIndexOf('/');
-  return [relative.slice(0, Math.max(cut, 0)), relative.slice(cut + 1)];
 }

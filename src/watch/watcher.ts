@@ -9,6 +9,8 @@ export interface WatchListener {
   /** No more of this rule's changes come until the promise resolves. */
   changes(rule: number, changes: FileChange[]): Promise<void>;
   problem(rule: number, path: string, message: string): void;
+  /** A share-relative folder has a staging folder. */
+  hasStaging?(folder: string): void;
   crashed(error: unknown): void;
 }
 
@@ -28,6 +30,7 @@ export class Watcher {
     this.#worker.on('message', (report: Report) => {
       const { rule } = report;
       if (report.kind === 'problem') listener.problem(rule, report.path, report.message);
+      else if (report.kind === 'staging') listener.hasStaging?.(report.folder);
       else if (report.kind === 'changes')
         listener.changes(rule, report.changes).then(() => this.#send({ kind: 'ack', rule }), ignore);
       else {

@@ -129,12 +129,13 @@ test("a dead writer's leftovers go with any later update in the folder, and a sl
   expect([(await slow).status, world.runs(), world.list()]).toEqual([0, ['ran'], ['other', 'slow']]);
 });
 
-test('on FUSE, a writer killed with its spare link in place leaves the file as it was, and the next one tidies', async ({
+test('on GlusterFS, a writer killed with its spare link in place leaves the file as it was, and the next one tidies', async ({
   world,
 }) => {
   world.write('n', '1');
   const faults = [
     { ...PRETEND_CIFS, type: 0x65735546 },
+    { call: 'readFile', path: 'mounts$', every: true, then: 'pretend', text: 'a / fuse.glusterfs rw' },
     { call: 'unlink', path: '-spare$', then: 'kill' },
   ];
   expect(await world.script(adder, { faults }).exited).toBe('SIGKILL');
@@ -148,15 +149,15 @@ test('on FUSE, a writer killed with its spare link in place leaves the file as i
 // On CIFS an attempt starts with a folder, so an evictor can have dealt with it before it stages, or makes that again.
 describe('an attempt that was stopped once is stopped again', () => {
   const stageAfter = async (world, leave) => {
-    const { mount, close } = await openLockless(world.root, world.url);
+    const { share, close } = await openLockless(world.root, world.url);
     world.defer(close);
-    const key = await mount.keyOf('n');
+    const key = await share.keyOf('n');
     leave(`.pathlock-stage/${key}.late`);
-    const request = { given: world.path('n'), relative: 'n', key, id: `${key}.next`, stopped: [`${key}.late`] };
-    const stage = () => mount.io.call('stage', request);
+    const request = { given: world.path('n'), relative: 'n', key, id: `${key}.next`, ended: [`${key}.late`] };
+    const stage = () => share.io.call('stage', request);
     const first = await stage();
     const { staged, content } = first.kind === 'again' ? await stage() : first;
-    await mount.io.call('discard', staged);
+    await share.io.call('discard', { staged, isOpen: true });
     return content && Buffer.from(content.bytes).toString();
   };
 

@@ -123,7 +123,7 @@ test('risky mount options are found on the mount that the share is on', () => {
   expect(['/mnt/my nas/share', '/mnt/my', '/mnt/s3/a', '/mnt/mystery'].map(troubles)).toEqual([
     ['soft', 'nocto'],
     ['cache=loose'],
-    ['fuse.s3fs'],
+    ['fuse.s3fs', 'fuse.s3fs'],
     [],
   ]);
 });

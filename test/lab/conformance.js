@@ -7,9 +7,8 @@ import os from 'node:os';
 import { after, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Database } from '../../dist/db/database.js';
-import { Commit, RetryCommit } from '../../dist/files/commit.js';
+import { Commit, RetryCommit } from '../../dist/files/commit/commit.js';
 import { openShare } from '../../dist/index.js';
-import { refreshNow } from '../../dist/share/refresh.js';
 import { createShare } from '../../dist/share/init.js';
 import { keyOf } from '../../dist/share/key.js';
 import { check, observeAppend, observeRead, violationsIn } from '../support/checker.js';
@@ -45,12 +44,20 @@ let folders = 0;
 function newFolder() {
   const name = `t${folders++}`;
   fs.mkdirSync(`${A}/${name}`);
-  refreshNow(B);
+  // As a change on B would, this makes B forget that it saw the name as absent.
+  fs.writeFileSync(`${B}/.seen`, '');
+  fs.readdirSync(B);
+  fs.unlinkSync(`${B}/.seen`);
   return name;
 }
 
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 const cli = (args, more) => new Child([process.execPath, CLI, ...args], { env, input: '', ...more });
+const withFaults = (...faults) => ({
+  ...env,
+  NODE_OPTIONS: `--require ${PROJECT}/test/support/fs-faults.cjs`,
+  FS_FAULTS: JSON.stringify(faults),
+});
 const appender = (share) => (file, line) => share.update(file, (text) => (text ?? '') + line);
 
 /** The truth, by a way that does not rest on the code under test. */
@@ -59,6 +66,14 @@ function stored(file) {
 }
 
 const listed = (folder) => fs.readdirSync(`${TRUTH}/${folder}`).sort();
+
+function closeStale(descriptor) {
+  try {
+    fs.closeSync(descriptor);
+  } catch {
+    // GlusterFS reports that the version it had open is gone.
+  }
+}
 
 /** Fills a client's caches, as any program there might. */
 function peek(file) {
@@ -170,11 +185,7 @@ test('a file that is open on either client can be replaced, and is never lost', 
     const refused = await b
       .append(file, '3')
       .catch((error) => (assert.match(error.message, /earlier version open/), true));
-    try {
-      fs.closeSync(descriptor);
-    } catch {
-      // GlusterFS reports that the version it had open is gone.
-    }
+    closeStale(descriptor);
     if (refused) await b.append(file, '3');
     // CIFS defers a close, and so the deletion that waits for it, by a second.
     if (setup === 'cifs') await sleep(1500);
@@ -190,11 +201,10 @@ test('the fence refuses a late commit, from either client, of a new or an existi
   ])) {
     const relative = `${newFolder()}/f`;
     if (initial) await a.write(relative, initial);
-    const late = await Commit.stage(lockless[0].mount, NO_LOCK, {
+    const late = await Commit.stage(lockless[0].share, NO_LOCK, {
       given: `${A}/${relative}`,
       relative,
       key: keyOf(shareId, relative),
-      makeFolder: false,
     });
     // The successor changes nothing, so no check of the target can stand in for the fence.
     await successor.update(relative, () => undefined);
@@ -202,7 +212,7 @@ test('the fence refuses a late commit, from either client, of a new or an existi
       late.publish(Buffer.from('late')),
       (error) => late.explain(error) instanceof RetryCommit || assert.fail(error),
     );
-    await late.abandon();
+    await late.close();
     assert.equal(stored(relative), initial);
   }
 });
@@ -266,16 +276,48 @@ test('a writer that is killed just before or after a rename leaves a whole file 
   for (const then of ['kill', 'killAfter']) {
     const file = `${newFolder()}/f`;
     await a.write(file, 'old');
-    const faults = {
-      NODE_OPTIONS: `--require ${PROJECT}/test/support/fs-faults.cjs`,
-      FS_FAULTS: JSON.stringify([{ call: 'rename', then }]),
-    };
-    assert.equal(await cli(['append', `${A}/${file}`], { input: '+', env: { ...env, ...faults } }).exited, 'SIGKILL');
+    const writer = cli(['append', `${A}/${file}`], { input: '+', env: withFaults({ call: 'rename', then }) });
+    assert.equal(await writer.exited, 'SIGKILL');
     // On CIFS the first rename only moves the file aside.
     const expected = then === 'kill' || setup === 'cifs' ? 'old' : 'old+';
     assert.equal(await b.read(file), expected);
     assert.equal(await b.update(file, (text) => `${text}!`), `${expected}!`);
   }
+});
+
+// The client hides an open target before it renames, whether or not the rename then succeeds.
+test('a displaced writer that wakes while its host has the file open loses nothing', async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, 'first ');
+  const reader = fs.openSync(`${A}/${file}`, 'r');
+  const late = cli(['append', `${A}/${file}`], { input: 'late ', env: withFaults({ call: 'rename', then: 'stop' }) });
+  await until('it is frozen', () => late.stderr.includes('FAULT'), PATIENCE_MS);
+  await lockless[1].append(file, 'successor ');
+  // Its other threads may freeze at a rename of their own.
+  await until('it has ended', async () => (late.kill('SIGCONT'), await sleep(300), !late.isRunning), PATIENCE_MS);
+  closeStale(reader);
+  const { status, stderr } = await late.done;
+  // CIFS may refuse the second try for as long as the earlier version is open.
+  assert.ok(status === 0 || setup === 'cifs', stderr);
+  assert.equal(await b.read(file), `first successor ${status === 0 ? 'late ' : ''}`);
+});
+
+test('a folder that one client has rotated is written afresh by the other', async () => {
+  const folder = newFolder();
+  await b.write(`${folder}/f`, 'old');
+  fs.renameSync(`${A}/${folder}`, `${A}/${folder}.1`);
+  fs.mkdirSync(`${A}/${folder}`);
+  await b.append(`${folder}/f`, 'new');
+  assert.deepEqual([stored(`${folder}.1/f`), stored(`${folder}/f`)], ['old', 'new']);
+});
+
+test("a private file stays private, and its owner's", { skip: !SERVER }, async () => {
+  const file = `${newFolder()}/f`;
+  fs.writeFileSync(`${SERVER}/${file}`, 'old', { mode: 0o600 });
+  fs.chownSync(`${SERVER}/${file}`, 1, 1);
+  await b.append(file, '+');
+  const { mode, uid } = fs.statSync(`${SERVER}/${file}`);
+  assert.deepEqual({ content: stored(file), others: mode & 0o077, uid }, { content: 'old+', others: 0, uid: 1 });
 });
 
 // A CIFS mount shows one owner and mode for everything.

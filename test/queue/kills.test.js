@@ -27,15 +27,16 @@ test('100,000 messages through 3 consumers that are killed at random all finish,
   let lives = 0;
   const keepRunning = async () => {
     while (lives < KILLS) await world.script(consumer, { given: { life: lives, diesAfter: deaths[lives++] } }).exited;
-    world.script(consumer, { given: { life: lives++ } });
   };
   await Promise.all(range(3).map(keepRunning));
+  // These start last, or they could empty the queue before a consumer that is due to die has had its share.
+  for (const life of range(3)) world.script(consumer, { given: { life: KILLS + life } });
   await until(
     'all are done',
     async () => (await world.sql(`select from pathlock.queue where status <> 'done' limit 1`)).length === 0,
   );
 
-  const handled = range(lives).map((life) => world.lines(`handled.${life}`));
+  const handled = range(KILLS + 3).map((life) => world.lines(`handled.${life}`));
   expect(new Set(handled.flat()).size).toBe(MESSAGES);
   // What a consumer had in flight is at most two claims, each of 50 running and 1,000 prefetched.
   const certain = handled.flatMap((messages, life) => (life < KILLS ? messages.slice(0, -2100) : messages));

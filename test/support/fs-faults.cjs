@@ -5,7 +5,7 @@
 //   from         a file that has to exist first
 //   nth          which of the matching calls on a thread is hit (default: the first); `every` hits all from there on
 //   then         kill, stop, fail (with errno) or hang (until a file exists); killAfter, stopAfter and failAfter make
-//                the call first; pretend gives statfs another `type`
+//                the call first; pretend gives statfs another `type`, or readFile another `text`
 const fs = require('node:fs');
 const { errno } = require('node:os').constants;
 
@@ -31,15 +31,29 @@ const CALLS = [
 ];
 const faults = JSON.parse(process.env.FS_FAULTS).map((fault) => ({ call: '', path: '', nth: 1, seen: 0, ...fault }));
 const real = { ...fs };
+const O_PATH = 0o10000000;
+
+/** pathlock names files through open folders, as /proc/self/fd/N/name. Faults name them by their real paths. */
+function resolved(location) {
+  const path = typeof location === 'number' ? `/proc/self/fd/${location}` : String(location);
+  return path.replace(/^\/proc\/self\/fd\/\d+/, (link) => real.readlinkSync(link)).replace(/\/\.$/, '');
+}
 
 function pathsOf(call, args) {
   try {
-    return typeof args[0] === 'number'
-      ? real.readlinkSync(`/proc/self/fd/${args[0]}`)
-      : args.slice(0, /rename|link/.test(call) ? 2 : 1).join(' ');
+    return args
+      .slice(0, /rename|link/.test(call) ? 2 : 1)
+      .map(resolved)
+      .join(' ');
   } catch {
     return '';
   }
+}
+
+/** Opening a folder by O_PATH and closing it again change nothing, and reach no server. */
+function isFolderHandle(call, [first, flags]) {
+  if (call === 'open') return (flags & O_PATH) !== 0;
+  return call === 'close' && real.fstatSync(first).isDirectory();
 }
 
 const nap = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
@@ -53,7 +67,7 @@ function freeze() {
 function strike({ then, errno: name = 'EIO', until }, call, paths) {
   real.writeSync(2, `FAULT ${then} ${call} ${paths}\n`);
   if (then.startsWith('fail'))
-    throw Object.assign(new Error(`${name}: injected, ${call}`), { errno: -errno[name], code: name });
+    throw Object.assign(new Error(`${name}: injected, ${call}`), { errno: -(errno[name] ?? name), code: name });
   if (then.startsWith('kill')) process.kill(process.pid, 'SIGKILL');
   if (then.startsWith('stop')) freeze();
   while (then === 'hang' && !real.existsSync(until)) nap(20);
@@ -66,6 +80,7 @@ for (const call of CALLS) {
     if (inside) return run();
     inside = true;
     try {
+      if (isFolderHandle(call, args) && !faults.some(({ then }) => then === 'hang')) return run();
       const paths = pathsOf(call, args);
       const matching = faults.filter(
         (fault) =>
@@ -75,7 +90,7 @@ for (const call of CALLS) {
       );
       const fault = matching.filter((each) => ++each.seen === each.nth || (each.every && each.seen > each.nth))[0];
       if (!fault) return run();
-      if (fault.then === 'pretend') return { ...run(), type: BigInt(fault.type) };
+      if (fault.then === 'pretend') return fault.text ?? { ...run(), type: BigInt(fault.type) };
       // A descriptor is closed even when closing it fails.
       const after = fault.then.endsWith('After') || (call === 'close' && fault.then === 'fail');
       const result = after ? run() : undefined;

@@ -1,10 +1,16 @@
 import fs from 'node:fs';
 import { PROJECT } from './child.js';
 
-/** Each takes one mechanism out of the built code, by making its function return at once. */
+/** Each takes one mechanism out of the built code, by making its functions return at once. */
 const MUTATIONS = {
-  fence: [/function attemptsIn\(.*?\)\{/s, '$& return [];'],
-  refresh: [/function refreshFile\(.*?\)\{/s, '$& return;'],
+  fence: [/function evictAll\(.*?\)\{/s, '$& return [];'],
+  refresh: [
+    /refreshFile(\([\w$,\s]*\)\{|:\([\w$,\s]*\)=>)/g,
+    (head) => `${head}${head.endsWith('{') ? 'return;' : '1||'}`,
+  ],
+  tombstones: [/function haveWritersEnded\(.*?\)\{/s, '$& return true;'],
+  backups: [/function restoreHidden\(.*?\)\{/s, '$& return false;'],
+  'eviction by a lock': [/function prepareLocked\(.*?\)\{/s, '$& return { kind: "ready" };'],
 };
 
 /** A copy of the build without one mechanism, for controls. Gives the path of its library. */

@@ -1,6 +1,7 @@
 import { findAddress } from '../../db/address.js';
 import { Database, wrongDatabase } from '../../db/database.js';
 import { leaseMs } from '../../config/environment.js';
+import { Runtime } from '../../runtime/runtime.js';
 import { createShare, existingShare, rebindShare } from '../../share/init.js';
 import { absoluteFrom, realPath } from '../../share/paths.js';
 import { PathlockError } from '../../support/errors.js';
@@ -26,5 +27,7 @@ export async function init(dir: string, flags: DatabaseFlags & { rebind?: boolea
 
   const share = keeps ?? (existing ? rebindShare(existing, databaseId) : createShare(folder, databaseId));
   if (share.databaseId !== databaseId) throw wrongDatabase(address.label, share.root);
+  // This notes the folder as the share's own, so that a copy made from now on is the one that is refused.
+  await (await Runtime.forPath(share.root, flags)).runtime.close();
   await say(`${share.root} ${keeps ? 'is already' : 'is now'} a share, locked through ${address.label}`);
 }

@@ -7,5 +7,5 @@ import { say } from '../output.js';
 export async function key(path: string): Promise<void> {
   const given = absoluteFrom(process.cwd(), path);
   const share = findShare(given);
-  await say(String(keyNumber(keyOf(share.id, new Locator(share).locate(given).relative))));
+  await say(String(keyNumber(keyOf(share.id, new Locator(share).locate(given)))));
 }

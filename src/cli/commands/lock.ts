@@ -1,21 +1,16 @@
-import { dirname } from 'node:path';
-import { Database, wrongDatabase } from '../../db/database.js';
+import { ioTimeoutMs } from '../../config/environment.js';
 import { type LockablePath, lockPaths } from '../../files/path-locks.js';
+import type { OpenShare } from '../../files/open-share.js';
 import type { HeldLocks } from '../../locks/held-locks.js';
-import { LockManager } from '../../locks/lock-manager.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Period } from '../../locks/period.js';
-import { refreshDownTo, refreshFile, refreshName, refreshNow } from '../../share/refresh.js';
-import { filesystemOf } from '../../share/filesystem.js';
-import { findShare } from '../../share/find.js';
-import { type Key, keyOf } from '../../share/key.js';
-import { Locator, statIfThere } from '../../share/locate.js';
-import { openAfresh } from '../../share/open-afresh.js';
-import { absoluteFrom, childOf, missingFolder } from '../../share/paths.js';
-import { closeQuietly } from '../../support/close-quietly.js';
+import { Runtime } from '../../runtime/runtime.js';
+import type { Key } from '../../share/key.js';
+import { absoluteFrom } from '../../share/paths.js';
+import { unlessAborted } from '../../support/async.js';
 import { Command } from '../../support/command/command.js';
-import { ignoring } from '../../support/errno.js';
 import { hasCode, invalidArgument } from '../../support/errors.js';
+import { stuckThreads } from '../../support/stuck-threads.js';
 import { now } from '../../support/time.js';
 import { Keyboard } from '../keyboard.js';
 import type { DatabaseFlags } from '../options.js';
@@ -38,39 +33,44 @@ interface Flags extends DatabaseFlags {
 
 const FORWARDED_SIGNALS = [...ENDING_SIGNALS, 'SIGQUIT', 'SIGUSR1', 'SIGUSR2'] as const;
 
-/** With the lock released there is nothing to wait for, and a shell loop would pay for the server's goodbye every time. */
-export async function lock(path: string, words: string[], flags: Flags): Promise<never> {
-  process.exit(await runLocked(path, words, flags));
+/** A short -w still leaves a healthy mount this long to answer. */
+const MIN_IO_TIMEOUT_MS = 2000;
+
+export async function lock(path: string, words: string[], flags: Flags): Promise<number> {
+  const status = await runLocked(path, words, flags);
+  // With the lock released there is nothing to wait for, and a shell loop would pay for the server's goodbye every time.
+  if (stuckThreads.size === 0) process.exit(status);
+  return status;
 }
 
 async function runLocked(path: string, words: string[], flags: Flags): Promise<number> {
   const argv = commandFrom(path, words, flags);
-  const paths = [path, ...(flags.also ?? [])].map(lockable);
-  const keys = (): Key[] => paths.map(({ share, given, locate }) => keyOf(share.id, locate(given)));
-  const database = await Database.find(flags, paths[0]!.share);
-  const stranger = paths.find(({ share }) => share.databaseId !== paths[0]!.share.databaseId);
-  if (stranger) throw wrongDatabase(database.address.label, stranger.share.root);
-
-  const locks = new LockManager(database);
   const timeout = flags.nonblock ? 0 : (flags.timeout ?? flags.wait);
+  const ioTimeout = Math.min(ioTimeoutMs(), timeout ? Math.max(timeout, MIN_IO_TIMEOUT_MS) : Infinity);
+  const signal = trapSignals().stop;
+  const { runtime, share } = await Runtime.forPath(path, { ...flags, ioTimeout }, signal);
+  const { locks } = runtime;
+  const paths: (LockablePath & { share: OpenShare })[] = [{ share, given: absoluteFrom(process.cwd(), path) }];
+  const keys = (): Promise<Key[]> =>
+    unlessAborted(Promise.all(paths.map((each) => each.share.keyOf(each.given))), signal);
   const notice = waitNotice(locks, path, keys, flags.verbose);
   let held: HeldLocks | undefined;
   try {
-    const session = await locks.session();
-    const period = flags.oncePer === undefined ? undefined : await Period.begin(session, keys()[0]!, flags.oncePer);
+    for (const given of (flags.also ?? []).map((also) => absoluteFrom(process.cwd(), also)))
+      paths.push({ share: await unlessAborted(runtime.open(given), signal), given });
+    const period =
+      flags.oncePer === undefined
+        ? undefined
+        : await Period.begin(await locks.session(), (await keys())[0]!, flags.oncePer);
     const started = now();
-    const signal = trapSignals().stop;
-    held = await lockPaths(locks, paths, { shared: flags.shared, timeout, signal, onWait: notice.onWait }).finally(
-      notice.cancel,
-    );
+    const options = { shared: flags.shared, timeout, signal, onWait: notice.onWait, needsFolder: true };
+    held = await lockPaths(locks, paths, options).finally(notice.cancel);
     if (flags.verbose) await say(`pathlock: getting lock took ${((now() - started) / 1000).toFixed(6)} seconds`);
     if (await period?.isCovered(await locks.session())) {
       if (flags.verbose) await say('pathlock: skipping: it has already succeeded in this period');
       return 0;
     }
     if (flags.verbose) await say(`pathlock: executing ${argv[0]}`);
-    // The command reads through this host's caches, which the lock alone does not renew.
-    for (const each of paths) refreshAround(each);
     signal.throwIfAborted();
     const status = await run(argv, held);
     if (status === 0) await period?.cover(await locks.session());
@@ -79,12 +79,13 @@ async function runLocked(path: string, words: string[], flags: Flags): Promise<n
     if (held || !hasCode(error, 'TIMEOUT')) throw error;
     if (flags.verbose)
       note(
-        `${timeout === 0 ? 'failed to get lock' : 'timeout while waiting to get lock'}: ${await describeHolders(locks, keys())}`,
+        `${timeout === 0 ? 'failed to get lock' : 'timeout while waiting to get lock'}: ${await describeHolders(locks, await keys())}`,
       );
     return flags.conflictExitCode;
   } finally {
     if (held) await locks.releaseAfterChildren(held);
-    void locks.close();
+    await runtime.closeShares();
+    void runtime.close();
   }
 }
 
@@ -141,29 +142,4 @@ function commandFrom(path: string, words: string[], { unlock, fork, shared, once
   if (argv.length === 0)
     throw invalidArgument('there is no command to run', 'Write: pathlock lock PATH COMMAND [ARGUMENT...]');
   return argv;
-}
-
-/** This process has nothing else to do, so it resolves paths itself instead of starting a thread. */
-function lockable(path: string): Omit<LockablePath, 'locate'> & { locate: (given: string) => string } {
-  const given = absoluteFrom(process.cwd(), path);
-  const share = findShare(given);
-  return { share, given, locate: (file) => new Locator(share).locate(file).relative };
-}
-
-function refreshAround({ share, given, locate }: ReturnType<typeof lockable>): void {
-  const real = childOf(share.root, locate(given));
-  const isFolder = (name: string): boolean => statIfThere(name)?.isDirectory() ?? false;
-  if (real !== share.root) {
-    const folder = dirname(real);
-    if (!isFolder(folder)) refreshDownTo(share.root, folder);
-    if (!isFolder(folder)) throw missingFolder(given, folder);
-    refreshFile(real);
-  }
-  refreshName(real);
-  if (isFolder(real)) refreshNow(real);
-  else if (filesystemOf(dirname(real)).reusesHandles) {
-    // Our handle lingers too, in front of any that the command could be given for an earlier version.
-    const descriptor = ignoring(['EACCES', 'EBUSY'], () => openAfresh(real));
-    if (descriptor !== undefined) closeQuietly(descriptor);
-  }
 }

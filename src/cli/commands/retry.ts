@@ -29,7 +29,7 @@ export async function retry(
 
   const given = path === undefined ? undefined : absoluteFrom(process.cwd(), path);
   const share = given === undefined ? undefined : findShare(given);
-  const relative = share && new Locator(share).locate(given!).relative;
+  const relative = share && new Locator(share).locate(given!);
   const retryAll = async (database: Database): Promise<void> => {
     let count = 0;
     for (const { id } of named(await knownRules(database, share?.id), rule))

@@ -1,8 +1,8 @@
 import { type Change, type EditOptions, refuseEmptying } from '../../files/edit.js';
 import type { Editor } from '../../files/editor.js';
-import { openMount } from '../../files/open-mount.js';
 import { editFromStream } from '../../files/spool.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
+import { Runtime } from '../../runtime/runtime.js';
 import { absoluteFrom } from '../../share/paths.js';
 import { unlessAborted } from '../../support/async.js';
 import { Command } from '../../support/command/command.js';
@@ -41,7 +41,7 @@ export function update(path: string, argv: string[], flags: Flags): Promise<void
         await write(chunk);
         written += chunk.length;
       }
-      if (!flags.allowEmpty) refuseEmptying(path, base?.facts.size ?? initial.length, written, ALLOW_EMPTY);
+      if (!flags.allowEmpty) refuseEmptying(path, base?.stat.size ?? initial.length, written, ALLOW_EMPTY);
       return true;
     },
   };
@@ -62,7 +62,7 @@ export function write(path: string, flags: Flags): Promise<void> {
     const empty: Change = {
       kind: 'rewrite',
       apply: ({ base }) =>
-        Promise.resolve(flags.allowEmpty || (refuseEmptying(path, base?.facts.size ?? 0, 0, hint), true)),
+        Promise.resolve(flags.allowEmpty || (refuseEmptying(path, base?.stat.size ?? 0, 0, hint), true)),
     };
     return editor.edit(file, empty, options);
   });
@@ -87,12 +87,12 @@ async function withEditor(
   work: (editor: Editor, file: string, options: EditOptions) => Promise<void>,
 ): Promise<void> {
   const file = absoluteFrom(process.cwd(), path);
-  const { share, locks, close } = await openMount(file, flags);
-  const notice = waitNotice(locks, path, async () => [await share.keyOf(file)]);
+  const { runtime, share } = await Runtime.forPath(file, flags);
+  const notice = waitNotice(runtime.locks, path, async () => [await share.keyOf(file)]);
   try {
     await work(share.editor, file, { timeout: flags.timeout, signal: trapSignals().stop, onWait: notice.onWait });
   } finally {
     notice.cancel();
-    await close();
+    await runtime.close();
   }
 }

@@ -1,78 +1,129 @@
-import { type FileStat, toFileStat } from '../../share/file-stat.js';
-import { filesystemOf } from '../../share/filesystem.js';
+import { isFolder, isRegular, type LiveStat } from '../../share/file-stat.js';
 import { keyOf } from '../../share/key.js';
-import { statIfThere } from '../../share/locate.js';
-import { childOf, realPath, relativeTo } from '../../share/paths.js';
-import { refreshFile, refreshName } from '../../share/refresh.js';
+import { childOf, splitPath } from '../../share/paths.js';
 import { GONE, ignoring, isErrno, MISSING } from '../../support/errno.js';
+import { backupsIn } from '../commit/backups.js';
+import { type EndedAttempt, evictAll } from '../commit/evict.js';
+import { ASIDE, BASE, type FileId, namesOf, type StagingName, unfinishedAttempts } from '../commit/layout.js';
+import { latestStaging } from '../commit/staging.js';
+import { type Opened, openContent } from '../fs/content-io.js';
+import { driverOf } from '../fs/drivers.js';
+import { type Folder, reopenFolder, statAt } from '../fs/folder.js';
 import type { Phase, Phased } from './phases.js';
-import { ASIDE, folderOf, STAGING_FOLDER, stagingFolder } from './names.js';
-import { statLatest, type Opened, openContent } from './reading.js';
-import { doubtAbsence, refresh } from './refresh.js';
-import { listIfPermitted } from './staging-folder.js';
+
+// Reading without the fence: for readers, for a rule's inputs, and for the holder of a lock.
 
 export type OpenResult =
-  | { kind: 'file'; content: Opened; companion: FileStat | undefined }
-  /** `replacing`: on CIFS, a writer has the file aside for a moment, or died while it had. */
-  | { kind: 'absent'; replacing: boolean }
+  | { kind: 'file'; content: Opened; companion: LiveStat | undefined; folder: Folder | undefined }
+  | { kind: 'absent' }
+  /** A writer is at work on the file, or died while it was. Passing the fence settles that. */
+  | { kind: 'interrupted' }
   | { kind: 'irregular' };
 
 export interface OpenRequest {
-  given: string;
-  /** Follow no symlink. */
-  plain?: boolean;
+  /** An absolute path, whose symlinks are followed, or a share-relative one, whose symlinks are not. */
+  path: string;
   /** A name beside the file, to look at too. */
   companion?: string | undefined;
+  /** Also give the file's folder, which the caller then has to close. */
+  keepFolder?: boolean;
+  /** The caller holds the file's lock, so any attempt at the file is a displaced writer's. */
+  isLocked?: boolean;
 }
 
 const STALE_TRIES = 10;
 
-/** Opens the latest version of a file, without the fence. */
+/** Opens the latest version of a file. */
 export function* openLatest(phase: Phase, request: OpenRequest): Phased<OpenResult> {
-  const relative = request.plain ? plainRelative(phase, request.given) : phase.locator.locate(request.given).relative;
-  if (relative === undefined) return { kind: 'irregular' };
-  const file = childOf(phase.share.root, relative);
-  const folder = folderOf(file);
-  yield* doubtAbsence(phase, folder);
-  const companionFile = request.companion === undefined ? undefined : childOf(folder, request.companion);
-  for (const each of companionFile ? [file, companionFile] : [file])
-    ignoring(MISSING, () => refreshFile(each, () => refresh(phase, folder)));
+  const { path, companion: companionName } = request;
+  const relative = path.startsWith('/') ? phase.locator.locate(path) : path;
+  const [folderPath, name] = splitPath(relative);
+  const folder = phase.folder(folderPath);
+  if (!folder) return { kind: 'absent' };
+  const driver = driverOf(folder);
+  const file = { key: keyOf(phase.share.id, relative), name };
+  if (request.isLocked && unfinishedAttempts(stagedNames(phase, folder, file)).length > 0)
+    return { kind: 'interrupted' };
+  for (const each of companionName === undefined ? [name] : [name, companionName])
+    ignoring(MISSING, () => driver.refreshFile(folder, each, () => phase.refresh(folder)));
 
   for (let tries = 1; ; tries++) {
     try {
-      const stats = statIfThere(file);
-      if (stats && !stats.isFile()) return { kind: 'irregular' };
-      if (companionFile) refreshName(companionFile);
-      const companion = stats && companionFile ? statIfThere(companionFile) : undefined;
-      const content = openContent(file);
-      if (content) return { kind: 'file', content, companion: companion && toFileStat(companion) };
-      // The share may have been unmounted since this step began.
+      const seen = statAt(folder, name);
+      if (seen && !isRegular(seen)) return { kind: 'irregular' };
+      if (companionName !== undefined) driver.recheckName(folder, companionName);
+      const companion = seen && companionName !== undefined ? statAt(folder, companionName) : undefined;
+      const content = openContent({ folder, name });
+      if (content)
+        return { kind: 'file', content, companion, folder: request.keepFolder ? reopenFolder(folder) : undefined };
       yield;
-      phase.assertMounted();
-      if (isAside(phase, relative)) return { kind: 'absent', replacing: true };
-      // A writer that had it aside may have finished since we looked.
-      if (!ignoring(GONE, () => filesystemOf(folder).renameCanDelete && statLatest(file, true)))
-        return { kind: 'absent', replacing: false };
+      if (mayBeHidden(stagedNames(phase, folder, file))) return { kind: 'interrupted' };
+      // A writer that had the file aside or hidden may have finished since we looked.
+      if (driver.renameOverOpenFile === 'atomic') return { kind: 'absent' };
+      ignoring(GONE, () => driver.refreshFile(folder, name, () => phase.refresh(folder)));
+      if (!driver.statLatest(folder, name)) return { kind: 'absent' };
     } catch (error) {
-      if (isErrno(error, 'ENOTDIR')) return { kind: 'absent', replacing: false };
       // The file was replaced between our look-up and our read.
       if (!isErrno(error, ...GONE) || tries >= STALE_TRIES) throw error;
-      refreshFile(file);
+      ignoring(GONE, () => driver.refreshFile(folder, name, () => driver.refreshFolder(folder)));
     }
   }
 }
 
-function plainRelative(phase: Phase, file: string): string | undefined {
-  const folder = folderOf(file);
-  const isPlain = phase.once(`plain ${folder}`, () => realPath(folder) === folder);
-  if (!isPlain) return undefined;
-  // Resolving the folder proves that the share is mounted, and that no other lies in between.
-  phase.once(`own ${folder}`, () => phase.locator.locate(childOf(folder, STAGING_FOLDER)));
-  return relativeTo(phase.share.root, file);
+export interface LockedPath {
+  /** What was locked. */
+  relative: string;
+  /** The path that a user gave, which has to resolve to `relative`. */
+  given: string;
+  /** False inside a rewrite of the file, whose attempt is the caller's own. */
+  evicts: boolean;
+  /** Attempts whose eviction has been recorded. */
+  ended: string[];
 }
 
-function isAside(phase: Phase, relative: string): boolean {
-  const staging = stagingFolder(childOf(phase.share.root, relative));
-  const key = keyOf(phase.share.id, relative);
-  return listIfPermitted(phase, staging).some((name) => name.startsWith(key) && name.endsWith(ASIDE));
+export type LockedResult =
+  | { kind: 'ready' | 'no folder' | 'hidden' }
+  | { kind: 'moved'; relative: string }
+  | { kind: 'evicted others'; attempts: EndedAttempt[] };
+
+/** Prepares a path for the holder of its lock, who may read it with any program: evicts its writers, then refreshes it. */
+export function prepareLocked(phase: Phase, { relative, given, evicts, ended }: LockedPath): LockedResult {
+  const real = phase.locator.locate(given);
+  if (real !== relative) return { kind: 'moved', relative: real };
+  const [folderPath, name] = splitPath(relative);
+  const folder = phase.folder(folderPath);
+  if (!folder) return { kind: 'no folder' };
+  const driver = driverOf(folder);
+  const file = { key: keyOf(phase.share.id, relative), name };
+  const found = evicts ? sharedStaging(phase, folder) : undefined;
+  // A user who may not evict here may not write here either, and so has no update to lose.
+  const attempts =
+    (found &&
+      ignoring([...GONE, 'EACCES', 'EROFS'], () => evictAll(phase, folder, found.staging, found.listing, file))) ??
+    [];
+  if (attempts.some(({ id }) => !ended.includes(id))) return { kind: 'evicted others', attempts };
+
+  if (name !== '') driver.refreshFile(folder, name, () => driver.refreshFolder(folder));
+  driver.recheckName(folder, name);
+  const stat = statAt(folder, name);
+  const lockedFolder = stat && isFolder(stat) ? phase.folder(childOf(folderPath, name)) : undefined;
+  if (lockedFolder) driverOf(lockedFolder).refreshFolder(lockedFolder);
+  else if (stat && isRegular(stat)) driver.refreshForOthers(folder, name);
+  return { kind: !stat && found && mayBeHidden(namesOf(found.listing, file)) ? 'hidden' : 'ready' };
+}
+
+function mayBeHidden(names: StagingName[]): boolean {
+  const { tombstones, usable } = backupsIn(names);
+  const isBeingReplaced = names.some(
+    ({ id, suffix }) => suffix === ASIDE || (suffix === BASE && unfinishedAttempts(names).includes(id)),
+  );
+  return isBeingReplaced || (tombstones.length > 0 && usable.length > 0);
+}
+
+function stagedNames(phase: Phase, folder: Folder, file: FileId): StagingName[] {
+  return namesOf(sharedStaging(phase, folder)?.listing ?? [], file);
+}
+
+function sharedStaging(phase: Phase, folder: Folder): ReturnType<typeof latestStaging> {
+  return phase.once(`staging ${folder.id}`, () => ignoring([...GONE, 'EACCES'], () => latestStaging(phase, folder)));
 }

@@ -1,64 +1,70 @@
 import fs from 'node:fs';
-import type { FileStat } from '../../share/file-stat.js';
-import { filesystemOf } from '../../share/filesystem.js';
-import { refreshFile, refreshNow } from '../../share/refresh.js';
+import type { LiveStat } from '../../share/file-stat.js';
+import { MARKER_FILE } from '../../share/marker.js';
 import { closeQuietly } from '../../support/close-quietly.js';
-import { syncFolder } from '../../support/sync-folder.js';
-import { bringBack, checkRestore } from './bring-back.js';
-import { erase, evict, type Eviction } from './eviction.js';
-import type { Phase } from './phases.js';
-import { openLatest } from './open-latest.js';
-import { type Attempt, folderOf } from './names.js';
-import { publish, sealForIntent, writeAll } from './publish.js';
-import { statLatest, readStart } from './reading.js';
-import { discard, stage } from './stage.js';
-import { sweep } from './sweep.js';
-import { deliver, prepareDetach, finishDetach, take, detachReadyMarker } from './detach.js';
-
-const COPY_BUFFER_BYTES = 1 << 20;
+import { GONE, ignoring } from '../../support/errno.js';
+import { bringBack, checkRestore } from '../commit/bring-back.js';
+import {
+  archiveOrDelete,
+  checkDetached,
+  detach,
+  detachReadyMarker,
+  prepareDetach,
+  reattach,
+} from '../commit/detach.js';
+import { discard, publish, sealForIntent, stage } from '../commit/protocol.js';
+import { dropOwnTombstone, eraseAttempt, evictAttempt, findFolder, statLatest } from '../commit/recovery-steps.js';
+import { sweep } from '../commit/sweep.js';
+import { copyRange, readStart, writeAll } from '../fs/content-io.js';
+import { driverOf } from '../fs/drivers.js';
+import { type Entry, type Folder, list, statAt, statFolderLatest } from '../fs/folder.js';
+import { openLatest, prepareLocked } from './open-latest.js';
+import type { Phase, Phased } from './phases.js';
 
 /** The calls of updates, reads and rules. Each runs synchronously, on a thread of that share's own. */
 export const operations = {
-  locate: (phase: Phase, given: string): string => phase.locator.locate(given).relative,
-  locateAll: ({ locator }: Phase, given: string): string =>
-    given
-      .split('\0')
-      .map((path) => locator.locate(path).relative)
-      .join('\0'),
-  probe: (phase: Phase): void => (phase.assertMounted(), void filesystemOf(phase.share.root)),
-  openLatest,
-  stage,
-  sealForIntent,
-  publish,
-  prepareDetach,
-  take,
-  finishDetach,
-  detachReadyMarker,
-  deliver,
-  checkRestore,
-  bringBack,
-  discard: (_: Phase, staged: Parameters<typeof discard>[0]): void => discard(staged),
-  erase: (_: Phase, attempt: Attempt): void => erase(attempt),
+  ...{ openLatest, prepareLocked, statLatest },
+  ...{ stage, sealForIntent, publish, discard },
+  ...{ prepareDetach, detach, checkDetached, detachReadyMarker, archiveOrDelete, reattach, checkRestore, bringBack },
+  ...{ evictAttempt, eraseAttempt, dropOwnTombstone, findFolder, sweep },
+
+  locate: (phase: Phase, given: string): string => phase.locator.locate(given),
+
+  /** Throws unless the share is mounted. */
+  statMarker: (phase: Phase): LiveStat | undefined => statAt(phase.folder('')!, MARKER_FILE),
+
+  /** The share's root, each folder on the way to a share-relative path, and the file itself. */
+  statAlong(phase: Phase, relative: string): (LiveStat | undefined)[] {
+    const names = relative.split('/');
+    const folders = names.map((_, depth) => phase.folder(names.slice(0, depth).join('/')));
+    const [folder, name] = [folders.at(-1), names.at(-1)!];
+    return [
+      ...folders.map((each) => each && statFolderLatest(each)),
+      folder && driverOf(folder).statLatest(folder, name),
+    ];
+  },
+
+  refreshFolder(phase: Phase, relative: string): void {
+    const folder = phase.folder(relative);
+    if (folder) phase.refresh(folder);
+  },
+
+  namesStartingWith: (phase: Phase, { folder, prefix }: { folder: Folder; prefix: string }): string[] =>
+    phase.once(`list ${folder.id}`, () => list(folder)).filter((name) => name.startsWith(prefix)),
+
+  /** Makes a file durable that another writer or program may have left unsynced. */
+  *syncFile(phase: Phase, { folder, name }: Entry): Phased<void> {
+    const descriptor = ignoring([...GONE, 'EACCES'], () => driverOf(folder).openLatest(folder, name));
+    try {
+      if (descriptor !== undefined) ignoring(['EINVAL', ...GONE], () => fs.fsyncSync(descriptor));
+    } finally {
+      if (descriptor !== undefined) closeQuietly(descriptor);
+    }
+    yield;
+    phase.sync(folder, name);
+  },
+
   close: (_: Phase, descriptor: number): void => closeQuietly(descriptor),
-  sweep,
-  syncFolder: (_: Phase, folder: string): void => syncFolder(folder),
-  refreshFolder: (phase: Phase, folder: string): void => (phase.assertMounted(), void refreshNow(folder)),
-
-  namesStartingWith(phase: Phase, { folder, prefix }: { folder: string; prefix: string }): string[] {
-    return phase.once(`list ${folder}`, () => fs.readdirSync(folder)).filter((name) => name.startsWith(prefix));
-  },
-
-  evict(phase: Phase, attempt: Attempt): Eviction {
-    phase.assertMounted();
-    return fs.existsSync(folderOf(attempt.target)) ? evict(phase, attempt) : 'gone';
-  },
-
-  statLatest(phase: Phase, file: string): FileStat | undefined {
-    phase.assertMounted();
-    if (!fs.existsSync(folderOf(file))) return undefined;
-    refreshFile(file);
-    return statLatest(file, filesystemOf(folderOf(file)).cached);
-  },
 
   read: (_: Phase, { descriptor, size }: { descriptor: number; size: number }): Uint8Array =>
     readStart(descriptor, size),
@@ -71,19 +77,8 @@ export const operations = {
   write: (_: Phase, { descriptor, bytes }: { descriptor: number; bytes: Uint8Array }): void =>
     writeAll(descriptor, bytes),
 
-  /** Appends up to `length` bytes of one file to another, and gives their number. */
-  copy(
-    _: Phase,
-    { from, to, position, length }: { from: number; to: number; position: number; length: number },
-  ): number {
-    const buffer = Buffer.allocUnsafeSlow(COPY_BUFFER_BYTES);
-    let copied = 0;
-    for (let count = 1; count > 0 && copied < length; copied += count) {
-      count = fs.readSync(from, buffer, 0, Math.min(buffer.length, length - copied), position + copied);
-      writeAll(to, buffer.subarray(0, count));
-    }
-    return copied;
-  },
+  copy: (_: Phase, { from, to, position, length }: Record<'from' | 'to' | 'position' | 'length', number>): number =>
+    copyRange(from, to, position, length),
 };
 
 export type Operations = typeof operations;

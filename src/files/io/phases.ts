@@ -1,33 +1,100 @@
 import { Locator } from '../../share/locate.js';
+import { assertMounted } from '../../share/find.js';
 import type { ShareRoot } from '../../share/marker.js';
-import { childOf } from '../../share/paths.js';
+import { childOf, splitPath } from '../../share/paths.js';
+import { closeQuietly } from '../../support/close-quietly.js';
+import { GONE, ignoring, MISSING } from '../../support/errno.js';
+import { PathlockError } from '../../support/errors.js';
+import { driverOf, withFilesystem } from '../fs/drivers.js';
+import { at, type Folder, openFolder, openSubfolder, statAt } from '../fs/folder.js';
+import { makeFolderLikeParent } from '../fs/make-folder.js';
 
-/** An operation that pauses at each `yield`, so that others can come up beside it. */
+/** An operation that pauses at each `yield`, so that the others in its batch can catch up with it. */
 export type Phased<Result> = Generator<void, Result, void>;
 
+/** A folder that the caller has open, or the share-relative path of one. */
+export type Place = Folder | string;
+
 /**
- * One step of a batch of operations. Work that they share within a step comes after everything that any of them did
- * before its last `yield`: a listing sees all their staged files, and a folder's sync covers all their renames.
+ * What the operations of one batch share. Work that they share within a phase comes after everything that any of them
+ * did before its last `yield`: a listing sees all their staged files, and a folder's sync covers all their renames.
  */
 export class Phase {
   readonly share: ShareRoot;
-  readonly #shared = new Map<string, { value: unknown } | { error: unknown }>();
+  readonly #shared = new Map<string, Outcome>();
+  readonly #folders = new Map<string, Folder>();
+  readonly #opened: Folder[] = [];
 
   constructor(share: ShareRoot) {
     this.share = share;
   }
 
   get locator(): Locator {
-    return this.once('locator', () => new Locator(this.share));
+    return this.once('locator', () => (this.#root(), new Locator(this.share)));
   }
 
-  assertMounted(): void {
-    void this.locator;
+  /** Opens a share-relative folder from the share's root, following no symlink. It is closed with the batch. */
+  folder(relative: string): Folder | undefined {
+    if (relative === '') return this.#root();
+    const known = this.#folders.get(relative);
+    if (known) return known;
+    const [above, name] = splitPath(relative);
+    const parent = this.folder(above);
+    const opened = parent && this.openLatestSubfolder(parent, name);
+    if (!opened) return undefined;
+    this.locator.refuseInnerShare(opened.path);
+    const folder = withFilesystem(opened);
+    this.#folders.set(relative, folder);
+    return folder;
   }
 
-  /** The real path of a share-relative folder, which need not exist. */
-  realFolder(relative: string): string {
-    return childOf(this.share.root, this.locator.locate(`${childOf(this.share.root, relative)}/.`).relative);
+  /** Like `folder`, but makes whatever is missing, durably. */
+  makeFolder(relative: string): Folder {
+    const existing = this.folder(relative);
+    if (existing) return existing;
+    const [above, name] = splitPath(relative);
+    const parent = this.makeFolder(above);
+    ignoring(['EEXIST', 'ENOENT'], () => makeFolderLikeParent(parent, name));
+    driverOf(parent).syncFolder(parent, undefined);
+    const made = this.folder(relative);
+    if (made) return made;
+    const path = childOf(parent.path, name);
+    if (statAt(parent, name)) {
+      const hint = 'Put a folder there. Below the folders that a rule names, a symbolic link is not followed.';
+      throw new PathlockError('CANNOT_OPEN', `${path} is not a folder`, { hint, path });
+    }
+    throw new PathlockError('CONFLICT', `${path} was moved away as soon as it was made`, { hint: 'Try again.', path });
+  }
+
+  resolve(place: Place): Folder | undefined {
+    return typeof place === 'string' ? this.folder(place) : place;
+  }
+
+  /** The folder that the server has under a name, whatever this host has cached. It is closed with the batch. */
+  openLatestSubfolder(parent: Folder, name: string): Folder | undefined {
+    const driver = driverOf(parent);
+    const open = (): Folder | undefined => (driver.recheckName(parent, name), openSubfolder(parent, name));
+    const cached = open();
+    if (cached) return this.closeLater(cached);
+    ignoring(GONE, () => driver.forgetAbsences(parent));
+    return this.closeLater(open());
+  }
+
+  closeLater<Opened extends Folder | undefined>(folder: Opened): Opened {
+    if (folder) this.#opened.push(folder);
+    return folder;
+  }
+
+  /** One refresh serves all the operations of a phase. */
+  refresh(folder: Folder): string[] | undefined {
+    return this.once(`refresh ${folder.id}`, () => driverOf(folder).refreshFolder(folder));
+  }
+
+  /** Makes the changes of earlier phases durable. `changed` is a file that has just been given its name. */
+  sync(folder: Folder, changed: string | undefined): void {
+    const driver = driverOf(folder);
+    const shared = driver.syncsEachFile ? `${folder.id}/${changed}` : folder.id;
+    this.once(`sync ${shared}`, () => driver.syncFolder(folder, changed));
   }
 
   once<T>(name: string, work: () => T): T {
@@ -46,6 +113,23 @@ export class Phase {
 
   next(): void {
     this.#shared.clear();
+  }
+
+  /** Nothing stays open between batches, so an idle process does not keep a mount busy. */
+  end(): void {
+    for (const { descriptor } of this.#opened) closeQuietly(descriptor);
+  }
+
+  /** The marker is checked through the open folder, so no later step can reach a bare mount point. */
+  #root(): Folder {
+    const known = this.#folders.get('');
+    if (known) return known;
+    const { root } = this.share;
+    const opened = this.closeLater(ignoring([...MISSING, 'ENOTCONN', 'EIO'], () => openFolder(root, root, 'unknown')));
+    assertMounted(this.share, opened ? at(opened) : root);
+    const folder = withFilesystem(opened ?? this.closeLater(openFolder(root, root, 'unknown')));
+    this.#folders.set('', folder);
+    return folder;
   }
 }
 
@@ -73,6 +157,7 @@ export function runInPhases(share: ShareRoot, operations: ((phase: Phase) => unk
     running = [];
     for (const [index, operation] of paused) advance(index, () => operation);
   }
+  phase.end();
   return outcomes;
 }
 

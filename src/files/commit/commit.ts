@@ -1,0 +1,283 @@
+import type { Database } from '../../db/database.js';
+import type { HeldLocks } from '../../locks/held-locks.js';
+import type { OuterLock } from '../../locks/nesting.js';
+import { isSameContent, isSameFile, type LiveStat } from '../../share/file-stat.js';
+import type { ShareRoot } from '../../share/marker.js';
+import { childOf, splitPath } from '../../share/paths.js';
+import { ignore } from '../../support/async.js';
+import { joined } from '../../support/bytes.js';
+import { fileError, GONE, isErrno } from '../../support/errno.js';
+import { hasCode, messageOf, PathlockError } from '../../support/errors.js';
+import { now, pause } from '../../support/time.js';
+import { fromWire } from '../../support/wire-error.js';
+import { Content } from '../content.js';
+import { pathOf } from '../fs/folder.js';
+import type { IoThreadPool } from '../io/pool.js';
+import { StagedWriter } from '../staged-writer.js';
+import { dropGuardedWrite, noteGuardedWrite } from './guarded-writes.js';
+import { newAttemptId } from './layout.js';
+import type { PublishResult, Staged, StageRequest, StageResult } from './protocol.js';
+import type { CommitIntent, Recovery } from './recovery.js';
+
+export interface CommitServices {
+  info: ShareRoot;
+  io: IoThreadPool;
+  database: Database;
+  recovery: Recovery;
+  /** Called when the fence has stopped a commit of ours. */
+  onFenced?: (() => void) | undefined;
+}
+
+export type CommitRequest = Omit<StageRequest, 'id' | 'ended'> & {
+  /** Locks on other paths that the write is made under. */
+  guards?: OuterLock[];
+};
+
+/** Lets a rule find out after a crash whether its commit happened. */
+export interface CommitLog {
+  /** Runs once the content is on disk, just before the rename. If it throws, the commit is dropped. */
+  recordIntent: (intent: CommitIntent) => Promise<void>;
+  /** Runs after the rename. Once it has succeeded, nobody will ask about the intent. */
+  recordLanded: () => Promise<void>;
+}
+
+/** The commit certainly did not land, and a fresh one may. `reason` is for when the caller stops trying. */
+export class RetryCommit extends Error {
+  readonly reason: PathlockError;
+
+  constructor(reason: PathlockError) {
+    super(reason.message);
+    this.reason = reason;
+  }
+}
+
+/**
+ * - `open`: content is being written.
+ * - `sealed`: the staged file is closed, and nobody will ask about it.
+ * - `needs verdict`: an intent names it or a rename was tried, so it may end only by a recorded verdict.
+ * - `closed`: nothing is left for `close` to do.
+ */
+type State = 'open' | 'sealed' | 'needs verdict' | 'closed';
+
+const STAGE_TRIES = 40;
+
+/** One try at replacing a file. It drives the steps of protocol.ts, and keeps the database in step with them. */
+export class Commit {
+  /** The latest version of the target, read behind the fence. */
+  readonly base: Content | undefined;
+  readonly writer: StagedWriter;
+  readonly #services: CommitServices;
+  readonly #held: HeldLocks | undefined;
+  readonly #guards: OuterLock[];
+  readonly #staged: Staged;
+  #state: State = 'open';
+  #sealed: LiveStat | undefined;
+  #isNoted = false;
+
+  private constructor(
+    services: CommitServices,
+    held: HeldLocks | undefined,
+    guards: OuterLock[],
+    { staged, content }: StageResult & { kind: 'staged' },
+  ) {
+    this.#services = services;
+    this.#held = held;
+    this.#guards = guards;
+    this.#staged = staged;
+    this.base = content && new Content(services.io, pathOf(staged), content);
+    this.writer = new StagedWriter(services.io, staged.descriptor, this.base);
+  }
+
+  /** Resolves to the path's real name instead, if that is not the one that is locked. The caller closes the commit. */
+  static async stage(
+    services: CommitServices,
+    held: HeldLocks | undefined,
+    { guards = [], ...request }: CommitRequest,
+  ): Promise<Commit | string> {
+    const onLate = (late?: StageResult): void =>
+      void (late?.kind === 'staged' && new Commit(services, held, [], late).close());
+    const [folder, name] = splitPath(request.relative);
+    const ended: string[] = [];
+    for (let tries = 0; tries < STAGE_TRIES; tries++) {
+      // Without the lock we would only be evicting its rightful holder.
+      if (held?.lost) throw new RetryCommit(held.lost);
+      const started = now();
+      const id = newAttemptId({ key: request.key, name });
+      const result = await services.io.call('stage', { id, ended, ...request }, { onLate });
+      if (result.kind === 'staged') return new Commit(services, held, guards, result);
+      if (result.kind === 'moved') return result.relative;
+      for (const attempt of result.kind === 'evicted others' ? result.attempts : []) {
+        await services.recovery.record(folder, attempt);
+        ended.push(attempt.id);
+      }
+      // Two writers that keep evicting each other have to drift apart by the time that a commit takes here.
+      if (tries > 0) await pause(Math.random() * tries * Math.min(now() - started + 2, 1000));
+    }
+    throw conflict(childOf(services.info.root, request.relative), 'other writers keep staging it without its lock');
+  }
+
+  /** Passes the fence and writes nothing. That ends every other attempt at the file, and puts it back if it is hidden. */
+  static async repair(services: CommitServices, held: HeldLocks | undefined, request: CommitRequest): Promise<void> {
+    const commit = await Commit.stage(services, held, { relative: request.relative, key: request.key });
+    if (typeof commit !== 'string') await commit.close();
+  }
+
+  /** Makes what was written, and then `last`, the file's content. */
+  async publish(last: Uint8Array, log?: CommitLog): Promise<void> {
+    const { io } = this.#services;
+    const staged = this.#staged;
+    const tail = joined([...this.writer.unflushed(), last]);
+    const bytes = this.writer.flushedBytes + tail.length;
+    if (this.base?.bytes === undefined) await this.base?.close();
+    await this.#confirmLocks({ willWrite: true });
+    if (log) {
+      this.#sealed = await this.#sealing(() => io.call('sealForIntent', { staged, tail }, { bytes, mustRun: true }));
+      this.#state = 'needs verdict';
+      await log.recordIntent(this.#intent());
+    }
+
+    const byLink = !staged.base && !log && !staged.backups;
+    const result = await this.#rename(tail, bytes, byLink);
+    if (result.kind === 'changed')
+      throw new RetryCommit(conflict(pathOf(staged), 'a program that takes no lock keeps changing or moving it'));
+    if (result.kind === 'unsynced') throw outcomeUnknown(pathOf(staged), fromWire(result.error));
+    if (result.kind === 'doubtful') await this.#resolveDoubt(fromWire(result.error), byLink);
+    else if (!log) {
+      this.#state = 'closed';
+      io.call('close', staged.folder.descriptor, { mustRun: true }).catch(ignore);
+    }
+    // If the outcome cannot be recorded, closing the commit records a verdict from its receipt instead.
+    await log?.recordLanded().then(() => (this.#state = 'sealed'), ignore);
+  }
+
+  /** For a commit that leaves the file as it is. With `sync`, the version that was read is made durable. */
+  async confirmUnchanged({ sync }: { sync: boolean }): Promise<void> {
+    const { folder, name } = this.#staged;
+    if (sync && this.base) await this.#services.io.call('syncFile', { folder, name }, { bytes: this.base.stat.size });
+    await this.#confirmLocks({ willWrite: false });
+  }
+
+  /** Cleans up, whatever has happened. What it cannot remove, the next writer evicts. */
+  async close(): Promise<void> {
+    const { io, recovery, database } = this.#services;
+    const staged = this.#staged;
+    const state = this.#state;
+    this.#state = 'closed';
+    this.writer.close();
+    if (this.base?.bytes === undefined) await this.base?.close();
+    if (state === 'needs verdict') {
+      await recovery.end({ ...staged, place: staged.folder }).catch(ignore);
+      await io.call('close', staged.folder.descriptor, { mustRun: true }).catch(ignore);
+    } else if (state !== 'closed') {
+      const request = { staged, isOpen: state === 'open', sealed: this.#sealed };
+      await io.call('discard', request, { mustRun: true }).catch(ignore);
+    }
+    if (this.#isNoted) await dropGuardedWrite(database, staged.id).catch(ignore);
+  }
+
+  /** What a failure from before the rename means for the caller. */
+  explain(error: unknown): unknown {
+    if (!isErrno(error, ...GONE)) return fileError('WRITE_FAILED', 'write', pathOf(this.#staged), error);
+    this.#services.onFenced?.();
+    return new RetryCommit(this.#held?.lost ?? conflict(pathOf(this.#staged), 'other writers keep evicting this one'));
+  }
+
+  /** Enclosing locks are confirmed after staging: whoever takes one of them from then on will evict this commit. */
+  async #confirmLocks({ willWrite }: { willWrite: boolean }): Promise<void> {
+    const { database, info } = this.#services;
+    const { id, relative, folder } = this.#staged;
+    if (this.#held?.lost) throw new RetryCommit(this.#held.lost);
+    if (willWrite && this.#guards.length > 0) {
+      this.#isNoted = true;
+      const keys = this.#guards.map(({ key }) => key);
+      await noteGuardedWrite(database, keys, { id, shareId: info.id, path: relative, folderIno: folder.stat.exactIno });
+    }
+    if (this.#held?.isNested || this.#guards.length > 0) await this.#held?.confirmOuterLocks(this.#guards);
+  }
+
+  #intent(): CommitIntent {
+    const { id, relative, base, stat, folder } = this.#staged;
+    const isBaseDistinct = base && base.ctimeMs < stat.ctimeMs;
+    return {
+      id,
+      target: relative,
+      base: isBaseDistinct ? base : undefined,
+      staged: this.#sealed,
+      folderIno: folder.stat.exactIno,
+    };
+  }
+
+  async #rename(tail: Uint8Array, bytes: number, byLink: boolean): Promise<Exclude<PublishResult, { kind: 'late' }>> {
+    const staged = this.#staged;
+    const onLate = (): void => {
+      this.#state = 'needs verdict';
+      void this.close();
+    };
+    for (;;) {
+      if (this.#held?.lost) throw new RetryCommit(this.#held.lost);
+      const validUntil = this.#held?.validUntil() ?? Infinity;
+      const request = { staged, tail: this.#state === 'open' ? tail : undefined, validUntil, byLink };
+      const result = await this.#sealing(() =>
+        this.#services.io.call('publish', request, { bytes, mustRun: true, onLate }),
+      ).catch((error: unknown) => {
+        if (!hasCode(error, 'SHARE_HUNG')) throw error;
+        // The rename may still come. Its note has to stay until then, and `onLate` closes the commit.
+        [this.#state, this.#isNoted] = ['closed', false];
+        throw outcomeUnknown(pathOf(staged), error);
+      });
+      if (result.kind !== 'late') return result;
+    }
+  }
+
+  /** The call closes the descriptor even when it fails, unless a hung share refuses it at the door. */
+  #sealing<T>(call: () => Promise<T>): Promise<T> {
+    this.#services.io.assertResponsive();
+    if (this.#state === 'open') this.#state = 'sealed';
+    return call();
+  }
+
+  /** Returns if the rename or link took effect in spite of its error. */
+  async #resolveDoubt(error: Error, byLink: boolean): Promise<void> {
+    const { io, recovery } = this.#services;
+    const { id, folder, name, stat, base } = this.#staged;
+    this.#state = 'needs verdict';
+    let landed: boolean;
+    try {
+      let verdict = await recovery.end({ id, place: folder, name });
+      // A call that timed out may yet reach the server, so its tombstone has to stay.
+      if (!isErrno(error, 'EIO', 'ETIMEDOUT') && !(await io.call('dropOwnTombstone', this.#staged))) {
+        await Commit.repair(this.#services, undefined, this.#staged);
+        await io.call('dropOwnTombstone', this.#staged);
+      }
+      if (verdict === 'gone') {
+        // No record could also mean one lost in a failover, so only the target itself, under our lock, is proof.
+        const current = await io.call('statLatest', { place: folder, name });
+        const isAsRead = base && current && isSameContent(base, current);
+        if (this.#held?.lost || !(isAsRead || isSameFile(stat, current))) throw error;
+        verdict = isAsRead ? 'evicted' : 'published';
+        if (isAsRead) await recovery.record(folder, { id, verdict });
+      }
+      landed = verdict === 'published' || (verdict === 'linked' && byLink);
+      if (landed) await io.call('syncFile', { folder, name });
+    } catch (cause) {
+      throw outcomeUnknown(pathOf(this.#staged), cause);
+    }
+    this.#state = 'sealed';
+    if (landed) return;
+    if (!isErrno(error, 'EEXIST')) throw this.explain(error);
+    throw new RetryCommit(conflict(pathOf(this.#staged), 'it keeps appearing and disappearing'));
+  }
+}
+
+function conflict(path: string, why: string): PathlockError {
+  return new PathlockError('CONFLICT', `cannot update ${path}: ${why}`, {
+    hint: 'Make every program that writes it use pathlock, with the same database. This update was not applied.',
+    path,
+  });
+}
+
+function outcomeUnknown(path: string, cause: unknown): PathlockError {
+  const hint = 'The file is whole, in its old or its new version. Look at it before you repeat the update.';
+  const message = `cannot tell whether the update of ${path} took effect: ${messageOf(cause)}`;
+  return new PathlockError('OUTCOME_UNKNOWN', message, { hint, path, cause });
+}

@@ -1,0 +1,181 @@
+import fs from 'node:fs';
+import { type FileStat, isSameContent, isUnchanged } from '../../share/file-stat.js';
+import { childOf } from '../../share/paths.js';
+import { GONE, ignoring } from '../../support/errno.js';
+import { driverOf, refuseUnfitMount } from '../fs/drivers.js';
+import { at, type Entry, type Folder, list, openSubfolder, removeIfEmpty, statAt } from '../fs/folder.js';
+import { unlinkIfThere } from '../fs/folder.js';
+import { makeFolderLikeParent } from '../fs/make-folder.js';
+import type { Phase, Phased } from '../io/phases.js';
+import { backupsIn } from './backups.js';
+import { DETACHED, keyOfAttempt, namesOf } from './layout.js';
+import { beginMove, fittingName, moveWithoutReplacing } from './move.js';
+import { createInStaging, latestStaging, openStaging, removeEntry, tryRemoveFolder } from './staging.js';
+
+// The steps that remove a file, in order: `prepareDetach`, `detach`, `archiveOrDelete`. A frozen agent's plain unlink
+// could wake up and remove the next delivery. So a file is first renamed into a folder of the attempt's own, and checked
+// there. Removing that folder is the fence.
+
+const [FILE, READY_MARKER, NOTE] = ['file', 'marker', 'note'];
+
+export interface Detachment extends Entry {
+  id: string;
+  /** The version to remove. Anything else is put back. */
+  stat: FileStat;
+  /** A file beside the target that goes with it. */
+  readyMarker?: { name: string; stat: FileStat } | undefined;
+}
+
+export interface Destination {
+  /** Share-relative. Without one, the file is deleted. */
+  folder?: string | undefined;
+  /** Written beside the file, as `<name>.error`. */
+  note?: string | undefined;
+}
+
+/** Where things went, share-relative. */
+export interface ArchivedPaths {
+  file?: string | undefined;
+  readyMarker?: string | undefined;
+  note?: string | undefined;
+}
+
+/** A destination that cannot take the file shows here, while the file is still where its owner can see it. */
+export function prepareDetach(phase: Phase, { id, folder, to }: { id: string; folder: Folder; to: Destination }): void {
+  refuseUnfitMount(folder);
+  if (to.folder !== undefined) writableFolder(phase, to.folder);
+  createInStaging(phase, folder, (staging) => {
+    // An agent that died before it recorded its intent has left an empty folder.
+    for (const name of phase.once(`list ${staging.id}`, () => list(staging)))
+      if (name.startsWith(keyOfAttempt(id)) && name.endsWith(DETACHED)) removeIfEmpty(staging, name);
+    makeFolderLikeParent(staging, id + DETACHED);
+  });
+}
+
+/** Gives whether the right version is now in the attempt's folder. */
+export function* detach(phase: Phase, detachment: Detachment): Phased<boolean> {
+  const { folder, name, stat } = detachment;
+  const holder = openHolder(phase, detachment);
+  if (holder && isUnchanged(stat, driverOf(folder).statLatest(folder, name))) {
+    // Looking in the folder tells what happened, whatever the call reports.
+    ignoring([...GONE, 'EIO'], () => fs.renameSync(at(folder, name), at(holder, FILE)));
+  }
+  return yield* checkDetached(phase, detachment);
+}
+
+/** Ends an attempt that has detached nothing or the wrong thing. Gives whether it has the right version. */
+export function* checkDetached(phase: Phase, detachment: Detachment): Phased<boolean> {
+  const { id, folder, stat } = detachment;
+  const driver = driverOf(folder);
+  const cached = openHolder(phase, detachment);
+  const staging = cached && statAt(cached, FILE) ? openStaging(phase, folder) : latestStaging(phase, folder)?.staging;
+  if (!staging || tryRemoveFolder(staging, id + DETACHED)) return false;
+  const holder = phase.openLatestSubfolder(staging, id + DETACHED);
+  if (!holder) return false;
+
+  ignoring(GONE, () => driver.refreshFolder(holder));
+  const detached = driver.statLatest(holder, FILE);
+  const isRight = detached !== undefined && isSameContent(stat, detached);
+  if (detached && !isRight) moveWithoutReplacing(phase, { folder: holder, name: FILE }, detachment);
+  if (isRight) dropBackups(phase, staging, detachment);
+  else removeIfEmpty(staging, id + DETACHED);
+  yield;
+  phase.sync(folder, undefined);
+  if (isRight) phase.sync(holder, FILE);
+  return isRight;
+}
+
+/** A file that is removed on purpose must not be put back as one that a late writer has hidden. */
+function dropBackups(phase: Phase, staging: Folder, { id, name }: Detachment): void {
+  const listing = phase.once(`list ${staging.id}`, () => list(staging));
+  for (const backup of backupsIn(namesOf(listing, { key: keyOfAttempt(id), name })).usable.toReversed())
+    removeEntry(staging, backup);
+}
+
+/** Detaches the ready marker of a detached file. A newer marker belongs to the next delivery, and is put back. */
+export function detachReadyMarker(phase: Phase, detachment: Detachment): void {
+  const { folder, readyMarker } = detachment;
+  const holder = openHolder(phase, detachment);
+  if (!readyMarker || !holder) return;
+  const isOurs = (place: Folder, name: string): boolean => {
+    const stat = statAt(place, name);
+    return stat !== undefined && isSameContent(readyMarker.stat, stat);
+  };
+  try {
+    if (!statAt(holder, READY_MARKER) && isOurs(folder, readyMarker.name))
+      fs.renameSync(at(folder, readyMarker.name), at(holder, READY_MARKER));
+  } catch (error) {
+    // A stale handle does not mean that the marker has gone.
+    driverOf(folder).refreshFolder(folder);
+    if (isOurs(folder, readyMarker.name)) throw error;
+  }
+  if (statAt(holder, READY_MARKER) && !isOurs(holder, READY_MARKER))
+    moveWithoutReplacing(phase, { folder: holder, name: READY_MARKER }, { folder, name: readyMarker.name });
+}
+
+/** Archives or deletes what was detached. Any agent can repeat this after a crash. */
+export function* archiveOrDelete(
+  phase: Phase,
+  { detachment, to }: { detachment: Detachment; to: Destination },
+): Phased<ArchivedPaths> {
+  const holder = openHolder(phase, detachment);
+  if (!holder) return {};
+  let archived: ArchivedPaths = {};
+  if (to.folder === undefined) for (const name of [READY_MARKER, FILE]) unlinkIfThere(holder, name);
+  else archived = yield* archive(phase, holder, detachment, to.folder, to.note);
+  const staging = openStaging(phase, detachment.folder);
+  if (staging) removeIfEmpty(staging, detachment.id + DETACHED);
+  return archived;
+}
+
+function* archive(
+  phase: Phase,
+  holder: Folder,
+  { name, readyMarker }: Detachment,
+  relative: string,
+  noteText: string | undefined,
+): Phased<ArchivedPaths> {
+  const folder = writableFolder(phase, relative);
+  const move = (from: string, to: string): ReturnType<typeof beginMove> =>
+    beginMove(phase, { folder: holder, name: from }, { folder, name: to });
+  const file = move(FILE, name);
+  if (file && noteText !== undefined)
+    ignoring(['EEXIST', ...GONE], () => fs.writeFileSync(at(holder, NOTE), noteText, { flag: 'wx', flush: true }));
+  const note = file && noteText !== undefined ? move(NOTE, fittingName(file.name, '.error')) : undefined;
+  const marker = readyMarker && move(READY_MARKER, readyMarker.name);
+  yield;
+  // The new names are on disk before the old ones go.
+  phase.sync(folder, file?.name);
+  if (!note) unlinkIfThere(holder, NOTE);
+  for (const each of [note, marker, file]) each?.removeSource();
+  const [filePath, notePath, markerPath] = [file, note, marker].map((each) => each && childOf(relative, each.name));
+  return { file: filePath, note: notePath, readyMarker: markerPath };
+}
+
+/** Puts a detached file that no intent names back among the files of its folder. Gives the name that it got. */
+export function reattach(phase: Phase, request: { id: string; place: string; name: string }): string | undefined {
+  const { id, place, name } = request;
+  const folder = phase.folder(place);
+  const holder = folder && openHolder(phase, { id, folder });
+  if (!holder) return undefined;
+  const restored = moveWithoutReplacing(phase, { folder: holder, name: FILE }, { folder, name });
+  for (const companion of [READY_MARKER, NOTE])
+    moveWithoutReplacing(phase, { folder: holder, name: companion }, { folder, name: `.${id}.${companion}` });
+  const staging = openStaging(phase, folder);
+  if (staging) removeIfEmpty(staging, id + DETACHED);
+  return restored;
+}
+
+function openHolder(phase: Phase, { id, folder }: Pick<Detachment, 'id' | 'folder'>): Folder | undefined {
+  const staging = openStaging(phase, folder);
+  return staging && phase.closeLater(openSubfolder(staging, id + DETACHED));
+}
+
+function writableFolder(phase: Phase, relative: string): Folder {
+  return phase.once(`writable ${relative}`, () => {
+    const folder = phase.makeFolder(relative);
+    refuseUnfitMount(folder);
+    fs.accessSync(at(folder), fs.constants.W_OK | fs.constants.X_OK);
+    return folder;
+  });
+}

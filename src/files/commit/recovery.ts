@@ -1,0 +1,78 @@
+import type { Database } from '../../db/database.js';
+import { type FileStat, isSameContent } from '../../share/file-stat.js';
+import { splitPath } from '../../share/paths.js';
+import { ignore } from '../../support/async.js';
+import type { Folder } from '../fs/folder.js';
+import type { Place } from '../io/phases.js';
+import type { IoThreadPool } from '../io/pool.js';
+import type { EndedAttempt, Verdict } from './evict.js';
+import type { Attempt, FolderSearch } from './recovery-steps.js';
+import { recallVerdict, recordVerdict } from './verdicts.js';
+
+/** What is recorded before a commit's rename, to find out later whether it happened. This is a format. */
+export interface CommitIntent {
+  id: string;
+  /** Share-relative. */
+  target: string;
+  /** The target before the commit, if no later version could look the same. */
+  base?: FileStat | undefined;
+  /** The file that was to be published, and the inode of its folder. An earlier release recorded neither. */
+  staged?: FileStat | undefined;
+  folderIno?: string | undefined;
+}
+
+export type CommitOutcome = 'landed' | 'did not land' | 'unknown';
+
+/** Ends attempts that their writers did not see through, and finds out what became of them. */
+export class Recovery {
+  readonly #database: Database;
+  readonly #io: IoThreadPool;
+
+  constructor(database: Database, io: IoThreadPool) {
+    this.#database = database;
+    this.#io = io;
+  }
+
+  /** The evidence goes only after its verdict is safe. */
+  async record(place: Place, { id, verdict }: EndedAttempt): Promise<void> {
+    if (verdict === 'gone') return;
+    await recordVerdict(this.#database, id, verdict);
+    await this.#io.call('eraseAttempt', { id, place });
+  }
+
+  /** Evicts an attempt, whoever made it, and gives its verdict, whoever reached that. */
+  async end(attempt: Attempt): Promise<Verdict> {
+    const verdict = await this.#io.call('evictAttempt', attempt);
+    if (verdict === 'gone') return recallVerdict(this.#database, attempt.id);
+    await this.record(attempt.place, { id: attempt.id, verdict });
+    return verdict;
+  }
+
+  /** Lends `use` the folder in which an attempt was made, even if that has been renamed. */
+  async inFolderOf<T>(search: FolderSearch, use: (folder: Folder | undefined) => Promise<T>): Promise<T> {
+    const close = (found?: Folder): void =>
+      void (found && this.#io.call('close', found.descriptor, { mustRun: true }).catch(ignore));
+    const found = await this.#io.call('findFolder', search, { onLate: close });
+    try {
+      return await use(found);
+    } finally {
+      close(found);
+    }
+  }
+
+  /** A commit has landed only on proof: a verdict that says so, or its own file at the target. */
+  outcomeOf({ id, target, base, staged, folderIno }: CommitIntent): Promise<CommitOutcome> {
+    const [, name] = splitPath(target);
+    return this.inFolderOf({ id, relative: target, folderIno }, async (place) => {
+      const verdict = place ? await this.end({ id, place, name }) : await recallVerdict(this.#database, id);
+      if (verdict !== 'gone') return verdict === 'published' ? 'landed' : 'did not land';
+      const current = place && (await this.#io.call('statLatest', { place, name }));
+      if (!current) return 'unknown';
+      if (base && isSameContent(base, current)) return 'did not land';
+      // An earlier release left no receipt. The best evidence there is a changed target with no eviction on record.
+      if (staged && !isSameContent(staged, current)) return 'unknown';
+      await this.#io.call('syncFile', { folder: place, name });
+      return 'landed';
+    });
+  }
+}

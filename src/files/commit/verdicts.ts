@@ -1,0 +1,34 @@
+import type { Database } from '../../db/database.js';
+import type { Verdict } from './evict.js';
+
+// This file owns the tables `evictions` and `publications`.
+
+const KEPT_FOR = `interval '30 days'`;
+
+/** A verdict is kept for as long as an intent still asks about it. */
+const pruneSql = (table: string): string => `
+  with pruned as (
+    delete from pathlock.${table} where at < now() - ${KEPT_FOR} and attempt not in (table pathlock.intended_attempts))`;
+
+export async function recordVerdict(database: Database, id: string, verdict: Exclude<Verdict, 'gone'>): Promise<void> {
+  await (verdict === 'published'
+    ? database.query(
+        `${pruneSql('publications')} insert into pathlock.publications values ($1) on conflict do nothing`,
+        [id],
+      )
+    : database.query(`${pruneSql('evictions')} insert into pathlock.evictions values ($1, $2) on conflict do nothing`, [
+        id,
+        verdict === 'linked',
+      ]));
+}
+
+/** What an earlier evictor recorded. Ask only after `evict` has said `gone`: a record comes before the erasure. */
+export async function recallVerdict(database: Database, id: string): Promise<Verdict> {
+  const [row] = await database.query<{ verdict: Verdict }>(
+    `select coalesce(
+       (select case when linked then 'linked' else 'evicted' end from pathlock.evictions where attempt = $1),
+       (select 'published' from pathlock.publications where attempt = $1), 'gone') as verdict`,
+    [id],
+  );
+  return row!.verdict;
+}

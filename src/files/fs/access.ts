@@ -1,0 +1,135 @@
+import { spawnSync } from 'node:child_process';
+import fs from 'node:fs';
+import { getAttributeSync, removeAttributeSync, setAttributeSync } from '@napi-rs/xattr';
+import { type FileStat, isSameFile, type LiveStat, othersMayWrite } from '../../share/file-stat.js';
+import { closeQuietly } from '../../support/close-quietly.js';
+import { errnoOf, ignoring, MAY_NOT, NO_HARD_LINKS } from '../../support/errno.js';
+import { messageOf, PathlockError } from '../../support/errors.js';
+import { DEFAULT_ACL, listAttributes, NFS4_ACL, POSIX_ACL, readAttribute } from './attributes.js';
+import { driverOf } from './drivers.js';
+import { at, type Entry, openFolder, pathOf, removeIfEmpty, statAt, statOpen, unlinkIfThere } from './folder.js';
+import { READING } from './local.js';
+
+/** The suffix of the folder in which a new file gets its attributes. */
+export const PRIVATE = '.private';
+
+const ACLS = [POSIX_ACL, NFS4_ACL];
+/** These vouch for the old content, and must not pass to the new. */
+const TIED_TO_CONTENT = /^security\.(capability|ima|evm)$/;
+/** These belong to the filesystem itself, which may refuse to show or set them. */
+const INTERNAL = /^(trusted|system|btrfs|glusterfs|ceph|lustre)\./;
+
+export interface ExistingFile extends Entry {
+  stat: FileStat;
+}
+
+/** A file that we have just created, still empty and private. */
+export interface NewFile extends Entry {
+  descriptor: number;
+  stat: LiveStat;
+}
+
+/** Gives a new file the owner, group, mode, ACL and extended attributes of an old one, or refuses. */
+export function copyAccess(old: ExistingFile, made: NewFile): void {
+  const changeOwner = (uid: number, gid: number): boolean =>
+    ignoring(MAY_NOT, () => (fs.fchownSync(made.descriptor, uid, gid), true)) ?? false;
+  const keptGroup = made.stat.gid === old.stat.gid || changeOwner(-1, old.stat.gid);
+  const keptOwner = made.stat.uid === old.stat.uid || changeOwner(old.stat.uid, -1);
+  if (!keptOwner || !keptGroup) refuseLockOut(old, keptOwner, keptGroup);
+
+  let hasAttributes: boolean;
+  try {
+    hasAttributes = copyAttributes(old, made);
+  } catch (cause) {
+    if (errnoOf(cause) !== undefined) throw cause;
+    // The library's errors have no errno. If either file has lost its name, these calls say so with one.
+    for (const { folder, name } of [made, old]) fs.closeSync(fs.openSync(at(folder, name), READING));
+    throw new PathlockError('WRITE_FAILED', `cannot keep the access rights of ${pathOf(old)}: ${messageOf(cause)}`, {
+      hint: 'Run this as the owner of the file.',
+      path: pathOf(old),
+    });
+  }
+
+  const mode = old.stat.mode & (keptOwner && keptGroup ? 0o7777 : 0o777);
+  // On NFSv4 a chmod would rewrite the ACL, which has brought the mode with it.
+  const current = hasAttributes ? statOpen(made.descriptor).mode : made.stat.mode;
+  if ((current & 0o7777) !== mode) fs.fchmodSync(made.descriptor, mode);
+}
+
+/** Gives whether there were any to copy. */
+function copyAttributes(old: Entry, made: NewFile): boolean {
+  const from = at(old.folder, old.name);
+  driverOf(made.folder).copyHiddenAccess?.(from, at(made.folder, made.name));
+  const names = listAttributes(from).filter((name) => !TIED_TO_CONTENT.test(name));
+  const dropsInherited = !names.includes(POSIX_ACL) && listAttributes(at(made.folder)).includes(DEFAULT_ACL);
+  if (names.length === 0 && !dropsInherited) return false;
+  withSafeName(made, (to) => {
+    if (dropsInherited && listAttributes(to).includes(POSIX_ACL)) removeAttributeSync(to, POSIX_ACL);
+    // An ACL comes last, since it may take away our right to set the others.
+    for (const name of names) if (!ACLS.includes(name)) copyAttribute(from, to, name);
+    for (const name of names) if (ACLS.includes(name)) setAttributeSync(to, name, readAttribute(from, name));
+  });
+  return true;
+}
+
+function copyAttribute(from: string, to: string, name: string): void {
+  try {
+    const value = readAttribute(from, name);
+    // A security label is often right already, and may not be ours to set.
+    if (!name.startsWith('security.') || !getAttributeSync(to, name)?.equals(value)) setAttributeSync(to, name, value);
+  } catch (error) {
+    if (!INTERNAL.test(name)) throw error;
+  }
+}
+
+/**
+ * Attributes can be set only by name. Where others may write, they could move a private file of ours to that name and
+ * have it opened up. So the new file gets a second name in a folder that only we can change.
+ */
+function withSafeName(made: NewFile, use: (location: string) => void): void {
+  const { folder, name } = made;
+  if (!othersMayWrite(folder.stat) || driverOf(folder).copyHiddenAccess) return use(at(folder, name));
+  fs.mkdirSync(at(folder, name + PRIVATE), 0o700);
+  const own = openFolder(at(folder, name + PRIVATE), folder.path, folder.filesystem);
+  try {
+    const isLinked = ignoring(NO_HARD_LINKS, () => (fs.linkSync(at(folder, name), at(own, name)), true));
+    const place = isLinked ? own : folder;
+    if (own.stat.uid !== made.stat.uid || !isSameFile(made.stat, statAt(place, name)))
+      throw new Error('its staged file was swapped');
+    use(at(place, name));
+  } finally {
+    ignoring(['EACCES', 'EBUSY'], () => unlinkIfThere(own, name));
+    closeQuietly(own.descriptor);
+    removeIfEmpty(folder, name + PRIVATE);
+  }
+}
+
+function refuseLockOut(old: ExistingFile, keptOwner: boolean, keptGroup: boolean): void {
+  const { mode, uid, gid } = old.stat;
+  const target = pathOf(old);
+  const [owner = 0, group = 0, others = 0] = [6, 3, 0].map((shift) => (mode >> shift) & 0o6);
+  const leftToOwner = (): number => (keptGroup && group !== others && isInGroup(uid, gid) ? group : others);
+  if (!keptOwner && owner & 0o2) fs.accessSync(at(old.folder, old.name), fs.constants.W_OK);
+  const loser =
+    !keptGroup && group !== others
+      ? `group (gid ${gid})`
+      : !keptOwner && uid !== 0 && owner & ~leftToOwner()
+        ? `owner (uid ${uid})`
+        : undefined;
+  if (loser === undefined) return;
+  throw new PathlockError('WRITE_FAILED', `replacing ${target} as this user would lock out its ${loser}`, {
+    hint: 'Run this as its owner, or put both users in its group and make it group-writable (chmod g+rw).',
+    path: target,
+  });
+}
+
+const groupsOf = new Map<number, string[] | undefined>();
+
+/** A user whom this host does not know is taken to be in the group of their own file. */
+function isInGroup(uid: number, gid: number): boolean {
+  if (!groupsOf.has(uid)) {
+    const id = spawnSync('id', ['-G', String(uid)], { encoding: 'utf8' });
+    groupsOf.set(uid, id.status === 0 ? id.stdout.trim().split(' ') : undefined);
+  }
+  return groupsOf.get(uid)?.includes(String(gid)) ?? true;
+}

@@ -1,0 +1,78 @@
+import fs from 'node:fs';
+import { getAttributeSync, setAttributeSync } from '@napi-rs/xattr';
+import { closeQuietly } from '../../support/close-quietly.js';
+import { ignoring, isErrno } from '../../support/errno.js';
+import { PathlockError } from '../../support/errors.js';
+import { blockFor, now } from '../../support/time.js';
+import type { Driver } from './driver.js';
+import { type Folder, pathOf } from './folder.js';
+import { openIfThere, READING } from './local.js';
+import { isListed, syncAgain, unknown } from './unknown.js';
+
+const KEPT_HANDLE_MS = 2500;
+const RETRY_MS = 100;
+/** The client never lists these two. The first is the owner, the group and the ACL; the second is the ACL alone. */
+const SECURITY_DESCRIPTOR = 'system.cifs_ntsd';
+const ACL = 'system.cifs_acl';
+
+export const cifs: Driver = {
+  ...unknown,
+  renameOverOpenFile: 'deletes',
+
+  /**
+   * The server refuses, with EINVAL, to open a name that the client still takes for a file which it has open and which
+   * has lost that name. A handle that the client is only keeping for reuse goes within a second.
+   */
+  openLatest(folder, name) {
+    for (const end = now() + KEPT_HANDLE_MS; now() < end; blockFor(RETRY_MS)) {
+      try {
+        return openPastKeptHandles(folder, name);
+      } catch (error) {
+        if (!isErrno(error, 'EINVAL')) throw error;
+        if (!isListed(folder, name)) return undefined;
+      }
+    }
+    const path = pathOf({ folder, name });
+    throw new PathlockError('CANNOT_OPEN', `cannot open ${path}: a program on this host has an earlier version open`, {
+      hint: 'Have that program close it, then try again. Until then, the CIFS client cannot reach the present one.',
+      path,
+    });
+  },
+
+  /** The client keeps our handle too, in front of any that it could hand out for an earlier version. */
+  refreshForOthers(folder, name) {
+    const descriptor = ignoring(['EACCES', 'EBUSY'], () => this.openLatest(folder, name));
+    if (descriptor !== undefined) closeQuietly(descriptor);
+  },
+
+  syncsEachFile: true,
+  /** The client sends a sync only for a handle that can write. */
+  syncFolder: (folder, changed) => syncAgain(folder, changed, READING | fs.constants.O_WRONLY),
+
+  copyHiddenAccess(from, to) {
+    const [wanted, inherited] = [from, to].map((file) => getAttributeSync(file, SECURITY_DESCRIPTOR));
+    if (wanted && inherited?.equals(wanted)) return;
+    try {
+      if (wanted) return setAttributeSync(to, SECURITY_DESCRIPTOR, wanted);
+    } catch {
+      // Only an administrator may give a file away. The ACL alone still says who may use it.
+    }
+    const acl = getAttributeSync(from, ACL);
+    if (acl) setAttributeSync(to, ACL, acl);
+    // If the new file shows no ACL either, the server has none.
+    else if (getAttributeSync(to, ACL)) throw new Error('its ACL cannot be read');
+  },
+};
+
+/**
+ * The client answers an open with its latest handle for that path, if the flags are the same, whatever has become of the
+ * file. It keeps a handle for a second after its close, too. So a handle with other flags is made the latest.
+ */
+function openPastKeptHandles(folder: Folder, name: string): number | undefined {
+  const decoy = openIfThere(folder, name, READING | fs.constants.O_APPEND);
+  try {
+    return openIfThere(folder, name);
+  } finally {
+    if (decoy !== undefined) closeQuietly(decoy);
+  }
+}

@@ -1,0 +1,100 @@
+import fs from 'node:fs';
+import { type LiveStat, toLiveStat } from '../../share/file-stat.js';
+import { childOf } from '../../share/paths.js';
+import { closeQuietly } from '../../support/close-quietly.js';
+import { GONE, ignoring, MISSING } from '../../support/errno.js';
+
+const { O_DIRECTORY, O_NOFOLLOW } = fs.constants;
+/** Opens a place in the tree without asking for read access or sending an open to the server. Node has no name for it. */
+const O_PATH = 0o10000000;
+
+export const NOT_EMPTY = ['ENOTEMPTY', 'EEXIST'];
+
+export type Filesystem = 'local' | 'nfs' | 'cifs' | 'fuse' | 'gluster' | 'unknown';
+
+/**
+ * An open folder. Every step names its files relative to one of these, so a folder that is renamed, unmounted or
+ * swapped for a symlink cannot redirect the step. It is plain data, and can pass between threads.
+ */
+export interface Folder {
+  descriptor: number;
+  /** Where it was when it was opened. For messages only. */
+  path: string;
+  /** Device and inode: equal for two descriptors of one folder. */
+  id: string;
+  stat: LiveStat;
+  filesystem: Filesystem;
+}
+
+/** A name in an open folder. */
+export interface Entry {
+  folder: Folder;
+  name: string;
+}
+
+/** A path that the kernel resolves from the descriptor, as `openat` would. */
+export function at({ descriptor }: Pick<Folder, 'descriptor'>, name = '.'): string {
+  return `/proc/self/fd/${descriptor}/${name}`;
+}
+
+export function pathOf({ folder, name }: Entry): string {
+  return childOf(folder.path, name);
+}
+
+/** Throws ENOTDIR for a symlink, as for anything else that is not a folder. */
+export function openFolder(location: string, path: string, filesystem: Filesystem): Folder {
+  const descriptor = fs.openSync(location, O_PATH | O_DIRECTORY | O_NOFOLLOW);
+  try {
+    const stat = statOpen(descriptor);
+    return { descriptor, path, id: `${stat.dev}:${stat.exactIno}`, stat, filesystem };
+  } catch (error) {
+    closeQuietly(descriptor);
+    throw error;
+  }
+}
+
+/** Gives nothing unless a real folder has that name. */
+export function openSubfolder(parent: Folder, name: string): Folder | undefined {
+  return ignoring(MISSING, () => openFolder(at(parent, name), childOf(parent.path, name), parent.filesystem));
+}
+
+/** A second descriptor of a folder, for a caller that keeps it beyond the current batch. */
+export function reopenFolder(folder: Folder): Folder {
+  return { ...folder, descriptor: fs.openSync(at(folder), O_PATH | O_DIRECTORY) };
+}
+
+export function statOpen(descriptor: number): LiveStat {
+  return toLiveStat(fs.fstatSync(descriptor, { bigint: true }));
+}
+
+/** What this host believes to be at a name. Symlinks are not followed. */
+export function statAt(folder: Folder, name: string): LiveStat | undefined {
+  const stats = ignoring(MISSING, () => fs.lstatSync(at(folder, name), { bigint: true, throwIfNoEntry: false }));
+  return stats && toLiveStat(stats);
+}
+
+/** A real open, unlike a stat, makes a network client ask its server. */
+export function statFolderLatest(folder: Folder): LiveStat {
+  const descriptor = ignoring(['EACCES'], () => fs.openSync(at(folder), 'r'));
+  try {
+    return statOpen(descriptor ?? folder.descriptor);
+  } finally {
+    if (descriptor !== undefined) closeQuietly(descriptor);
+  }
+}
+
+export function list(folder: Folder): string[] {
+  return fs.readdirSync(at(folder));
+}
+
+export function createEmpty(folder: Folder, name: string): void {
+  ignoring(['EEXIST'], () => fs.closeSync(fs.openSync(at(folder, name), 'wx')));
+}
+
+export function unlinkIfThere(folder: Folder, name: string): void {
+  ignoring(GONE, () => fs.unlinkSync(at(folder, name)));
+}
+
+export function removeIfEmpty(parent: Folder, name: string): void {
+  ignoring([...MISSING, ...NOT_EMPTY, 'EACCES', 'EPERM', 'EBUSY', 'EROFS'], () => fs.rmdirSync(at(parent, name)));
+}

@@ -1,0 +1,103 @@
+import { spawnSync } from 'node:child_process';
+import fs from 'node:fs';
+import { closeQuietly } from '../../support/close-quietly.js';
+import { GONE, ignoring } from '../../support/errno.js';
+import { blockFor, now } from '../../support/time.js';
+import type { Driver } from './driver.js';
+import { at, type Folder, statAt } from './folder.js';
+import { openIfThere, READING } from './local.js';
+import { forceLookup, isListed, syncAgain, unknown } from './unknown.js';
+
+const CANNOT_SYNC = ['EINVAL', 'EROFS', 'EBADF', 'ENOSYS', 'ENOTSUP'];
+/** GlusterFS trusts what it knows of a name for a second. */
+const NAME_CACHE_MS = 1200;
+const RECHECK_MS = 50;
+
+/** A FUSE filesystem may keep a name's absence, size or content, whatever happens to its folder. */
+export const fuse: Driver = {
+  ...unknown,
+  recheckName: forceLookup,
+
+  /** A listing renews only the names in it. A name that another host has moved away may still open for a while. */
+  refreshFile(folder, name, refresh) {
+    if (refresh()?.includes(name) !== false) return;
+    const lingers = (): boolean => (forceLookup(folder, name), !!statAt(folder, name) && !isListed(folder, name));
+    for (const end = now() + NAME_CACHE_MS; now() < end && lingers();) blockFor(RECHECK_MS);
+  },
+
+  /** With `kernel_cache`, which /proc/mounts does not show, the page cache outlives a version. O_DIRECT reads past it. */
+  openLatest: (folder, name) =>
+    ignoring(['EINVAL'], () => openChecked(folder, name, READING | fs.constants.O_DIRECT, readUnaligned)) ??
+    openChecked(folder, name, READING, readUnaligned),
+
+  statLatest(folder, name) {
+    forceLookup(folder, name);
+    return unknown.statLatest.call(this, folder, name);
+  },
+
+  /** Node has no posix_fadvise, so dd drops the cached pages. */
+  refreshForOthers(folder, name) {
+    const descriptor = ignoring([...GONE, 'EACCES'], () => openIfThere(folder, name));
+    if (descriptor === undefined) return;
+    spawnSync('dd', ['iflag=nocache', 'count=0'], { stdio: [descriptor, 'ignore', 'ignore'] });
+    closeQuietly(descriptor);
+  },
+};
+
+/** GlusterFS renames in one step and drops stale pages itself, but can answer a name with its previous inode. */
+export const gluster: Driver = {
+  ...fuse,
+  renameOverOpenFile: 'atomic',
+  refreshForOthers: forceLookup,
+  syncsEachFile: true,
+  syncFolder: (folder, changed) => syncAgain(folder, changed, READING),
+
+  /** It opens, and may read, without asking its server. A sync gets there, and brings back the true times. */
+  openLatest: (folder, name) =>
+    openChecked(folder, name, READING, (descriptor) => {
+      ignoring(CANNOT_SYNC, () => fs.fdatasyncSync(descriptor));
+      forceLookup(folder, name);
+    }),
+
+  /**
+   * After a rename that raced with a listing, the server can go on listing the name with its previous inode, which a
+   * client then reads for as long as it has a hard link. Linking that inode and removing the link again makes the client
+   * ask for the file by name, which is answered truly. It also changes the file's ctime.
+   */
+  dropCachedInode(folder, name, spare) {
+    try {
+      fs.linkSync(at(folder, name), spare);
+      fs.unlinkSync(spare);
+    } catch {
+      // The file is not ours to link, or its inode is gone, which clears the cache just as well.
+    }
+    forceLookup(folder, name);
+  },
+};
+
+/** Fails with EINVAL on a filesystem that passes O_DIRECT on to a disk. */
+function readUnaligned(descriptor: number): void {
+  ignoring(['EISDIR', 'ESPIPE'], () => fs.readSync(descriptor, Buffer.alloc(1), 0, 1, 1));
+}
+
+function openChecked(
+  folder: Folder,
+  name: string,
+  flags: number,
+  check: (descriptor: number) => void,
+): number | undefined {
+  const open = (): number | undefined => {
+    forceLookup(folder, name);
+    const descriptor = openIfThere(folder, name, flags);
+    if (descriptor === undefined) return undefined;
+    try {
+      check(descriptor);
+      return descriptor;
+    } catch (error) {
+      closeQuietly(descriptor);
+      throw error;
+    }
+  };
+  // If the name led to a version that is gone, the first failure has cleared that from the cache.
+  return ignoring(GONE, open) ?? open();
+}

@@ -1,0 +1,100 @@
+import type { Database } from '../db/database.js';
+import { CHANNEL } from './limits.js';
+import { READY, RECOVERED } from './statements.js';
+
+// What rules need of the queue's table. A rule queues a job in the same statement that changes its own tables, so some
+// of this is SQL for the caller to embed. Every field of a `JobSql` is an SQL expression.
+
+export interface JobSql {
+  queue: string;
+  message: string;
+  /** The relation that gives one row for each job, with any `where` or `order by`. */
+  from: string;
+  bytes?: string;
+  runAt?: string;
+  dedupKey?: string;
+  /** From `NEXT_JOB_ID_SQL`, for a caller that needs the id first. */
+  id?: string;
+}
+
+export const NEXT_JOB_ID_SQL = `nextval('pathlock.queue_id_seq')`;
+
+/** A statement that queues jobs, wakes their consumers, and returns a row for each job. */
+export function pushSql({ queue, message, from, bytes = '0', runAt = 'null', dedupKey, id }: JobSql): string {
+  return `
+    insert into pathlock.queue (id, queue, message, bytes, run_at, dedup_key) overriding system value
+    select ${id ?? NEXT_JOB_ID_SQL}, ${queue}, ${message}, ${bytes}, ${runAt}, ${dedupKey ?? 'null'} from ${from}
+    ${dedupKey === undefined ? '' : 'on conflict do nothing'} returning pg_notify('${CHANNEL}', queue)`;
+}
+
+export interface JobState {
+  status: string;
+  attempts: number;
+  error: string | null;
+  dueInMs: number | null;
+}
+
+/** A subquery that gives a job's `JobState`. */
+export function jobStateSql(id: string): string {
+  return `(
+    select json_build_object('status', status, 'attempts', attempts, 'error', job.error, 'dueInMs', 1000 * date_part('epoch', run_at - now()))
+    from pathlock.queue as job where job.id = ${id})`;
+}
+
+/** A subquery that gives one field of each message that is not due yet. */
+export function delayedFieldSql(queue: string, field: string): string {
+  return `(select message->>'${field}' from pathlock.queue where queue = ${queue} and status = 'pending' and run_at is not null)`;
+}
+
+/** A statement that drops the failed jobs whose message has a certain field. */
+export function dropFailedSql(queue: string, field: string): string {
+  return `
+    delete from pathlock.queue
+    where queue = ${queue} and status = 'failed' and finished_at is not null and message->>'${field}' is not null`;
+}
+
+/** Makes jobs that wait between two attempts due now, with a fresh set of attempts. `only` is a condition that uses $2. */
+export async function retryDelayed(
+  database: Database,
+  queue: string,
+  only: { sql: string; value: string },
+): Promise<number> {
+  const rows = await database.query(
+    `update pathlock.queue set run_at = null, attempts = 0
+     where queue = $1 and status = 'pending' and run_at is not null and attempts > 0 and ${only.sql}
+     returning pg_notify('${CHANNEL}', queue)`,
+    [queue, only.value],
+  );
+  return rows.length;
+}
+
+export interface UnfinishedWork {
+  /** A job is running or ready. */
+  active: boolean;
+  /** A delayed job is worth waiting for. */
+  dueSoon: boolean;
+  /** Counted only when nothing is active. */
+  delayed: number;
+}
+
+/** A job is not worth waiting for if its retry is over `withinMs` away, or its reason starts with `stuckReason`. */
+export async function unfinishedIn(
+  database: Database,
+  queues: string[],
+  { withinMs, stuckReason }: { withinMs: number; stuckReason: string },
+): Promise<UnfinishedWork> {
+  const stuck = `starts_with(coalesce(error, ''), $3) or attempts > 0 and run_at > now() + $2 * interval '1 ms'`;
+  const text = `
+    select active, "dueSoon", delayed
+    from (select exists (select from pathlock.queue where queue = any($1) and status = 'running')
+              or exists (select from pathlock.queue where queue = any($1) and ${READY})
+              or exists (select from pathlock.queue where queue = any($1) and ${RECOVERED}) as active offset 0) as state,
+      lateral (select count(*) filter (where not (${stuck})) > 0 as "dueSoon", count(*)::int as delayed
+               from pathlock.queue where queue = any($1) and status = 'pending' and run_at is not null and not active) as later`;
+  const [work] = await database.query<UnfinishedWork>({ name: 'unfinished work', text }, [
+    queues,
+    withinMs,
+    stuckReason,
+  ]);
+  return work!;
+}

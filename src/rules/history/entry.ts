@@ -1,0 +1,207 @@
+import { randomUUID } from 'node:crypto';
+import { hostname } from 'node:os';
+import type { Database } from '../../db/database.js';
+import type { Statement } from '../../db/session.js';
+import type { CommitIntent } from '../../files/commit/recovery.js';
+import type { FileStat } from '../../share/file-stat.js';
+import { Batcher } from '../../support/batcher.js';
+import { Displaced } from '../jobs.js';
+
+export type Outcome = 'succeeded' | 'failed' | 'skipped';
+
+/** A file operation that was about to happen. Paths are share-relative. This is a format. */
+export type Intent =
+  | ({ kind: 'commit'; digest: string } & CommitIntent)
+  | {
+      kind: 'take';
+      id: string;
+      facts: FileStat;
+      /** The inode of the file's folder. An earlier release did not record it. */
+      folderIno?: string | undefined;
+      marker?: { name: string; facts: FileStat } | undefined;
+      signature: string;
+      folder?: string | undefined;
+      note?: string | undefined;
+      memories?: HistorySnapshot[] | undefined;
+    };
+
+/** What one rule knew of a file when it was set aside, so that bringing it back repeats nothing that had succeeded. */
+export type HistorySnapshot = Pick<HistoryRow, 'digest' | 'rewritten' | 'outcome' | 'delivery'> & { rule_id: number };
+
+/** What a rule knows of one file. */
+export interface HistoryRow {
+  /** The version that it has finished with. */
+  digest: string | null;
+  /** The digest after a rule rewrote that version. It does not count as a new version. */
+  rewritten: string | null;
+  outcome: Outcome | null;
+  error: string | null;
+  /** Changes with each version that is done, and so tells two deliveries of the same content apart. */
+  delivery: string;
+  /** Counted here as well as in the queue, because a `touch` or `chmod` brings a new job for the same version. */
+  failures: { digest: string; count: number } | null;
+  intent: Intent | null;
+}
+
+type Write = Partial<HistoryRow> & {
+  path: string;
+  owner: string;
+  finished?: boolean;
+  seen?: string | null;
+  host?: string;
+  moved_to?: string | null;
+};
+
+// A claim that a crash of the server undoes has lost nothing, so it does not wait for the disk.
+const CLAIM = {
+  name: 'claim history',
+  text: `
+    with claimed as (
+      insert into pathlock.history as history (rule_id, path, owner)
+      select $1, path, owner from json_to_recordset($2) as given (path text, owner uuid)
+      on conflict (rule_id, path) do update set owner = excluded.owner
+      returning path, digest, rewritten, outcome, error, delivery, failures, intent)
+    select json_agg(claimed) as rows, set_config('synchronous_commit', 'off', true) from claimed`,
+};
+
+const GIVEN = `json_to_recordset($2) as given (path text, owner uuid, digest text, rewritten text, outcome text, error text,
+                                                 delivery uuid, failures jsonb, intent jsonb, finished boolean, seen text, host text, moved_to text)`;
+/** Looks each row up by its key, whatever the planner believes about the table's size. */
+const OWN_ROWS = `
+  select given.*, (select ctid from pathlock.history where rule_id = $1 and path = given.path collate "C" and owner = given.owner for update) as place
+  from ${GIVEN}`;
+
+const SAVE = {
+  name: 'save history',
+  text: `
+    with saved as (
+      insert into pathlock.history as history (rule_id, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, host, finished_at)
+      select $1, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, host, case when finished then now() end
+      from (${OWN_ROWS} offset 0) as own where place is not null
+      on conflict (rule_id, path) do update
+      set digest = excluded.digest, rewritten = excluded.rewritten, outcome = excluded.outcome, error = excluded.error,
+          delivery = excluded.delivery, failures = excluded.failures, intent = excluded.intent, host = coalesce(excluded.host, history.host),
+          finished_at = coalesce(excluded.finished_at, history.finished_at)
+      where history.owner = excluded.owner
+      returning path)
+    select json_agg(saved) as rows from saved`,
+};
+
+// A row with a newer `seen` is kept: a job for it is queued, and no watcher will report that file again.
+const REMOVE = {
+  name: 'remove history',
+  text: `
+    with removed as (
+      delete from pathlock.history where ctid = any(array(
+        select (select ctid from pathlock.history
+                where rule_id = $1 and path = given.path collate "C" and owner = given.owner
+                  and (seen is null or seen = 'gone' or seen = given.seen))
+        from ${GIVEN}))
+      returning path
+    ), noted as (
+      insert into pathlock.departures (rule_id, path, moved_to, host) select $1, path, moved_to, host from ${GIVEN} where host is not null
+      on conflict (rule_id, path) do update set moved_to = excluded.moved_to, host = excluded.host, at = now())
+    select json_agg(removed) as rows from removed`,
+};
+
+/** One rule's history. Its statements are batched over the rule's running jobs. */
+export class History {
+  readonly #claims: Batcher<Write, (HistoryRow & { path: string }) | undefined>;
+  readonly saves: Batcher<Write, { path: string } | undefined>;
+  readonly removals: Batcher<Write, { path: string } | undefined>;
+
+  constructor(database: Database, ruleId: number) {
+    const batcherFor = <Row extends { path: string }>(statement: Statement): Batcher<Write, Row | undefined> =>
+      new Batcher(async (writes) => {
+        // One statement cannot write a row twice. Of two tries at one path, the one that has lost its lock is the earlier.
+        const latest = new Map(writes.map((write) => [write.path, write]));
+        // A common order keeps statements from deadlocking.
+        const sorted = [...latest.values()].sort((a, b) => (a.path < b.path ? -1 : 1));
+        const [reply] = await database.query<{ rows: Row[] | null }>(statement, [ruleId, JSON.stringify(sorted)]);
+        const rows = new Map(reply?.rows?.map((row) => [row.path, row]));
+        return writes.map((write) => (latest.get(write.path) === write ? rows.get(write.path) : undefined));
+      });
+    this.#claims = batcherFor(CLAIM);
+    this.saves = batcherFor(SAVE);
+    this.removals = batcherFor(REMOVE);
+  }
+
+  /** Reads a file's row and shuts out every earlier try: each write is a compare-and-swap on the owner. */
+  async claim(path: string): Promise<HistoryEntry> {
+    const owner = randomUUID();
+    const row = await this.#claims.add({ path, owner });
+    if (!row) throw new Displaced();
+    return new HistoryEntry(this, path, owner, row);
+  }
+}
+
+/** A claimed row. */
+export class HistoryEntry {
+  readonly path: string;
+  row: Readonly<HistoryRow>;
+  readonly #history: History;
+  readonly #owner: string;
+
+  constructor(history: History, path: string, owner: string, row: HistoryRow) {
+    this.#history = history;
+    this.path = path;
+    this.#owner = owner;
+    this.row = row;
+  }
+
+  /** The change is remembered even if the write fails, because it may have been made all the same. */
+  async save(change: Partial<HistoryRow>, extra?: { finished: true; host: string }): Promise<void> {
+    this.row = { ...this.row, ...change };
+    if (!(await this.#history.saves.add({ ...this.row, ...extra, path: this.path, owner: this.#owner })))
+      throw new Displaced();
+  }
+
+  /** A failed version keeps its delivery, so that `pathlock retry` gives the command the same job id. */
+  finish(digest: string, outcome: Outcome, error: string | null = null): Promise<void> {
+    const delivery = outcome === 'failed' ? this.row.delivery : randomUUID();
+    return this.save(
+      { digest, rewritten: null, outcome, error, failures: null, intent: null, delivery },
+      { finished: true, host: hostname() },
+    );
+  }
+
+  /** From now on, any file at this path is a new one. */
+  forget(intent: Intent | null = null): Promise<void> {
+    return this.save({
+      digest: null,
+      rewritten: null,
+      outcome: null,
+      error: null,
+      failures: null,
+      delivery: randomUUID(),
+      intent,
+    });
+  }
+
+  /** Forgets the file that had `signature`, and drops the row unless another has been seen since. */
+  async remove(signature: string | null, departure?: { movedTo: string | null }): Promise<void> {
+    const noted = departure && { host: hostname(), moved_to: departure.movedTo };
+    if (!(await this.#history.removals.add({ path: this.path, owner: this.#owner, seen: signature, ...noted })))
+      await this.forget();
+  }
+}
+
+export async function pruneDepartures(database: Database, ruleId: number): Promise<void> {
+  await database.query(`delete from pathlock.departures where rule_id = $1 and at < now() - interval '7 days'`, [
+    ruleId,
+  ]);
+}
+
+/** For those of some files that a rule has finished with, the digests that count as that version. */
+export async function finishedDigests(
+  database: Database,
+  ruleId: number,
+  paths: string[],
+): Promise<Map<string, string[]>> {
+  const rows = await database.query<{ path: string; digests: string[] }>(
+    `select path, array_remove(array[digest, rewritten], null) as digests from pathlock.history
+     where rule_id = $1 and path = any($2::text[]) and coalesce(digest, rewritten) is not null`,
+    [ruleId, paths],
+  );
+  return new Map(rows.map(({ path, digests }) => [path, digests]));
+}

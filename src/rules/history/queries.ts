@@ -1,0 +1,78 @@
+import type { Database } from '../../db/database.js';
+import { delayedFieldSql, type JobState, jobStateSql } from '../../queue/embedded.js';
+import { type Key, keyNumber } from '../../share/key.js';
+import { queueOf } from '../registry.js';
+import type { HistoryRow } from './entry.js';
+import { requeueSql } from './file-changes.js';
+
+// What operators' commands ask of the history. This folder owns the tables `history` and `departures`.
+
+export interface Trace extends HistoryRow {
+  seen: string | null;
+  host: string | null;
+  finishedAt: Date | null;
+  job: JobState | null;
+}
+
+export interface Departure {
+  movedTo: string | null;
+  host: string;
+  at: Date;
+}
+
+/** True of the share-relative `column` when it is at or below $2. The empty path is the whole share. */
+export const underSql = (column: string): string => `($2 = '' or ${column} = $2 or starts_with(${column}, $2 || '/'))`;
+
+export async function readTrace(database: Database, ruleId: number, path: string): Promise<Trace | undefined> {
+  const [trace] = await database.query<Trace>(
+    `select seen, digest, rewritten, outcome, error, intent, host, finished_at as "finishedAt", ${jobStateSql('job_id')} as job
+     from pathlock.history where rule_id = $1 and path = $2`,
+    [ruleId, path],
+  );
+  return trace;
+}
+
+export async function readDeparture(database: Database, ruleId: number, path: string): Promise<Departure | undefined> {
+  const text = 'select moved_to as "movedTo", host, at from pathlock.departures where rule_id = $1 and path = $2';
+  return (await database.query<Departure>(text, [ruleId, path]))[0];
+}
+
+/** The path that a key stands for, if the history still has it. The database can compute the keys of ASCII paths only. */
+export async function pathOfKey(database: Database, shareId: string, key: Key): Promise<string | undefined> {
+  const [row] = await database.query<{ path: string }>(
+    `select path from (select path from pathlock.departures union all select path from pathlock.history) as known
+     where case when path !~ '[^\\x01-\\x7f]' then pathlock.key($1, path) = $2 end limit 1`,
+    [shareId, keyNumber(key)],
+  );
+  return row?.path;
+}
+
+export async function isIntended(database: Database, attemptId: string): Promise<boolean> {
+  return (await database.query('select from pathlock.intended_attempts where attempt = $1', [attemptId])).length > 0;
+}
+
+/** For each rule, how many files that are still in place have failed. */
+export async function countFailedInPlace(database: Database, ruleIds: number[]): Promise<number[]> {
+  const rows = await database.query<{ count: number }>(
+    `select (select count(*)::int from pathlock.history where rule_id = rule and error is not null) from unnest($1::int[]) as rule`,
+    [ruleIds],
+  );
+  return rows.map(({ count }) => count);
+}
+
+/** Forgets the failures at or below a path, and resolves to the number of finished files that were queued again. */
+export async function resetFailures(database: Database, ruleId: number, path: string): Promise<number> {
+  const queued = await database.query(
+    `with reset as (
+       update pathlock.history set digest = null, rewritten = null, outcome = null, error = null, owner = null
+       where rule_id = $1 and error is not null and intent is null and ${underSql('path')} returning rule_id, path, seen)
+     ${requeueSql('reset')}`,
+    [ruleId, path],
+  );
+  await database.query(
+    `update pathlock.history set failures = null
+     where rule_id = $1 and failures is not null and path in ${delayedFieldSql('$3', 'path')} and ${underSql('path')}`,
+    [ruleId, path, queueOf(ruleId)],
+  );
+  return queued.length;
+}

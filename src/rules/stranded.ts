@@ -1,0 +1,19 @@
+import { keyOfAttempt } from '../files/commit/layout.js';
+import type { OpenShare } from '../files/open-share.js';
+import { childOf, splitPath } from '../share/paths.js';
+import { isIntended, pathOfKey } from './history/queries.js';
+
+/**
+ * Puts a detached file back in its folder if no intent names it, since no job will then finish its move or deletion.
+ * An intent is recorded before a file is detached and cleared after it has left, so a job at work is never mistaken for
+ * that. Resolves to the file's path, if it was put back.
+ */
+export async function restoreStranded(share: OpenShare, folder: string, id: string): Promise<string | undefined> {
+  const { database, info, io } = share;
+  if (await isIntended(database, id)) return undefined;
+  const key = keyOfAttempt(id);
+  const origin = await pathOfKey(database, info.id, key);
+  const name = origin === undefined ? `recovered-${key}` : splitPath(origin)[1];
+  const restored = await io.call('reattach', { id, place: folder, name });
+  return restored && childOf(info.root, childOf(folder, restored));
+}

@@ -1,0 +1,95 @@
+import { ioTimeoutMs } from '../config/environment.js';
+import { Database, type DatabaseOptions } from '../db/database.js';
+import { IoThreadPool } from '../files/io/pool.js';
+import { OpenShare } from '../files/open-share.js';
+import { LockManager } from '../locks/lock-manager.js';
+import type { LockObserver } from '../locks/types.js';
+import { absoluteFrom } from '../share/paths.js';
+import { unlessAborted } from '../support/async.js';
+import { refuseSecondFolder } from './share-folders.js';
+
+export interface ShareOptions extends DatabaseOptions {
+  /** How long a filesystem call may take, in milliseconds, before the mount counts as hung. */
+  ioTimeout?: number | undefined;
+}
+
+export interface RuntimeOptions {
+  ioTimeout?: number | undefined;
+  observer?: (LockObserver & { fenced(): void }) | undefined;
+}
+
+/** One database, the locks taken through it, and the shares bound to it. Every interface works through one of these. */
+export class Runtime {
+  readonly database: Database;
+  readonly locks: LockManager;
+  readonly #options: RuntimeOptions;
+  readonly #shares = new Map<string, OpenShare>();
+  /** The thread pool that looks for each path's share, until it is found. */
+  readonly #searching = new Map<string, IoThreadPool>();
+  /** The marker that each share had when it was last found to be the only live folder with its id. */
+  readonly #checkedMarkers = new Map<OpenShare, string>();
+
+  constructor(database: Database, options: RuntimeOptions = {}) {
+    this.database = database;
+    this.locks = new LockManager(database, options.observer);
+    this.#options = options;
+  }
+
+  /** Starts a runtime for the share that a path lies in, on that share's database. */
+  static async forPath(
+    path: string,
+    options: ShareOptions,
+    signal?: AbortSignal,
+  ): Promise<{ runtime: Runtime; share: OpenShare }> {
+    const given = absoluteFrom(process.cwd(), path);
+    const io = new IoThreadPool(given, ioTimeoutMs(options.ioTimeout));
+    let runtime: Runtime | undefined;
+    try {
+      runtime = new Runtime(await Database.find(options, await unlessAborted(io.findShare(), signal)), options);
+      runtime.#searching.set(given, io);
+      return { runtime, share: await unlessAborted(runtime.open(given), signal) };
+    } catch (error) {
+      await (runtime ?? io).close();
+      throw error;
+    }
+  }
+
+  /** The share that an absolute path lies in. */
+  async open(path: string): Promise<OpenShare> {
+    const { database, locks } = this;
+    const { ioTimeout, observer } = this.#options;
+    const io = this.#searching.get(path) ?? new IoThreadPool(path, ioTimeoutMs(ioTimeout));
+    this.#searching.set(path, io);
+    const info = await io.findShare();
+    await locks.session();
+    await database.assertBound(info);
+    this.#searching.delete(path);
+    const share =
+      this.#shares.get(info.root) ?? new OpenShare(info, { io, database, locks, onFenced: () => observer?.fenced() });
+    this.#shares.set(info.root, share);
+    if (share.io !== io) await io.close();
+    await this.check(share);
+    return share;
+  }
+
+  /** Rejects unless the share is mounted, and is the only live folder with its id. */
+  async check(share: OpenShare): Promise<void> {
+    const marker = await share.io.call('statMarker', undefined);
+    const identity = marker && `${marker.exactIno}:${marker.ctimeMs}`;
+    if (!marker || identity === this.#checkedMarkers.get(share)) return;
+    await refuseSecondFolder(await this.locks.session(), share.info, marker);
+    this.#checkedMarkers.set(share, identity!);
+  }
+
+  async closeShares(): Promise<void> {
+    const open = [...this.#shares.values(), ...this.#searching.values()];
+    this.#shares.clear();
+    this.#searching.clear();
+    await Promise.all(open.map((each) => each.close()));
+  }
+
+  async close(): Promise<void> {
+    await this.closeShares();
+    await Promise.all([this.database.close(), this.locks.close()]);
+  }
+}
