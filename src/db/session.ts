@@ -1,7 +1,7 @@
 import net from 'node:net';
 import { hostname } from 'node:os';
 import pg from 'pg';
-import { ignore } from '../support/async.js';
+import { atEndOfTick, ignore } from '../support/async.js';
 import { closedError, type PathlockError } from '../support/errors.js';
 import { now } from '../support/time.js';
 import type { Address } from './address.js';
@@ -19,6 +19,9 @@ const GOODBYE_TIMEOUT_MS = 1000;
 /** A statement with a name is prepared once per session. */
 export type Statement = string | { name: string; text: string };
 
+/** The empty statement is the cheapest that a server answers. */
+const PING = '';
+
 /** One connection. Once lost it stays lost, and so do its locks. */
 export class Session {
   readonly #client: pg.Client;
@@ -29,6 +32,7 @@ export class Session {
   #lastSent = now();
   /** When the latest answered statement was sent. The server's idle timer started no earlier. */
   #confirmed = now();
+  #nextPing: Promise<void> | undefined;
   #blocked = false;
   #users = 0;
   #watchdog: NodeJS.Timeout | undefined;
@@ -120,6 +124,14 @@ export class Session {
     // This process may have been frozen since the answer arrived, so after a long wait we check that the session is still alive.
     if (now() - sent > this.#leaseMs * HEARTBEAT) await this.query('select');
     else this.#confirmed = sent;
+  }
+
+  /** Resolves once the server has answered something sent after this call. Callers in one tick share a round trip. */
+  confirmAlive(): Promise<void> {
+    return (this.#nextPing ??= new Promise<void>(atEndOfTick).then(async () => {
+      this.#nextPing = undefined;
+      await this.query(PING);
+    }));
   }
 
   /** Keeps the process alive until the matching `release`. An idle session does not. */

@@ -86,6 +86,11 @@ export class HeldLocks implements Lease {
     return this.#sessions().flatMap((session) => session.socketDescriptor ?? []);
   }
 
+  /** Resolves once the database has shown that the locks still stand, or they are known to be lost. */
+  async confirm(): Promise<void> {
+    await Promise.all(this.#sessions().map((session) => session.confirmAlive().catch(() => session.destroy())));
+  }
+
   /** The keys that this holder got from the database itself, and not from an enclosing lock. */
   outermostKeys(): Key[] {
     return this.#keys.flatMap(({ target, outer }) => (outer ? [] : target.key));

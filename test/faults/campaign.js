@@ -4,17 +4,19 @@ import fs from 'node:fs';
 import os from 'node:os';
 import path from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { check } from '../support/checker.js';
 import { Child, CLI, memoryOf, PROJECT } from '../support/child.js';
-import { sql } from '../support/cluster.js';
+import { isRoot, sql } from '../support/cluster.js';
 import { canPartition, NetworkHost } from '../support/network.js';
 import { Proxy } from '../support/proxy.js';
 import { until } from '../support/until.js';
+import { judge } from './campaign-verdict.js';
 import { ReplicatedDatabase } from './replicated.js';
 import { seeded } from './seeded.js';
+import { View } from './view.js';
 
 const LEASE_MS = 1000;
-const DELIVERY_MS = 40;
+const DELIVERY_MS = process.env.A ? 150 : 30;
+const INBOXES = ['inbox', 'uploads', 'scans'];
 
 /** How often each fault is drawn. */
 export const ALL_FAULTS = {
@@ -26,6 +28,9 @@ export const ALL_FAULTS = {
   'backend terminated': 22,
   'database crash': 3,
   promotion: 1,
+  'files held open': 8,
+  'folder renamed': 8,
+  ...(isRoot && { remount: 6 }),
 };
 
 /** `library` is the build that the writers use, or `null` for a plain advisory lock. */
@@ -59,9 +64,25 @@ export async function runCampaign({
   }
 }
 
+/** Keeps the files that are being written open, as `tail` or a backup would. Gives the way to stop. */
+function holdFilesOpen(root) {
+  const script = `
+    while :; do
+      for file in $(ls logs | tail -n 3 | sed 's,^,logs/,') ledgers/inbox.log uploads.log; do sleep 0.3 <"$file" & done
+      sleep 0.1
+    done`;
+  const holder = new Child(['sh', '-c', script], { cwd: root });
+  return () => holder.kill();
+}
+
 class Campaign {
   top = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), 'pathlock-campaign-')));
-  root = `${this.top}/share`;
+  /** Under a lab runner the hosts use its two clients, and otherwise one local folder. */
+  clients = (process.env.A ? [process.env.A, process.env.B] : [this.top]).map((client) => `${client}/share`);
+  root = this.clients[0];
+  /** The share as the server has it. */
+  stored = `${process.env.SERVER ?? process.env.BRICK ?? this.top}/share`;
+  renames = 0;
   hosts = [];
   /** Faults that are still in force, by their victim. */
   pending = new Map();
@@ -78,12 +99,20 @@ class Campaign {
 
   async start(withStandby) {
     this.database = await ReplicatedDatabase.create(withStandby);
-    for (const folder of ['history', 'share/logs', 'share/inbox', 'share/uploads'])
-      fs.mkdirSync(`${this.top}/${folder}`, { recursive: true });
+    fs.mkdirSync(`${this.top}/history`);
+    for (const folder of ['logs', ...INBOXES]) fs.mkdirSync(`${this.root}/${folder}`, { recursive: true });
     execFileSync(process.execPath, [CLI, 'init', '--database', this.database.url, this.root]);
     const ready = { stableFor: '20ms' };
     const rules = [
-      { name: 'delete', watch: 'share/inbox', ready, mergeInto: 'share/inbox.log', onSuccess: 'delete' },
+      { name: 'delete', watch: 'share/inbox', ready, mergeInto: 'share/ledgers/inbox.log', onSuccess: 'delete' },
+      {
+        name: 'copy',
+        watch: 'share/scans',
+        ready,
+        run: ['cat', '{path}'],
+        output: 'share/out/{name}',
+        onSuccess: 'delete',
+      },
       {
         name: 'archive',
         watch: 'share/uploads',
@@ -92,10 +121,12 @@ class Campaign {
         onSuccess: { moveTo: 'share/archive' },
       },
     ];
-    fs.writeFileSync(`${this.top}/config.yaml`, JSON.stringify({ scanEvery: '2s', logLevel: 'error', rules }));
     for (let index = 0; index < 3; index++) {
       const network = canPartition ? new NetworkHost() : undefined;
-      const host = this.hosts[this.hosts.push({ network }) - 1];
+      const folder = `${this.top}/host${index}`;
+      const view = new View(this.clients[index % this.clients.length], `${folder}/share`);
+      fs.writeFileSync(`${folder}/config.yaml`, JSON.stringify({ scanEvery: '2s', logLevel: 'error', rules }));
+      const host = this.hosts[this.hosts.push({ network, view, folder }) - 1];
       host.proxy = await Proxy.to(this.database.url, { host: network?.gateway });
       for (const role of this.withAgents ? ['writer', 'agent'] : ['writer']) this.launch(host, role);
     }
@@ -106,7 +137,7 @@ class Campaign {
   launch(host, role, faults) {
     const setup = {
       name: `w${this.lives++}`,
-      root: this.root,
+      root: host.view.path,
       url: host.proxy.url,
       library: this.library,
       history: `${this.top}/history`,
@@ -114,7 +145,7 @@ class Campaign {
     };
     const args =
       role === 'agent'
-        ? [CLI, 'agent', '--config', `${this.top}/config.yaml`]
+        ? [CLI, 'agent', '--config', `${host.folder}/config.yaml`]
         : [`${import.meta.dirname}/writer.js`, JSON.stringify(setup)];
     const env = { PATH: process.env.PATH, PATHLOCK_DATABASE_URL: host.proxy.url, PATHLOCK_LEASE: `${LEASE_MS}ms` };
     if (faults)
@@ -132,7 +163,7 @@ class Campaign {
   deliver() {
     const name = String(this.delivered++);
     fs.writeFileSync(`${this.root}/.next`, `${name}\n`);
-    fs.renameSync(`${this.root}/.next`, `${this.root}/${name % 2 ? 'inbox' : 'uploads'}/${name}`);
+    fs.renameSync(`${this.root}/.next`, `${this.root}/${INBOXES[name % INBOXES.length]}/${name}`);
   }
 
   /** Resolves to whether the fault found a victim. */
@@ -182,6 +213,24 @@ class Campaign {
         () => host.proxy.silence(),
         () => (host.proxy.silence({ all: false }), host.proxy.hangUpSilent()),
       );
+    if (kind === 'files held open') {
+      const close = [];
+      return lasting(
+        host.folder,
+        () => close.push(holdFilesOpen(this.clients[this.hosts.indexOf(host) % this.clients.length])),
+        () => close[0](),
+      );
+    }
+    if (kind === 'remount')
+      return lasting(
+        host.view,
+        () => host.view.unmount(),
+        () => host.view.mount(),
+      );
+    if (kind === 'folder renamed') {
+      const folder = `${this.root}/${this.pick(['ledgers', 'out', 'archive'])}`;
+      return fs.existsSync(folder) && (fs.renameSync(folder, `${folder}.${this.renames++}`), true);
+    }
     if (kind === 'database crash') return this.database.crash().then(() => true);
     if (kind === 'promotion')
       return this.database
@@ -211,7 +260,7 @@ class Campaign {
 
   async sample() {
     const { pid } = this.hosts[0].agent;
-    const staged = ['', 'logs', 'inbox', 'uploads'].map((folder) =>
+    const staged = ['', 'logs', 'ledgers', 'out', ...INBOXES].map((folder) =>
       execFileSync('sh', ['-c', 'ls -A "$1" 2>/dev/null | wc -l', 'sh', `${this.root}/${folder}/.pathlock-stage`]),
     );
     return {
@@ -231,61 +280,19 @@ class Campaign {
     await until('the writers have ended', () =>
       this.hosts.every(({ writer }) => (writer.kill('SIGCONT'), !writer.isRunning)),
     );
-    const folderIsEmpty = (name) =>
-      !fs.readdirSync(`${this.root}/${name}`, { recursive: true }).some((entry) => /^\d|taken\//.test(entry));
-    await until(
-      'the agents have caught up',
-      () =>
-        this.accident ||
-        ['inbox', 'uploads'].every((name) => {
-          try {
-            return folderIsEmpty(name);
-          } catch {
-            return false;
-          }
-        }),
-      120_000,
-    );
+    const verdict = await judge(this, INBOXES);
     if (this.accident) throw this.accident;
-
-    const read = (file) =>
-      fs.existsSync(`${this.root}/${file}`) ? fs.readFileSync(`${this.root}/${file}`, 'utf8') : undefined;
-    // A killed writer's last line may be cut short.
-    const history = this.historyFiles().flatMap((file) =>
-      fs
-        .readFileSync(file, 'utf8')
-        .split('\n')
-        .slice(0, -1)
-        .map((line) => JSON.parse(line)),
-    );
-    const deliveries = Array.from({ length: this.delivered }, (_, index) => ({
-      file: index % 2 ? 'inbox.log' : 'uploads.log',
-      value: String(index),
-      outcome: 'acknowledged',
-      start: 0,
-      end: Infinity,
-    }));
-    const archived = this.withAgents
-      ? fs
-          .readdirSync(`${this.root}/archive`)
-          .map((name) => read(`archive/${name}`))
-          .join('')
-      : '';
-    const archivals = deliveries.filter(({ file }) => file === 'uploads.log');
-    return {
-      updates: check(history, read),
-      merges: check(deliveries, read),
-      archivals: check(archivals, () => archived),
-    };
+    return verdict;
   }
 
   async destroy() {
     clearInterval(this.deliveries);
     await Promise.all(this.pending.values());
-    for (const { writer, agent, proxy, network } of this.hosts) {
+    for (const { writer, agent, proxy, network, view } of this.hosts) {
       await Promise.all([writer?.kill(), agent?.kill()]);
       proxy?.close();
       network?.destroy();
+      view.remove();
     }
     await this.database?.destroy();
     fs.rmSync(this.top, { recursive: true, force: true });

@@ -6,9 +6,9 @@ import { runCampaign } from './campaign.js';
 import { IS_SHORT } from './seeded.js';
 
 test('no fault loses, doubles, reorders or tears anything', async () => {
-  const { updates, merges, archivals, injected } = await runCampaign({ seed: 1, faults: IS_SHORT ? 40 : 150 });
+  const { updates, merges, archivals, outputs, injected } = await runCampaign({ seed: 1, faults: IS_SHORT ? 40 : 150 });
   console.log({ injected, updates, merges: merges.acknowledged });
-  expect([updates, merges, archivals].map(violationsIn)).toEqual([{}, {}, {}]);
+  expect([updates, merges, archivals, outputs].map(violationsIn)).toEqual([{}, {}, {}, {}]);
   expect(Math.min(updates.acknowledged, updates.read, merges.acknowledged)).toBeGreaterThan(100);
 });
 

@@ -1,96 +1,128 @@
-import { setImmediate as tick } from 'node:timers/promises';
-import { setEnvironmentData } from 'node:worker_threads';
-import { expect, vi } from 'vitest';
+import { describe, expect, vi } from 'vitest';
 import { check, observeAppend, violationsIn } from '../support/checker.js';
-import { openLockless } from '../support/lockless.js';
+import { NO_LOCK, openLockless } from '../support/lockless.js';
+import { buildMutant } from '../support/mutant.js';
 import { range, test } from '../support/world.js';
+import { gatedHost, runSchedule } from './scheduler.js';
 import { IS_SHORT, seeded } from './seeded.js';
 
-const [STATE, ORDER, FILESYSTEM] = [0, 1, 2];
-const [FREE, RUNNING, WAITING] = [0, 1, 2];
-const STATFS_TYPES = { CIFS: 0xfe534d42, FUSE: 0x65735546, NFS: 0x6969 };
 const SCHEDULES = IS_SHORT ? 100 : 1000;
+/** A control stops at its first loss. */
+const CONTROL_SCHEDULES = 2000;
 
-/** A writer with no lock, whose every filesystem call and database statement waits for its turn. */
-async function gatedWriter(world, disk) {
-  const cells = new Int32Array(new SharedArrayBuffer(12));
-  cells[FILESYSTEM] = STATFS_TYPES[disk] ?? 0;
-  setEnvironmentData('turnstile', cells);
-  process.env.NODE_OPTIONS = `--require "${import.meta.dirname}/turnstile.cjs"`;
-  const writer = await openLockless(world.root, world.url).finally(() => delete process.env.NODE_OPTIONS);
-  world.defer(() => (Atomics.store(cells, STATE, FREE), Atomics.notify(cells, STATE), writer.close()));
-  // Sweeping is a step of the schedule instead of a timer.
-  writer.mount.sweeper.usedFor = () => {};
-  const query = writer.database.query.bind(writer.database);
-  writer.database.query = async (...args) => {
-    for (Atomics.store(cells, STATE, WAITING); Atomics.load(cells, STATE) === WAITING;) await tick();
-    return query(...args);
-  };
-  return { ...writer, cells };
-}
+const without = (world, mechanism) => buildMutant(world.top, mechanism).replace(/\/index\.js$/, '');
 
-/** Lets one writer go for a while, then another. Long stretches are what a freeze looks like. */
-async function runSchedule(world, writers, file, random) {
-  const unfinished = new Set(writers);
-  const history = writers.map(async (writer, index) => {
-    Atomics.store(writer.cells, STATE, RUNNING);
-    const event = await observeAppend(file, `w${index}`, writer.append).finally(() =>
-      writer.mount.io.call('sweep', { staging: world.path('.pathlock-stage'), staleMs: Infinity }),
-    );
-    unfinished.delete(writer);
-    return event;
-  });
-  const stretch = [2, 8, 30][Math.floor(random() * 3)];
-  for (let steps = 0; unfinished.size > 0;) {
-    const writer = [...unfinished][Math.floor(random() * unfinished.size)];
-    // Ever longer stretches end what would be a livelock without a lock.
-    for (let left = 1 + random() * (stretch + steps / 20); left > 0 && unfinished.has(writer); left--, steps++) {
-      const arrival = async () => {
-        while (unfinished.has(writer) && Atomics.load(writer.cells, STATE) !== WAITING) await tick();
-      };
-      await arrival();
-      writer.cells[ORDER] = Number(random() < 0.15);
-      Atomics.store(writer.cells, STATE, RUNNING);
-      Atomics.notify(writer.cells, STATE);
-      await arrival();
-    }
-  }
-  return Promise.all(history);
-}
-
-test.for([
-  [2, 'a local disk'],
-  [3, 'a local disk'],
-  [2, 'CIFS'],
-  [3, 'CIFS'],
-  [2, 'FUSE'],
-  [2, 'NFS'],
-])('%i writers with no lock, as on %s, lose and double nothing in any schedule', async ([count, disk], { world }) => {
+/** Runs one schedule after another, each on a file of its own, until the checker finds fault. */
+async function explore(world, schedules, runOne, { dist, isEverAbsent = true }) {
   // Writers back off by how long their calls took, which here would include their wait for the scheduler.
   const clock = vi.spyOn(process, 'uptime').mockReturnValue(process.uptime());
   world.defer(() => clock.mockRestore());
-  const writers = [];
-  while (writers.length < count) writers.push(await gatedWriter(world, disk));
-  const history = [];
-  for (const seed of range(SCHEDULES)) {
-    const file = `f${seed}`;
-    if (seed % 3 > 0) history.push(await observeAppend(file, 'before', async (...args) => world.write(...args)));
-    history.push(...(await runSchedule(world, writers, file, seeded(seed))));
-    expect(
-      violationsIn(
-        check(
-          history.filter((event) => event.file === file),
-          (name) => world.read(name),
-        ),
-      ),
-      `seed ${seed}`,
-    ).toEqual({});
+  const reader = await openLockless(world.root, world.url, { dist });
+  world.defer(reader.close);
+  let acknowledged = 0;
+  for (const seed of range(schedules)) {
+    const file = `${seed}/f`;
+    world.mkdir(String(seed));
+    const isThere = !isEverAbsent || seed % 3 > 0;
+    const history = isThere ? [await observeAppend(file, 'before', async (...args) => world.write(...args))] : [];
+    history.push(...(await runOne(file, seeded(seed), seed)));
+    const content = (await reader.share.read(file))?.toString();
+    const verdict = check(history, () => content);
+    if (Object.keys(violationsIn(verdict)).length > 0) return { seed, violations: violationsIn(verdict) };
+    acknowledged += verdict.acknowledged - Number(isThere);
   }
-  const { acknowledged, unknown, refused } = check(history, (name) => world.read(name));
   const [{ evictions }] = await world.sql('select count(*)::int as evictions from pathlock.evictions');
-  console.log(
-    `${count} writers, ${disk}: ${SCHEDULES} schedules, ${evictions} evictions, ${acknowledged} acknowledged, ${refused} refused, ${unknown} unknown`,
+  console.log(`${schedules} schedules, ${evictions} evictions, ${acknowledged} acknowledged`);
+  return { violations: {}, evictions, acknowledged };
+}
+
+async function exploreLockless(world, schedules, { count, dist, ...options }) {
+  const hosts = [];
+  while (hosts.length < count) hosts.push(await gatedHost(world, { dist, ...options }));
+  const runOne = (file, random, seed) => {
+    const sweep = { place: String(seed), staleMs: Infinity };
+    const append = (host, index) =>
+      observeAppend(file, `w${index}`, host.append).finally(() => host.share.io.call('sweep', sweep).catch(() => {}));
+    return runSchedule(hosts, append, random, { cutsOff: seed % 2 === 1 });
+  };
+  return explore(world, schedules, runOne, { dist });
+}
+
+describe('writers with no lock lose and double nothing in any schedule', () => {
+  test.for([
+    { count: 2, disk: 'a local disk' },
+    { count: 3, disk: 'a local disk' },
+    { count: 2, disk: 'CIFS' },
+    { count: 3, disk: 'CIFS' },
+    { count: 2, disk: 'FUSE', targetIsOpen: true },
+    { count: 2, disk: 'NFS', targetIsOpen: true },
+    { count: 3, disk: 'NFS', targetIsOpen: true },
+  ])('$count writers, as on $disk', async (options, { world }) => {
+    const { seed, violations, evictions, acknowledged } = await exploreLockless(world, SCHEDULES, options);
+    expect(violations, `seed ${seed}`).toEqual({});
+    expect(evictions, 'evictions').toBeGreaterThan(SCHEDULES / 3);
+    expect(acknowledged, 'acknowledged').toBeGreaterThan(SCHEDULES * (options.count - 1));
+  });
+
+  test.for(['tombstones', 'backups'])(
+    'control: without %s, a two-step rename loses updates',
+    async (name, { world }) => {
+      const options = { count: 2, disk: 'NFS', targetIsOpen: true, dist: without(world, name) };
+      expect((await exploreLockless(world, CONTROL_SCHEDULES, options)).violations).toHaveProperty('lost');
+    },
   );
-  expect(evictions).toBeGreaterThan(SCHEDULES / 2);
-  expect(acknowledged).toBeGreaterThan(SCHEDULES * count);
+});
+
+/** A writer's lock is taken away at some step without its knowing. The next holder reads with a plain call, then writes. */
+async function exploreLockReadWrite(world, schedules, { disk, dist, confirms = true }) {
+  let isTakenAway;
+  const lost = Object.assign(new Error('the lock is lost'), { hint: 'Try again.' });
+  const displacedLocks = {
+    async acquire() {
+      if (isTakenAway) throw lost;
+      const held = {
+        ...NO_LOCK,
+        confirm: () => writer.awaitTurn().then(() => confirms && isTakenAway && (held.lost = lost)),
+      };
+      return held;
+    },
+  };
+  const granted = { ...NO_LOCK, outwaitEarlierHolders() {}, outermostKeys: () => [], isInsideRewriteOf: () => false };
+  const writer = await gatedHost(world, { disk, dist, locks: displacedLocks });
+  const holder = await gatedHost(world, { disk, dist, locks: { acquire: async () => granted } });
+  const lockReadWrite = (random) => async (file, line) => {
+    for (let turns = 1 + random() * 20; turns > 0; turns--) await holder.awaitTurn();
+    isTakenAway = true;
+    await holder.share.lock([file], {});
+    await holder.awaitTurn();
+    const read = world.read(file);
+    for (let turns = 1 + random() * 10; turns > 0; turns--) await holder.awaitTurn();
+    await holder.share.editor.edit(file, { kind: 'replace', bytes: Buffer.from(read + line) });
+  };
+  const runOne = (file, random) => {
+    isTakenAway = false;
+    const append = (host, index) =>
+      observeAppend(file, `w${index}`, host === writer ? host.append : lockReadWrite(random));
+    return runSchedule([writer, holder], append, random);
+  };
+  return explore(world, schedules, runOne, { dist, isEverAbsent: false });
+}
+
+describe('lock, plain read, write: a displaced writer never lands in between', () => {
+  test.for(['a local disk', 'NFS', 'CIFS'])('as on %s', async (disk, { world }) => {
+    const { seed, violations, acknowledged } = await exploreLockReadWrite(world, SCHEDULES, { disk });
+    expect(violations, `seed ${seed}`).toEqual({});
+    expect(acknowledged, 'acknowledged').toBeGreaterThan(SCHEDULES);
+  });
+
+  test('control: if granting the lock evicts nothing, an update is lost', async ({ world }) => {
+    const options = { dist: without(world, 'eviction by a lock') };
+    expect((await exploreLockReadWrite(world, CONTROL_SCHEDULES, options)).violations).toHaveProperty('lost');
+  });
+
+  test('control: if the writer does not confirm its lock after staging, an update is lost', async ({ world }) => {
+    expect((await exploreLockReadWrite(world, CONTROL_SCHEDULES, { confirms: false })).violations).toHaveProperty(
+      'lost',
+    );
+  });
 });

@@ -60,7 +60,12 @@ async function caller(lane, index) {
     const event = await observeAppend(fileOf(lane), `${name}.${count++}`, append);
     record(event);
     if (event.outcome !== 'acknowledged') await new Promise((resolve) => setTimeout(resolve, 100));
-    if (index === 0) record(await observeRead(event.file, (file) => share.read(file)));
+    // A read fails while this host's mount is away.
+    if (index === 0)
+      await observeRead(event.file, (file) => share.read(file)).then(
+        record,
+        (error) => error.hint || Promise.reject(error),
+      );
   }
 }
 

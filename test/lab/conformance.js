@@ -152,6 +152,17 @@ test('a write in place, by a program that takes no lock, is seen', async () => {
   assert.equal(await b.update(file, (text) => `${text}!`), 'newer!');
 });
 
+test('a new version of the same size is read fresh, by pathlock and under its lock', async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, 'one');
+  peek(`${B}/${file}`);
+  await a.write(file, 'two');
+  assert.equal(await b.read(file), 'two');
+  peek(`${B}/${file}`);
+  await a.write(file, 'six');
+  assert.equal(await b.withLock(file, () => fs.readFileSync(`${B}/${file}`).toString()), 'six');
+});
+
 test('a command under pathlock lock sees the latest version', async () => {
   const file = `${newFolder()}/f`;
   await a.write(file, 'old');
@@ -307,6 +318,8 @@ test('a folder that one client has rotated is written afresh by the other', asyn
   await b.write(`${folder}/f`, 'old');
   fs.renameSync(`${A}/${folder}`, `${A}/${folder}.1`);
   fs.mkdirSync(`${A}/${folder}`);
+  // GlusterFS trusts what it knows of a folder's name for a second.
+  if (setup === 'gluster') await sleep(1200);
   await b.append(`${folder}/f`, 'new');
   assert.deepEqual([stored(`${folder}.1/f`), stored(`${folder}/f`)], ['old', 'new']);
 });

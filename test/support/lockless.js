@@ -1,22 +1,28 @@
-import { Database } from '../../dist/db/database.js';
-import { IoThreadPool } from '../../dist/files/io/pool.js';
-import { OpenShare } from '../../dist/files/open-share.js';
+import { PROJECT } from './child.js';
 
 /** A lock that everyone is granted at once, and that nobody ever loses. */
 export const NO_LOCK = {
   signal: new AbortController().signal,
   unlocksInOrder: true,
   validUntil: () => Infinity,
+  confirm: async () => {},
   asOuterLocks: () => [],
   release: async () => {},
 };
 
 /** The real commit code with the lock taken away, so that only the fence stands between writers. */
-export async function openLockless(root, url) {
+export async function openLockless(
+  root,
+  url,
+  { dist = `${PROJECT}/dist`, locks = { acquire: async () => NO_LOCK } } = {},
+) {
+  const { Database } = await import(`${dist}/db/database.js`);
+  const { IoThreadPool } = await import(`${dist}/files/io/pool.js`);
+  const { OpenShare } = await import(`${dist}/files/open-share.js`);
   const io = new IoThreadPool(root, 600_000);
   const info = await io.findShare();
   const database = await Database.find({ database: url }, info);
-  const share = new OpenShare(info, { io, database, locks: { acquire: async () => NO_LOCK } });
+  const share = new OpenShare(info, { io, database, locks });
   return {
     share,
     database,

@@ -4,10 +4,7 @@ import { PROJECT } from './child.js';
 /** Each takes one mechanism out of the built code, by making its functions return at once. */
 const MUTATIONS = {
   fence: [/function evictAll\(.*?\)\{/s, '$& return [];'],
-  refresh: [
-    /refreshFile(\([\w$,\s]*\)\{|:\([\w$,\s]*\)=>)/g,
-    (head) => `${head}${head.endsWith('{') ? 'return;' : '1||'}`,
-  ],
+  refresh: [/refreshFile:?\([\w,\s]*\)(=>)?\{/g, '$& return;'],
   tombstones: [/function haveWritersEnded\(.*?\)\{/s, '$& return true;'],
   backups: [/function restoreHidden\(.*?\)\{/s, '$& return false;'],
   'eviction by a lock': [/function prepareLocked\(.*?\)\{/s, '$& return { kind: "ready" };'],

@@ -182,10 +182,14 @@ export class Commit {
     return new RetryCommit(this.#held?.lost ?? conflict(pathOf(this.#staged), 'other writers keep evicting this one'));
   }
 
-  /** Enclosing locks are confirmed after staging: whoever takes one of them from then on will evict this commit. */
+  /**
+   * Locks are confirmed after staging, so whoever takes one of them from then on finds this commit and evicts it. That
+   * matters for a holder who reads the file with another program, and so does not pass the fence first.
+   */
   async #confirmLocks({ willWrite }: { willWrite: boolean }): Promise<void> {
     const { database, info } = this.#services;
     const { id, relative, folder } = this.#staged;
+    if (willWrite) await this.#held?.confirm();
     if (this.#held?.lost) throw new RetryCommit(this.#held.lost);
     if (willWrite && this.#guards.length > 0) {
       this.#isNoted = true;

@@ -27,20 +27,17 @@ export const fuse: Driver = {
 
   /** With `kernel_cache`, which /proc/mounts does not show, the page cache outlives a version. O_DIRECT reads past it. */
   openLatest: (folder, name) =>
-    ignoring(['EINVAL'], () => openChecked(folder, name, READING | fs.constants.O_DIRECT, readUnaligned)) ??
-    openChecked(folder, name, READING, readUnaligned),
+    ignoring(['EINVAL'], () => openChecked(folder, name, READING | fs.constants.O_DIRECT, readOneByte)) ??
+    openChecked(folder, name, READING, dropCachedPages),
 
   statLatest(folder, name) {
     forceLookup(folder, name);
-    return unknown.statLatest.call(this, folder, name);
+    return unknown.statLatest(folder, name);
   },
 
-  /** Node has no posix_fadvise, so dd drops the cached pages. */
   refreshForOthers(folder, name) {
-    const descriptor = ignoring([...GONE, 'EACCES'], () => openIfThere(folder, name));
-    if (descriptor === undefined) return;
-    spawnSync('dd', ['iflag=nocache', 'count=0'], { stdio: [descriptor, 'ignore', 'ignore'] });
-    closeQuietly(descriptor);
+    const descriptor = ignoring([...GONE, 'EACCES'], () => openChecked(folder, name, READING, dropCachedPages));
+    if (descriptor !== undefined) closeQuietly(descriptor);
   },
 };
 
@@ -49,6 +46,10 @@ export const gluster: Driver = {
   ...fuse,
   renameOverOpenFile: 'atomic',
   refreshForOthers: forceLookup,
+  statLatest(folder, name) {
+    forceLookup(folder, name);
+    return unknown.statLatest.call(this, folder, name);
+  },
   syncsEachFile: true,
   syncFolder: (folder, changed) => syncAgain(folder, changed, READING),
 
@@ -76,8 +77,13 @@ export const gluster: Driver = {
 };
 
 /** Fails with EINVAL on a filesystem that passes O_DIRECT on to a disk. */
-function readUnaligned(descriptor: number): void {
-  ignoring(['EISDIR', 'ESPIPE'], () => fs.readSync(descriptor, Buffer.alloc(1), 0, 1, 1));
+function readOneByte(descriptor: number): void {
+  ignoring(['EISDIR', 'ESPIPE'], () => fs.readSync(descriptor, Buffer.alloc(1), 0, 1, 0));
+}
+
+/** Node has no posix_fadvise, so dd makes that call. */
+function dropCachedPages(descriptor: number): void {
+  spawnSync('dd', ['iflag=nocache', 'count=0'], { stdio: [descriptor, 'ignore', 'ignore'] });
 }
 
 function openChecked(
