@@ -23,8 +23,6 @@ import { Version } from './version.js';
 const LOOK_AGAIN_MS = 100;
 const DISPUTED_RETRY_MS = 1000;
 const UNREADABLE_RETRY_MS = 2000;
-/** How the error starts when a merge may or may not have happened. Such a file is never deleted. */
-const MERGE_IN_DOUBT = 'cannot tell whether it was merged';
 
 /** Handles one change of one file, under its lock. Any step may be the last before a crash, and any may be repeated. */
 export async function runFileJob(context: RuleContext, job: Job<FileMessage>): Promise<void> {
@@ -133,7 +131,6 @@ class FileJob {
       !context.rule.published.batch && (await context.overlapping.mayDispose(entry.path, digest, outcome));
     const disposal = outcome === 'failed' ? onFailure : onSuccess;
     if (!mayDispose || outcome === 'skipped' || disposal.kind === 'keep') return;
-    if (disposal.kind === 'delete' && error?.startsWith(MERGE_IN_DOUBT)) return;
 
     // On CIFS, a file that is open cannot be removed.
     await version.content.close();
@@ -164,7 +161,7 @@ class FileJob {
     if (outcome === 'landed') await entry.finish(intent.digest, 'succeeded');
     // An output or a rewrite can simply be made again. A second merge could double the file's content.
     else if (outcome === 'unknown' && rule.config.action.kind === 'merge') {
-      const error = `${MERGE_IN_DOUBT} into ${intent.target}: the attempt was cut short, and its evidence has been moved or removed. Look there, and then remove this file or run pathlock retry.`;
+      const error = `cannot tell whether it was merged into ${intent.target}: the attempt was cut short, and its evidence has been moved or removed. Look there, and then remove this file or run pathlock retry.`;
       await entry.finish(intent.digest, 'failed', error);
       report({ kind: 'failed', path: this.#file, attempt: this.#job.attempt, error });
     } else return entry.save({ intent: null }).then(() => false);

@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
-import { describe, expect, inject } from 'vitest';
+import { getAttributeSync, setAttributeSync } from '@napi-rs/xattr';
+import { describe, expect } from 'vitest';
 import { isRoot } from '../support/cluster.js';
 import { test } from '../support/world.js';
 
@@ -38,11 +39,7 @@ test("U6: a file's ACL is kept, and its folder's default ACL is not forced on it
 });
 
 describe.runIf(isRoot)('between users', () => {
-  const as = (world, uid, args, options) =>
-    world.spawn(['setpriv', `--reuid=${uid}`, `--regid=${uid}`, `--groups=${TEAM}`, ...inject('publicCli'), ...args], {
-      input: 'new',
-      ...options,
-    }).done;
+  const as = (world, uid, args) => world.startAs(uid, args, { input: 'new', groups: [TEAM] }).done;
   const teamFile = (world, mode) => {
     const file = world.write('team/f', 'old');
     for (const [path, bits] of [
@@ -70,6 +67,48 @@ describe.runIf(isRoot)('between users', () => {
       stderr: expect.stringContaining('access'),
     });
     expect([world.read(file), accessOf(file)]).toEqual(['old', [ALICE, TEAM, '644']]);
+  });
+
+  test.for([
+    [
+      'an ACL',
+      (folder) => (fs.chownSync(folder, ALICE, ALICE), execFileSync('setfacl', ['-m', `u:${BOB}:rwx`, folder])),
+    ],
+    ['a group that the owner is not in', (folder) => fs.chownSync(folder, ALICE, BOB)],
+  ])('the staging folder admits a user who may write through %s, and nobody else', async ([, grant], { world }) => {
+    fs.mkdirSync(world.path('d'));
+    fs.chmodSync(world.path('d'), 0o775);
+    grant(world.path('d'));
+    await world.startAs(ALICE, ['update', '--initial', '', 'd/f', '--', 'sh', '-c', 'kill -KILL $PPID']).done;
+    const intruder = [
+      'setpriv',
+      '--reuid=5003',
+      `--regid=${ALICE + 100}`,
+      '--clear-groups',
+      'touch',
+      'd/.pathlock-stage/x',
+    ];
+    expect(await world.spawn(intruder).exited, 'a stranger').toBe(1);
+    expect(await world.startAs(BOB, ['write', 'd/f'], { input: 'new' }).done).toMatchObject({ status: 0 });
+    expect(world.list('d')).toEqual(['f']);
+  });
+
+  test('an attribute that cannot be kept refuses the update', async ({ world }) => {
+    const file = teamFile(world, 0o660);
+    setAttributeSync(file, 'security.label', 'secret');
+    expect(await as(world, BOB, ['write', file])).toMatchObject({
+      status: 74,
+      stderr: expect.stringContaining('cannot keep the access rights'),
+    });
+    expect(world.read(file)).toBe('old');
+  });
+
+  test('attributes are kept in a folder where others may write', async ({ world }) => {
+    const file = teamFile(world, 0o660);
+    setAttributeSync(file, 'user.origin', 'scanner');
+    expect((await as(world, BOB, ['write', file])).status).toBe(0);
+    expect(String(getAttributeSync(file, 'user.origin'))).toBe('scanner');
+    expect(world.list('team')).toEqual(['f']);
   });
 
   test("users can evict each other's leftovers", async ({ world }) => {

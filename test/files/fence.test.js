@@ -1,9 +1,8 @@
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
 import { openLockless } from '../support/lockless.js';
+import { pretend } from '../support/pretend.js';
 import { increment, range, test } from '../support/world.js';
-
-const PRETEND_CIFS = { call: 'statfs', every: true, then: 'pretend', type: 0xfe534d42 };
 
 const adder = ({ share }) =>
   share
@@ -73,7 +72,8 @@ test('a caller is told when the outcome cannot be known', async ({ world }) => {
 
 test('a writer that dies with its target aside, as on CIFS, loses nothing', async ({ world }) => {
   world.write('n', '7');
-  await world.script(adder, { faults: [PRETEND_CIFS, { call: 'rename', path: 'aside', then: 'killAfter' }] }).done;
+  await world.script(adder, { faults: [...pretend('cifs'), { call: 'rename', path: 'aside', then: 'killAfter' }] })
+    .done;
   expect(world.read('n')).toBeUndefined();
   const share = await world.open();
   expect(await share.read('n')).toBe('7');
@@ -133,11 +133,7 @@ test('on GlusterFS, a writer killed with its spare link in place leaves the file
   world,
 }) => {
   world.write('n', '1');
-  const faults = [
-    { ...PRETEND_CIFS, type: 0x65735546 },
-    { call: 'readFile', path: 'mounts$', every: true, then: 'pretend', text: 'a / fuse.glusterfs rw' },
-    { call: 'unlink', path: '-spare$', then: 'kill' },
-  ];
+  const faults = [...pretend('fuse', 'a / fuse.glusterfs rw'), { call: 'unlink', path: '-spare$', then: 'kill' }];
   expect(await world.script(adder, { faults }).exited).toBe('SIGKILL');
   expect(fs.statSync(world.path('n')).nlink).toBe(2);
   const share = await world.open();

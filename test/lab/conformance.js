@@ -329,8 +329,12 @@ test("a private file stays private, and its owner's", { skip: !SERVER }, async (
   fs.writeFileSync(`${SERVER}/${file}`, 'old', { mode: 0o600 });
   fs.chownSync(`${SERVER}/${file}`, 1, 1);
   await b.append(file, '+');
-  const { mode, uid } = fs.statSync(`${SERVER}/${file}`);
-  assert.deepEqual({ content: stored(file), others: mode & 0o077, uid }, { content: 'old+', others: 0, uid: 1 });
+  // Samba stores an ACL whose mask shows in the mode, so this tries the access instead.
+  const readAs = (uid) =>
+    new Child(['setpriv', `--reuid=${uid}`, '--regid=1', '--clear-groups', 'cat', `${SERVER}/${file}`]);
+  assert.equal((await readAs(1).done).stdout, 'old+', 'its owner');
+  assert.equal(await readAs(2).exited, 1, 'another member of its group');
+  assert.equal(fs.statSync(`${SERVER}/${file}`).uid, 1);
 });
 
 // A CIFS mount shows one owner and mode for everything.

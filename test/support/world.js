@@ -1,3 +1,4 @@
+import { execFileSync, spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import os from 'node:os';
@@ -145,6 +146,18 @@ export class World {
 
   cli(args, options) {
     return this.start(args, { input: '', ...options }).done;
+  }
+
+  /** Runs the CLI as another user. It needs root. */
+  startAs(uid, args, { groups = [uid], ...options } = {}) {
+    const ids = [`--reuid=${uid}`, `--regid=${uid}`, `--groups=${groups}`];
+    return this.spawn(['setpriv', ...ids, ...inject('publicCli'), ...args], { input: '', ...options });
+  }
+
+  /** Mounts something until the test ends. It needs root. */
+  mount(target, ...args) {
+    execFileSync('mount', [...args, target]);
+    this.defer(() => spawnSync('umount', ['--lazy', target]));
   }
 
   /** Runs a function in a process of its own. It gets an open `share`, `openQueue`, `fs` and `given`. */

@@ -240,6 +240,8 @@ function replace(phase: Phase, staged: Staged): () => void {
   const inStaging = (suffix: string): Entry => ({ folder: staging, name: id + suffix });
   const keepsBackup = renameOverOpenFile === 'hides' || backups !== undefined;
   if (keepsBackup) {
+    // A link changes the target's ctime, so one from an evicted writer would make its successor start again.
+    fs.lstatSync(at(staging, id));
     // From here on an evictor leaves a tombstone. With no base to make it do so, we leave one ourselves.
     if (base) addName(staged, inStaging(BASE), staging, id);
     else createEmpty(staging, id + TOMBSTONE);

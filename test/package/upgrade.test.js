@@ -1,0 +1,114 @@
+import fs from 'node:fs';
+import { beforeAll, describe, expect } from 'vitest';
+import { CLI } from '../support/child.js';
+import { buildFirstRelease } from '../support/first-release.js';
+import { newDatabase, range, test as base, until } from '../support/world.js';
+
+let OLD;
+beforeAll(() => void (OLD = buildFirstRelease()));
+
+/** The share and its database are made by the first release. */
+const test = base.extend({
+  async run({ world }, use) {
+    world.url = world.env.PATHLOCK_DATABASE_URL = await newDatabase();
+    fs.rmSync(world.path('.pathlock'), { recursive: true });
+    const run = (cli, args, options) => world.spawn([process.execPath, cli, ...args], { input: '', ...options });
+    expect((await run(OLD, ['init', world.root]).done).status).toBe(0);
+    await use(run);
+  },
+});
+
+const once = (config) => ['agent', '--config', config, '--once'];
+
+test('history, failures and queue messages carry on after an upgrade', async ({ world, run }) => {
+  const config = world.config([
+    { name: 'kept', watch: 'kept', mergeInto: 'ledger', onSuccess: 'keep' },
+    {
+      name: 'picky',
+      run: ['test', '-e', `${world.top}/mended`],
+      retry: { attempts: 1 },
+      onSuccess: { moveTo: 'done' },
+      onFailure: { moveTo: 'failed' },
+    },
+  ]);
+  world.write('kept/a', 'merged once\n');
+  world.write('in/bad', 'x');
+  await run(OLD, once(config)).done;
+  await run(OLD, ['queue', 'push', 'jobs'], { input: '{"n":1}\n' }).done;
+  expect(await world.sql('select version from pathlock.meta')).toEqual([{ version: 1 }]);
+
+  expect((await world.cli(['why', 'in/bad'])).stdout).toContain('moved from in/bad to failed/bad');
+  world.write('../mended', '');
+  await world.cli(['retry', '--rule', 'picky']);
+  await world.settled(config);
+  expect(world.list('done')).toEqual(['bad']);
+  expect(world.lines('ledger')).toEqual(['merged once']);
+  expect(await world.sql(`select from pathlock.queue where message->>'path' = 'kept/a'`), 'jobs for it').toHaveLength(
+    1,
+  );
+  const worker = world.start(['queue', 'work', 'jobs', '--', 'cat']);
+  await worker.prints('{"n":1}');
+});
+
+describe.for([
+  ['the first release crashes, and this one', () => [OLD, CLI]],
+  ['this release crashes, and the first', () => [CLI, OLD]],
+])('%s finishes the job once', ([, releases]) => {
+  test.for([
+    ['kill', 'ledger$'],
+    ['killAfter', 'ledger$'],
+    ['kill', 'taken/file$'],
+    ['killAfter', 'taken/file$'],
+  ])('%s at the rename to %s', async ([then, path], { world, run }) => {
+    const [crashing, next] = releases();
+    const config = world.config({ mergeInto: 'ledger', onSuccess: { moveTo: 'done' } });
+    world.write('in/f', 'order\n');
+    expect(await run(crashing, once(config), { faults: [{ call: 'rename', path, then }] }).exited).toBe('SIGKILL');
+    expect(await run(next, once(config)).exited).toBe(0);
+    expect([world.lines('ledger'), world.list('done'), world.list('in')]).toEqual([['order'], ['f'], []]);
+  });
+});
+
+test.for([
+  ['the first release', () => [OLD, CLI]],
+  ['this release', () => [CLI, OLD]],
+])('a frozen writer of %s is fenced by the other', async ([, releases], { world, run }) => {
+  const [frozen, successor] = releases();
+  world.write('f', 'first\n');
+  const late = run(frozen, ['append', 'f'], { input: 'late\n', faults: [{ call: 'rename', then: 'stop' }] });
+  await late.stopped();
+  await world.terminateHolders();
+  await run(successor, ['append', 'f'], { input: 'second\n' }).done;
+  expect([await late.kill('SIGCONT'), world.lines('f')]).toEqual([0, ['first', 'second', 'late']]);
+});
+
+test('agents and writers of both releases work side by side', async ({ world, run }) => {
+  const rule = { mergeInto: 'ledger', onSuccess: 'delete' };
+  for (const [index, cli] of [OLD, CLI].entries())
+    await run(cli, ['agent', '--config', world.config(rule, {}, `${index}.yaml`)]).prints('"watching');
+  const appendSome = async (cli, name) => {
+    for (const count of range(10)) {
+      for (const file of range(10)) world.deliver(`in/${name}.${count}.${file}`, `${name}.${count}.${file}\n`);
+      expect(await run(cli, ['append', 'ledger'], { input: `${name}.${count}\n` }).exited).toBe(0);
+    }
+  };
+  await Promise.all([appendSome(OLD, 'old'), appendSome(CLI, 'new')]);
+  await until('the inbox is empty', () => world.list('in').length === 0);
+  expect([world.lines('ledger').length, new Set(world.lines('ledger')).size]).toEqual([220, 220]);
+});
+
+test('a file that the first release stranded in a staging folder is put back', async ({ world, run }) => {
+  const config = world.config({ run: ['true'], onSuccess: { moveTo: 'done' } });
+  world.write('in/a/f', 'only copy');
+  const old = run(OLD, once(config), { faults: [{ call: 'rename', path: 'taken/file$', then: 'killAfter' }] });
+  await old.exited;
+  fs.renameSync(world.path('in/a'), world.path('in/b'));
+  world.mkdir('in/a');
+  await run(OLD, once(config)).exited;
+  expect(world.list('in/b').at(-1), 'what the first release left').toMatch(/taken\/file$/);
+
+  await world.agent(config, { env: { PATHLOCK_LEASE: '1s' } });
+  await until('it is archived', () =>
+    world.list('done/b').some((name) => world.read(`done/b/${name}`) === 'only copy'),
+  );
+});
