@@ -41,7 +41,7 @@ async function preview(
   const isNew = async (file: string, finished: string[] | undefined): Promise<boolean> => {
     if (!finished) return true;
     const version = await Version.open(share, file);
-    return version !== undefined && !finished.includes(await version.digest().finally(() => version.close()));
+    return version !== undefined && !finished.includes(await version.digestAndClose());
   };
   const watcher = new Watcher(
     { share: share.info, selections: [rule.published], hints: false },

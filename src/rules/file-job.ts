@@ -156,7 +156,7 @@ class FileJob {
     share.sweeper.usedFor(splitPath(intent.target)[0]);
     if (outcome === 'unknown' && intent.target === entry.path) {
       const version = await this.#open();
-      if ((await version?.digest().finally(() => version.close())) === intent.digest) outcome = 'landed';
+      if ((await version?.digestAndClose()) === intent.digest) outcome = 'landed';
     }
     if (outcome === 'landed') await entry.finish(intent.digest, 'succeeded');
     // An output or a rewrite can simply be made again. A second merge could double the file's content.

@@ -76,6 +76,14 @@ export class Version {
     return (this.#digest = digest.value);
   }
 
+  async digestAndClose(): Promise<string> {
+    try {
+      return await this.digest();
+    } finally {
+      await this.close();
+    }
+  }
+
   /** A command may `chmod` or `touch` its input, which changes its times and makes no new version. */
   async assertCurrent(): Promise<void> {
     const [place, name] = splitPath(this.relative);
@@ -83,6 +91,6 @@ export class Version {
     if (isUnchanged(this.content.stat, stat)) return;
     const again =
       this.#digest && isSameFile(this.content.stat, stat) ? await Version.open(this.#share, this.relative) : undefined;
-    if (!again || (await again.digest().finally(() => again.close())) !== this.#digest) throw new Superseded();
+    if (!again || (await again.digestAndClose()) !== this.#digest) throw new Superseded();
   }
 }

@@ -4,7 +4,7 @@ const { errno } = require('node:os').constants;
 const { getEnvironmentData } = require('node:worker_threads');
 
 const [STATE, ORDER, FILESYSTEM, TARGET_IS_OPEN, AT_RENAME] = [0, 1, 2, 3, 4];
-const [FREE, RUNNING, WAITING] = [0, 1, 2];
+const [FREE, WAITING] = [0, 2];
 const [LIE, CUT_OFF] = [1, 2];
 const cells = getEnvironmentData('turnstile');
 const real = { ...fs };

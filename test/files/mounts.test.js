@@ -17,6 +17,15 @@ test.for([
   expect([world.read('f'), world.list()]).toEqual(['old', ['f']]);
 });
 
+test('on GlusterFS, an update is refused if it cannot prove that it read the latest version', async ({ world }) => {
+  world.write('f', 'old');
+  const faults = [
+    ...pretend('fuse', 'a / fuse.glusterfs rw'),
+    { call: 'link', path: 'spare$', then: 'fail', errno: 'EPERM' },
+  ];
+  expect([(await world.cli(['write', 'f'], { input: 'new', faults })).status, world.read('f')]).toEqual([74, 'old']);
+});
+
 test('a server that answers a link with errno 524 still gets a new file', async ({ world }) => {
   const faults = [{ call: 'link', every: true, then: 'fail', errno: 524 }];
   expect((await world.cli(['write', 'f'], { input: 'new', faults })).status).toBe(0);

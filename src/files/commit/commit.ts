@@ -59,6 +59,11 @@ export class RetryCommit extends Error {
  */
 type State = 'open' | 'sealed' | 'needs verdict' | 'closed';
 
+interface Confirmation {
+  flag: Int32Array;
+  answered: Promise<void>;
+}
+
 const STAGE_TRIES = 40;
 
 /** One try at replacing a file. It drives the steps of protocol.ts, and keeps the database in step with them. */
@@ -129,7 +134,8 @@ export class Commit {
     const tail = joined([...this.writer.unflushed(), last]);
     const bytes = this.writer.flushedBytes + tail.length;
     if (this.base?.bytes === undefined) await this.base?.close();
-    await this.#confirmLocks({ willWrite: true });
+    const confirmation = this.#confirmOwnLock();
+    await this.#confirmEnclosingLocks({ willWrite: true });
     if (log) {
       this.#sealed = await this.#sealing(() => io.call('sealForIntent', { staged, tail }, { bytes, mustRun: true }));
       this.#state = 'needs verdict';
@@ -137,15 +143,12 @@ export class Commit {
     }
 
     const byLink = !staged.base && !log && !staged.backups;
-    const result = await this.#rename(tail, bytes, byLink);
+    const result = await this.#rename({ tail, bytes, byLink, closesFolder: !log }, confirmation);
     if (result.kind === 'changed')
       throw new RetryCommit(conflict(pathOf(staged), 'a program that takes no lock keeps changing or moving it'));
     if (result.kind === 'unsynced') throw outcomeUnknown(pathOf(staged), fromWire(result.error));
     if (result.kind === 'doubtful') await this.#resolveDoubt(fromWire(result.error), byLink);
-    else if (!log) {
-      this.#state = 'closed';
-      io.call('close', staged.folder.descriptor, { mustRun: true }).catch(ignore);
-    }
+    else if (!log) this.#state = 'closed';
     // If the outcome cannot be recorded, closing the commit records a verdict from its receipt instead.
     await log?.recordLanded().then(() => (this.#state = 'sealed'), ignore);
   }
@@ -154,7 +157,7 @@ export class Commit {
   async confirmUnchanged({ sync }: { sync: boolean }): Promise<void> {
     const { folder, name } = this.#staged;
     if (sync && this.base) await this.#services.io.call('syncFile', { folder, name }, { bytes: this.base.stat.size });
-    await this.#confirmLocks({ willWrite: false });
+    await this.#confirmEnclosingLocks({ willWrite: false });
   }
 
   /** Cleans up, whatever has happened. What it cannot remove, the next writer evicts. */
@@ -186,10 +189,17 @@ export class Commit {
    * Locks are confirmed after staging, so whoever takes one of them from then on finds this commit and evicts it. That
    * matters for a holder who reads the file with another program, and so does not pass the fence first.
    */
-  async #confirmLocks({ willWrite }: { willWrite: boolean }): Promise<void> {
+  #confirmOwnLock(): Confirmation {
+    const flag = new Int32Array(new SharedArrayBuffer(4));
+    const answered = Promise.resolve(this.#held?.confirm()).then(
+      () => void Atomics.store(flag, 0, this.#held?.lost ? 0 : 1),
+    );
+    return { flag, answered };
+  }
+
+  async #confirmEnclosingLocks({ willWrite }: { willWrite: boolean }): Promise<void> {
     const { database, info } = this.#services;
     const { id, relative, folder } = this.#staged;
-    if (willWrite) await this.#held?.confirm();
     if (this.#held?.lost) throw new RetryCommit(this.#held.lost);
     if (willWrite && this.#guards.length > 0) {
       this.#isNoted = true;
@@ -211,16 +221,26 @@ export class Commit {
     };
   }
 
-  async #rename(tail: Uint8Array, bytes: number, byLink: boolean): Promise<Exclude<PublishResult, { kind: 'late' }>> {
+  async #rename(
+    { tail, bytes, ...how }: { tail: Uint8Array; bytes: number; byLink: boolean; closesFolder: boolean },
+    { flag, answered }: Confirmation,
+  ): Promise<Exclude<PublishResult, { kind: 'late' }>> {
     const staged = this.#staged;
-    const onLate = (): void => {
+    const onLate = (late?: PublishResult): void => {
+      if (late?.kind === 'published' && how.closesFolder) return;
       this.#state = 'needs verdict';
       void this.close();
     };
     for (;;) {
       if (this.#held?.lost) throw new RetryCommit(this.#held.lost);
       const validUntil = this.#held?.validUntil() ?? Infinity;
-      const request = { staged, tail: this.#state === 'open' ? tail : undefined, validUntil, byLink };
+      const request = {
+        staged,
+        tail: this.#state === 'open' ? tail : undefined,
+        validUntil,
+        lockConfirmed: flag,
+        ...how,
+      };
       const result = await this.#sealing(() =>
         this.#services.io.call('publish', request, { bytes, mustRun: true, onLate }),
       ).catch((error: unknown) => {
@@ -230,6 +250,7 @@ export class Commit {
         throw outcomeUnknown(pathOf(staged), error);
       });
       if (result.kind !== 'late') return result;
+      await answered;
     }
   }
 

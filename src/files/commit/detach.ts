@@ -81,7 +81,7 @@ export function* checkDetached(phase: Phase, detachment: Detachment): Phased<boo
   else removeIfEmpty(staging, id + DETACHED);
   yield;
   phase.sync(folder, undefined);
-  if (isRight) phase.sync(holder, FILE);
+  if (isRight && driver.syncsEachFile) phase.sync(holder, FILE);
   return isRight;
 }
 

@@ -1,6 +1,7 @@
 import type { Database } from '../../db/database.js';
 import type { Session } from '../../db/session.js';
 import { type Key, keyNumber } from '../../share/key.js';
+import { Batcher } from '../../support/batcher.js';
 
 // A write under the lock on another path, as when `n.lock` guards `n`, is noted under that lock's key before the lock is
 // confirmed. Whoever gets the lock next reads the note, and evicts the write. This file owns the table `guarded_writes`.
@@ -26,11 +27,22 @@ export async function noteGuardedWrite(database: Database, keys: Key[], write: G
   ]);
 }
 
+const lookups = new WeakMap<Session, Batcher<Key[], GuardedWrite[]>>();
+
+/** Every grant of a lock asks this, so the calls of one tick share a statement. */
 export function listGuardedWrites(session: Session, keys: Key[]): Promise<GuardedWrite[]> {
   const text = `
-    select attempt as id, share_id as "shareId", path, folder_inode as "folderIno"
+    select lock_key::text as key, attempt as id, share_id as "shareId", path, folder_inode as "folderIno"
     from pathlock.guarded_writes where lock_key = any($1)`;
-  return session.query<GuardedWrite>({ name: 'list guarded writes', text }, [keys.map(keyNumber)]);
+  const lookUp = async (requests: Key[][]): Promise<GuardedWrite[][]> => {
+    const numbers = requests.map((asked) => asked.map((key) => String(keyNumber(key))));
+    const rows = await session.query<GuardedWrite & { key: string }>({ name: 'list guarded writes', text }, [
+      numbers.flat(),
+    ]);
+    return numbers.map((asked) => rows.filter(({ key }) => asked.includes(key)));
+  };
+  if (!lookups.has(session)) lookups.set(session, new Batcher(lookUp, { overlaps: true }));
+  return lookups.get(session)!.add(keys);
 }
 
 /** A note that a crash of the server brings back only costs an eviction, so this does not wait for the disk. */

@@ -10,7 +10,7 @@ import { copyAccess } from '../fs/access.js';
 import { closeContent, type Opened, openContent, refuseIrregular, writeAll } from '../fs/content-io.js';
 import { driverOf, refuseUnfitMount } from '../fs/drivers.js';
 import { at, createEmpty, type Entry, type Folder, list, openFolder, pathOf } from '../fs/folder.js';
-import { removeIfEmpty, reopenFolder, statAt, statOpen, unlinkIfThere } from '../fs/folder.js';
+import { removeIfEmpty, reopenFolder, statAt, statOpen, unlinkIfThere, withRealPaths } from '../fs/folder.js';
 import { makeFolderLikeParent } from '../fs/make-folder.js';
 import { mountPointError } from '../fs/mounts.js';
 import type { Phase, Phased } from '../io/phases.js';
@@ -158,13 +158,17 @@ export interface PublishRequest {
   tail: Uint8Array | undefined;
   /** When the lock stops being trustworthy, on the `now` clock. */
   validUntil: number;
+  /** Shared memory that becomes 1 once the database has confirmed the lock. The answer travels while we sync. */
+  lockConfirmed: Int32Array;
+  /** Close the folder once the file is published, since the caller has no more use for it. */
+  closesFolder: boolean;
   /** Publish a new file by a link, which cannot replace one that a cache has kept from us. */
   byLink: boolean;
 }
 
 export type PublishResult =
   | { kind: 'published' }
-  /** Sealed, but the lease needs another look first. */
+  /** Sealed, but the lock needs another look first. */
   | { kind: 'late' }
   /** The target is not the version that was read, or its folder is no longer at the path. */
   | { kind: 'changed' }
@@ -173,29 +177,31 @@ export type PublishResult =
   | { kind: 'unsynced'; error: WireError };
 
 /** An error that this throws came before the rename, so the target is untouched. */
-export function* publish(phase: Phase, { staged, tail, validUntil, byLink }: PublishRequest): Phased<PublishResult> {
+export function* publish(phase: Phase, request: PublishRequest): Phased<PublishResult> {
+  const { staged, tail, validUntil, lockConfirmed, closesFolder, byLink } = request;
   if (tail) yield* seal(staged, tail);
   if (!isTargetAsRead(phase, staged)) return { kind: 'changed' };
-  if (now() > validUntil) return { kind: 'late' };
+  if (Atomics.load(lockConfirmed, 0) === 0 || now() > validUntil) return { kind: 'late' };
 
   let tidy: () => void;
   try {
     tidy = byLink ? create(phase, staged) : replace(phase, staged);
   } catch (error) {
     const cause = isErrno(error, 'EBUSY', 'EXDEV') ? mountPointError(pathOf(staged)) : undefined;
-    return { kind: 'doubtful', error: toWire(cause ?? error) };
+    return { kind: 'doubtful', error: toWire(cause ?? withRealPaths(error)) };
   }
   yield;
   try {
     phase.sync(staged.folder, staged.name);
   } catch (error) {
-    return { kind: 'unsynced', error: toWire(error) };
+    return { kind: 'unsynced', error: toWire(withRealPaths(error)) };
   }
   try {
     tidy();
   } catch {
     // The update stands, and the next writer removes what is left.
   }
+  if (closesFolder) phase.closeLater(staged.folder);
   return { kind: 'published' };
 }
 

@@ -37,6 +37,13 @@ export function at({ descriptor }: Pick<Folder, 'descriptor'>, name = '.'): stri
   return `/proc/self/fd/${descriptor}/${name}`;
 }
 
+/** Puts real paths into a system error's message. Call it while the folders are still open. */
+export function withRealPaths(error: unknown): unknown {
+  const real = (link: string): string => ignoring(GONE, () => fs.readlinkSync(link)) ?? link;
+  if (error instanceof Error) error.message = error.message.replace(/\/proc\/self\/fd\/\d+/g, real);
+  return error;
+}
+
 export function pathOf({ folder, name }: Entry): string {
   return childOf(folder.path, name);
 }
@@ -55,7 +62,12 @@ export function openFolder(location: string, path: string, filesystem: Filesyste
 
 /** Gives nothing unless a real folder has that name. */
 export function openSubfolder(parent: Folder, name: string): Folder | undefined {
-  return ignoring(MISSING, () => openFolder(at(parent, name), childOf(parent.path, name), parent.filesystem));
+  const location = at(parent, name);
+  // A staging folder is mostly absent, and a failed open costs Node far more than a failed stat.
+  const open = (): Folder | undefined =>
+    fs.lstatSync(location, { throwIfNoEntry: false }) &&
+    openFolder(location, childOf(parent.path, name), parent.filesystem);
+  return ignoring(MISSING, open);
 }
 
 /** A second descriptor of a folder, for a caller that keeps it beyond the current batch. */

@@ -1,10 +1,11 @@
 import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import { closeQuietly } from '../../support/close-quietly.js';
-import { GONE, ignoring } from '../../support/errno.js';
+import { GONE, ignoring, isErrno } from '../../support/errno.js';
+import { PathlockError } from '../../support/errors.js';
 import { blockFor, now } from '../../support/time.js';
 import type { Driver } from './driver.js';
-import { at, type Folder, statAt } from './folder.js';
+import { at, type Folder, pathOf, statAt } from './folder.js';
 import { openIfThere, READING } from './local.js';
 import { forceLookup, isListed, syncAgain, unknown } from './unknown.js';
 
@@ -69,12 +70,18 @@ export const gluster: Driver = {
     try {
       fs.linkSync(at(folder, name), spare);
       fs.unlinkSync(spare);
-    } catch {
-      // The file is not ours to link, or its inode is gone, which clears the cache just as well.
+    } catch (error) {
+      // Any other failure means that the inode or the attempt is gone, which clears the cache just as well.
+      if (isErrno(error, 'EPERM')) throw cannotProveLatest(pathOf({ folder, name }));
     }
     forceLookup(folder, name);
   },
 };
+
+function cannotProveLatest(path: string): PathlockError {
+  const message = `cannot update ${path}: on GlusterFS, only a user who may link a file can tell that it is the latest version`;
+  return new PathlockError('WRITE_FAILED', message, { hint: 'Run this as its owner, or make it writable.', path });
+}
 
 /** Fails with EINVAL on a filesystem that passes O_DIRECT on to a disk. */
 function readOneByte(descriptor: number): void {

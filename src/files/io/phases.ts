@@ -6,7 +6,7 @@ import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, MISSING } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { driverOf, withFilesystem } from '../fs/drivers.js';
-import { at, type Folder, openFolder, openSubfolder, statAt } from '../fs/folder.js';
+import { at, type Folder, openFolder, openSubfolder, statAt, withRealPaths } from '../fs/folder.js';
 import { makeFolderLikeParent } from '../fs/make-folder.js';
 
 /** An operation that pauses at each `yield`, so that the others in its batch can catch up with it. */
@@ -147,7 +147,7 @@ export function runInPhases(share: ShareRoot, operations: ((phase: Phase) => unk
       if (result.done) outcomes[index] = { value: result.value };
       else running.push([index, value]);
     } catch (error) {
-      outcomes[index] = { error };
+      outcomes[index] = { error: withRealPaths(error) };
     }
   };
   operations.forEach((operation, index) => advance(index, () => operation(phase)));

@@ -41,8 +41,8 @@ interface Thread {
 const MAX_THREADS = 4;
 const MAX_CALLS_IN_A_BATCH = 256;
 /** Another thread is started only once calls have waited this long for one. A fast disk is best served by one. */
-const WAIT_FOR_THREAD_MS = 50;
-const WATCHDOG_MS = 50;
+const WAIT_FOR_THREAD_MS = 200;
+const WATCHDOG_MS = 100;
 const CLOSING_MS = 1000;
 const SPARE_THREAD_IDLE_MS = 10_000;
 /** The slowest disk that is not taken for hung. */
