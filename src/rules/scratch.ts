@@ -8,9 +8,14 @@ import type { Invocation } from './program.js';
 
 const SCRATCH_PREFIX = 'pathlock-output-';
 
+/** Containers can share a TMPDIR, and a pid means something only within its namespace. */
+const pidNamespace = (): number => fs.statSync('/proc/self/ns/pid').ino;
+
 /** Lends `use` a private folder on this host. */
 export async function withScratchFolder<T>(use: (folder: string) => Promise<T>): Promise<T> {
-  const folder = await fs.promises.mkdtemp(path.join(os.tmpdir(), `${SCRATCH_PREFIX}${process.pid}-`));
+  const folder = await fs.promises.mkdtemp(
+    path.join(os.tmpdir(), `${SCRATCH_PREFIX}${process.pid}-${pidNamespace()}-`),
+  );
   try {
     return await use(folder);
   } finally {
@@ -49,7 +54,7 @@ async function writeScratch(invocation: Invocation, scratch: string): Promise<vo
 export function removeAbandonedScratch(): void {
   for (const name of ignoring(['ENOENT', 'EACCES'], () => fs.readdirSync(os.tmpdir())) ?? []) {
     const pid = name.startsWith(SCRATCH_PREFIX) && parseInt(name.slice(SCRATCH_PREFIX.length));
-    if (!pid || isRunning(pid)) continue;
+    if (!pid || !name.includes(`-${pidNamespace()}-`) || isRunning(pid)) continue;
     const folder = path.join(os.tmpdir(), name);
     ignoring(
       ['ENOENT', 'EACCES', 'EPERM'],
