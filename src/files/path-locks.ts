@@ -121,7 +121,7 @@ export async function evictGuardedWrites(locks: LockManager, shares: CommitServi
         await Commit.repair(share, undefined, { relative, key: keyOf(shareId, relative) });
     } catch (error) {
       // A user who may not evict there may not write there either, and so has no update to lose.
-      if (isErrno(error, 'EACCES', 'EROFS')) continue;
+      if (isErrno(error, 'EACCES', 'EPERM', 'EROFS')) continue;
       throw fileError('WRITE_FAILED', 'stop an earlier write to', childOf(share.info.root, relative), error);
     }
     await dropGuardedWrite(database, id);

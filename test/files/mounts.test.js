@@ -4,6 +4,7 @@ import { describe, expect } from 'vitest';
 import { createShare } from '../../dist/share/init.js';
 import { isRoot } from '../support/cluster.js';
 import { pretend } from '../support/pretend.js';
+import { Proxy } from '../support/proxy.js';
 import { test, until } from '../support/world.js';
 
 test.for([
@@ -24,6 +25,22 @@ test('on GlusterFS, an update is refused if it cannot prove that it read the lat
     { call: 'link', path: 'spare$', then: 'fail', errno: 'EPERM' },
   ];
   expect([(await world.cli(['write', 'f'], { input: 'new', faults })).status, world.read('f')]).toEqual([74, 'old']);
+});
+
+test('on GlusterFS, a database that answers later than the disk does not make an update start again', async ({
+  world,
+}) => {
+  world.write('f', 'old');
+  const proxy = await Proxy.to(world.url, { delayMs: 50 });
+  world.defer(() => proxy.close());
+  const writer = world.script(
+    async ({ share }) => {
+      let runs = 0;
+      return share.update('f', () => `run ${++runs}`);
+    },
+    { faults: pretend('fuse', 'a / fuse.glusterfs rw'), env: { PATHLOCK_DATABASE_URL: proxy.url } },
+  );
+  expect((await writer.done).stdout).toBe('"run 1"\n');
 });
 
 test('a server that answers a link with errno 524 still gets a new file', async ({ world }) => {

@@ -63,11 +63,13 @@ export function removeTombstones(staging: Folder, { tombstones }: Backups): void
   for (const id of tombstones) removeEntry(staging, id + TOMBSTONE);
 }
 
-/** Removes a file's backups if no writer can hide it any more. It needs no lock. */
+/** Removes what can be of no more use of one file's backups and tombstones. It needs no lock. */
 export function tidyBackups(staging: Folder, names: StagingName[]): void {
+  // An attempt or an eviction that is under way may be about to add to them.
+  if (unfinishedAttempts(names).length > 0) return;
   const backups = backupsIn(names);
-  // An eviction that is under way may be about to leave a tombstone.
-  if (backups.tombstones.length === 0 && unfinishedAttempts(names).length === 0) removeBackups(staging, backups);
+  if (backups.tombstones.length === 0) removeBackups(staging, backups);
+  else if (backups.usable.length === 0 && haveWritersEnded(staging, backups)) removeTombstones(staging, backups);
 }
 
 /** Puts back a file that a late writer has hidden. Gives whether there was a backup of it. */

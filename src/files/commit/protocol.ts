@@ -180,8 +180,9 @@ export type PublishResult =
 export function* publish(phase: Phase, request: PublishRequest): Phased<PublishResult> {
   const { staged, tail, validUntil, lockConfirmed, closesFolder, byLink } = request;
   if (tail) yield* seal(staged, tail);
+  if (Atomics.load(lockConfirmed, 0) === 0) return { kind: 'late' };
   if (!isTargetAsRead(phase, staged)) return { kind: 'changed' };
-  if (Atomics.load(lockConfirmed, 0) === 0 || now() > validUntil) return { kind: 'late' };
+  if (now() > validUntil) return { kind: 'late' };
 
   let tidy: () => void;
   try {

@@ -99,7 +99,9 @@ export function prepareLocked(phase: Phase, { relative, given, evicts, ended }: 
   // A user who may not evict here may not write here either, and so has no update to lose.
   const attempts =
     (found &&
-      ignoring([...GONE, 'EACCES', 'EROFS'], () => evictAll(phase, folder, found.staging, found.listing, file))) ??
+      ignoring([...GONE, 'EACCES', 'EPERM', 'EROFS'], () =>
+        evictAll(phase, folder, found.staging, found.listing, file),
+      )) ??
     [];
   if (attempts.some(({ id }) => !ended.includes(id))) return { kind: 'evicted others', attempts };
 
