@@ -10,13 +10,13 @@ import { removeAbandonedScratch } from '../rules/scratch.js';
 import { Runtime } from '../runtime/runtime.js';
 import { endsWithin, unlessAborted } from '../support/async.js';
 import { explain, hasCode } from '../support/errors.js';
-import { ShareRunner, type RunningRule } from './share-runner.js';
 import { Events } from './events.js';
 import { createLimiter } from './limiter.js';
 import type { Log } from './log.js';
 import type { Metrics, MetricsSource } from './metrics.js';
 import { Peers } from './peers.js';
 import type { Services } from './services.js';
+import { ShareRunner, type RunningRule } from './share-runner.js';
 import { type LiveShare, Shares, type Survey } from './shares.js';
 
 const GOODBYE_MS = 2000;

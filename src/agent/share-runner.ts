@@ -4,12 +4,12 @@ import type { Job } from '../queue/job.js';
 import type { RuleContext } from '../rules/context.js';
 import { dispatch, SPARE_ATTEMPTS } from '../rules/dispatch.js';
 import { History, pruneDepartures } from '../rules/history/entry.js';
+import { knownSignatures, recordChanges } from '../rules/history/file-changes.js';
 import type { RuleMessage } from '../rules/jobs.js';
+import { OverlappingRules } from '../rules/overlapping-rules.js';
 import { loadHandler } from '../rules/program.js';
 import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/registry.js';
 import type { Rule } from '../rules/rule.js';
-import { OverlappingRules } from '../rules/overlapping-rules.js';
-import { knownSignatures, recordChanges } from '../rules/history/file-changes.js';
 import { restoreStranded } from '../rules/stranded.js';
 import { explain, hasCode } from '../support/errors.js';
 import { plural } from '../support/text.js';
@@ -55,7 +55,11 @@ export class ShareRunner {
     share.sweeper.onDetached = async (folder, id) => {
       const path = await restoreStranded(share, folder, id);
       if (path)
-        services.log.warn({ message: 'put back a file that an unfinished move or deletion had left hidden', path });
+        services.log.warn({
+          message:
+            'put back a file that an unfinished move or deletion had left hidden; rename it to have it handled again',
+          path,
+        });
     };
   }
 

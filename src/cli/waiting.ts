@@ -1,5 +1,5 @@
-import type { LockManager } from '../locks/lock-manager.js';
 import { describeUse, listLockUsers } from '../locks/holders.js';
+import type { LockManager } from '../locks/lock-manager.js';
 import type { Key } from '../share/key.js';
 import { ignore } from '../support/async.js';
 import { note } from './output.js';

@@ -2,8 +2,8 @@ import type { LiveStat } from '../share/file-stat.js';
 import { ignore } from '../support/async.js';
 import { asBuffer, joined } from '../support/bytes.js';
 import { PathlockError } from '../support/errors.js';
-import type { IoThreadPool } from './io/pool.js';
 import type { Opened } from './fs/content-io.js';
+import type { IoThreadPool } from './io/pool.js';
 import { takeSharedBuffer, returnSharedBuffer } from './io/shared-buffer.js';
 
 const COPY_STEP_BYTES = 32 << 20;

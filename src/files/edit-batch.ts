@@ -6,8 +6,8 @@ import { linkedController } from '../support/async.js';
 import { now } from '../support/time.js';
 import type { Commit, CommitLog } from './commit/commit.js';
 import type { CommitIntent } from './commit/recovery.js';
-import { PendingContent } from './pending-content.js';
 import { Absent, type Change, type EditOptions } from './edit.js';
+import { PendingContent } from './pending-content.js';
 
 /** A caller's change, from when it is queued until it is settled. */
 export interface PendingEdit {

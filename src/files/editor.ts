@@ -6,9 +6,9 @@ import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom, childOf } from '../share/paths.js';
 import { PathlockError } from '../support/errors.js';
 import type { Change, EditOptions } from './edit.js';
-import { FileWriteQueue, type WriteServices } from './write-queue.js';
-import { likelyRelative } from './path-locks.js';
 import type { PendingEdit } from './edit-batch.js';
+import { likelyRelative } from './path-locks.js';
+import { FileWriteQueue, type WriteServices } from './write-queue.js';
 
 /** Changes the files of one share. Edits that wait for the same file at the same time are combined. */
 export class Editor {

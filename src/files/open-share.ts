@@ -63,8 +63,8 @@ export class OpenShare implements WriteServices {
     return this.io.call('openLatest', request, { onLate });
   }
 
-  closeFolder({ descriptor }: Folder): void {
-    this.io.call('close', descriptor, { mustRun: true }).catch(ignore);
+  closeFolder(folder: Folder): void {
+    this.io.call('closeFolder', folder, { mustRun: true }).catch(ignore);
   }
 
   /** The latest version of a file. It waits for no lock, unless the file is missing because of a writer. */

@@ -1,9 +1,9 @@
 import type { LockManager } from '../locks/lock-manager.js';
 import { ignore } from '../support/async.js';
 import { now } from '../support/time.js';
-import type { IoThreadPool } from './io/pool.js';
 import { keyOfAttempt } from './commit/layout.js';
 import type { Recovery } from './commit/recovery.js';
+import type { IoThreadPool } from './io/pool.js';
 
 const LINGER_MS = 25;
 const MAX_LINGER_MS = 500;

@@ -1,12 +1,13 @@
 import type { HeldLocks } from '../locks/held-locks.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import { splitPath } from '../share/paths.js';
-import { atEndOfTick, onAbort } from '../support/async.js';
+import { atEndOfTick, ignore, onAbort } from '../support/async.js';
 import { fileError } from '../support/errno.js';
 import { now, pause } from '../support/time.js';
 import { Commit, type CommitRequest, type CommitServices, RetryCommit } from './commit/commit.js';
-import type { Sweeper } from './sweeper.js';
 import { IntentsRefused, type PendingEdit, EditBatch } from './edit-batch.js';
+import { evictGuardedWrites } from './path-locks.js';
+import type { Sweeper } from './sweeper.js';
 
 export interface WriteServices extends CommitServices {
   locks: LockManager;
@@ -58,6 +59,10 @@ export class FileWriteQueue {
       held = await this.#lock();
       if (!held) return undefined;
       const [first] = this.#waiting.keys();
+      // The callers' functions may read files that an earlier holder was writing under this lock.
+      const keys = request.given === undefined ? [] : held.outermostKeys();
+      const evicting = evictGuardedWrites(this.#services.locks, [this.#services], keys);
+      evicting.catch(ignore);
       const staged = await Commit.stage(this.#services, held, {
         ...request,
         makeFolder: first?.options.makeFolder ?? false,
@@ -65,6 +70,7 @@ export class FileWriteQueue {
       });
       if (typeof staged === 'string') return staged;
       commit = staged;
+      await evicting.catch((error: unknown) => Promise.reject(held?.lost ? new RetryCommit(held.lost) : error));
       batch = new EditBatch(commit, held);
       await batch.run((accepts) => this.#takeNext(accepts));
     } catch (error) {

@@ -1,7 +1,7 @@
 import { ioTimeoutMs } from '../config/environment.js';
 import { Database, type DatabaseOptions } from '../db/database.js';
-import { IoThreadPool } from '../files/io/pool.js';
 import { readMounts } from '../files/fs/mounts.js';
+import { IoThreadPool } from '../files/io/pool.js';
 import { Runtime } from '../runtime/runtime.js';
 import { realPath } from '../share/paths.js';
 import { fileError } from '../support/errno.js';

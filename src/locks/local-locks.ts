@@ -1,8 +1,8 @@
 import type { Key } from '../share/key.js';
 import { now } from '../support/time.js';
-import { WaiterQueue } from './waiter-queue.js';
-import type { WaitDeadline } from './wait-deadline.js';
 import type { LockTarget } from './types.js';
+import type { WaitDeadline } from './wait-deadline.js';
+import { WaiterQueue } from './waiter-queue.js';
 
 /** A key that some caller in this process holds or wants. */
 export class LocalLock {

@@ -11,8 +11,8 @@ import { type LocalLock, LocalLocks } from './local-locks.js';
 import { LockNames } from './lock-names.js';
 import { MainSession } from './main-session.js';
 import { type OuterLock, outerLocks } from './nesting.js';
-import { WaitDeadline, type WaitOptions } from './wait-deadline.js';
 import type { Grant, LockObserver, LockTarget } from './types.js';
+import { WaitDeadline, type WaitOptions } from './wait-deadline.js';
 import { WaitPool } from './wait-pool.js';
 
 export const MAX_LOCKS = 512;

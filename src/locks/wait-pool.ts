@@ -3,8 +3,8 @@ import type { Session } from '../db/session.js';
 import { type Key, keyNumber } from '../share/key.js';
 import { ignore, unlessAborted } from '../support/async.js';
 import { pause } from '../support/time.js';
-import { WaiterQueue } from './waiter-queue.js';
 import type { Grant } from './types.js';
+import { WaiterQueue } from './waiter-queue.js';
 
 const WAIT = { name: 'wait', text: 'select pg_advisory_lock($1)' };
 const WAIT_SHARED = { name: 'wait shared', text: 'select pg_advisory_lock_shared($1)' };

@@ -3,12 +3,12 @@ import type { Action } from '../config/config.js';
 import { rulePlaceholders } from '../config/placeholders.js';
 import { dropFailedSql, pushSql } from '../queue/embedded.js';
 import { GiveUp, type Job, Postpone } from '../queue/job.js';
+import { asPostponement } from './classify-error.js';
 import type { RuleContext } from './context.js';
 import { withJobLock } from './job-lock.js';
 import { AttemptFailed } from './jobs.js';
 import { Invocation } from './program.js';
 import { queueOf } from './registry.js';
-import { asPostponement } from './classify-error.js';
 
 // A batch rule counts changes. Each one queues a job that bears its number, and a job yields to a later one unless
 // `maxWait` has run out. A run covers the changes counted before it began.

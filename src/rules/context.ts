@@ -2,8 +2,8 @@ import type { Database } from '../db/database.js';
 import type { OpenShare } from '../files/open-share.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import type { History } from './history/entry.js';
-import type { Rule } from './rule.js';
 import type { OverlappingRules } from './overlapping-rules.js';
+import type { Rule } from './rule.js';
 
 export type RuleEvent =
   | { kind: 'succeeded'; path: string; durationMs: number }

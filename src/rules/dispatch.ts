@@ -3,11 +3,11 @@ import { childOf } from '../share/paths.js';
 import { fileError } from '../support/errno.js';
 import { explain } from '../support/errors.js';
 import { runBatchJob } from './batch-job.js';
+import { asPostponement } from './classify-error.js';
 import type { RuleContext } from './context.js';
 import { runFileJob } from './file-job.js';
 import { AttemptFailed, type RuleMessage } from './jobs.js';
 import { bringBack } from './set-aside.js';
-import { asPostponement } from './classify-error.js';
 
 /** Attempts beyond a rule's own, for crashes of agents and for trouble in moving a finished file. */
 export const SPARE_ATTEMPTS = 5;

@@ -9,15 +9,16 @@ import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, messageOf } from '../support/errors.js';
 import { act, type ActionResult } from './actions.js';
 import { noteChange } from './batch-job.js';
+import { asPostponement } from './classify-error.js';
 import type { RuleContext } from './context.js';
 import { dispose, intendDisposal, resumeDisposal } from './disposal.js';
 import type { HistoryEntry, Outcome } from './history/entry.js';
+import { recordChanges, withdrawChange } from './history/file-changes.js';
+import { readTrace } from './history/queries.js';
 import { withJobLock } from './job-lock.js';
 import { AttemptFailed, type FileMessage, Superseded, UNREADABLE } from './jobs.js';
 import { findDisagreements, listAgents } from './presence.js';
 import { Invocation } from './program.js';
-import { asPostponement } from './classify-error.js';
-import { recordChanges, withdrawChange } from './history/file-changes.js';
 import { Version } from './version.js';
 
 const LOOK_AGAIN_MS = 100;
@@ -34,9 +35,17 @@ export async function runFileJob(context: RuleContext, job: Job<FileMessage>): P
 }
 
 /** The job was queued under another version of the rule. */
-async function decline({ database, id }: RuleContext, { path, signature }: FileMessage): Promise<void> {
+async function decline(context: RuleContext, { path, signature }: FileMessage): Promise<void> {
+  const { database, id, history } = context;
   if (findDisagreements(await listAgents(database)).some((rule) => rule.id === id)) {
     throw new Postpone('left to a host whose version of the rule takes it', DISPUTED_RETRY_MS * Math.random());
+  }
+  // A file that the earlier version had detached must not stay hidden.
+  if ((await readTrace(database, id, path))?.intent?.kind === 'take') {
+    await withJobLock(context, path, async () => {
+      const entry = await history.claim(path);
+      if (entry.row.intent?.kind === 'take') await resumeDisposal(context, entry, entry.row.intent);
+    });
   }
   await withdrawChange(database, id, path, signature);
 }

@@ -9,9 +9,10 @@ import { Command, CommandFailed } from '../support/command/command.js';
 import { type Bytes, filterThrough } from '../support/command/filter.js';
 import { messageOf, PathlockError } from '../support/errors.js';
 import { formatDuration, now } from '../support/time.js';
-import type { RuleContext } from './context.js';
 import { describeFailure } from './classify-error.js';
-import { watchPath, withPrivateCopy } from './input-path.js';
+import type { RuleContext } from './context.js';
+import { copiedPathTo, type InputPath, pinnedPathTo, realPathTo } from './input-path.js';
+import { withScratchFolder } from './scratch.js';
 import type { Version } from './version.js';
 
 const MAX_PRINTED_CHARACTERS = 4000;
@@ -37,8 +38,9 @@ export async function loadHandler({ name, action: { program } }: RuleConfig): Pr
 export class Invocation {
   readonly #context: RuleContext;
   readonly #held: HeldLocks;
-  /** Missing for a batch rule, and once the program works on a private copy. */
-  #input: Version | undefined;
+  /** Both are missing for a batch rule. */
+  readonly #input: Version | undefined;
+  #watchPath: InputPath['watch'] | undefined;
   #values: Placeholders;
   readonly #job: { jobId: string; attempt: number };
   readonly #started = now();
@@ -57,19 +59,23 @@ export class Invocation {
     this.#values = values;
     this.#job = job;
     this.#input = input;
+    this.#watchPath = input && realPathTo(context.share, input, values, context.rule.published.watch).watch;
   }
 
-  /** Runs `work` again on a private copy of the input if its path may have been swapped while the program ran. */
-  async onUnswappedInput<T>(work: () => Promise<T>): Promise<T> {
+  /** Runs `work` again, with a safer path to the input each time, while the path may have been swapped under the program. */
+  async onUnswappedInput<T>(work: () => Promise<T>, saferPaths = [pinnedPathTo, copiedPathTo]): Promise<T> {
     try {
       return await work();
     } catch (error) {
       if (!(error instanceof PathMayHaveBeenSwapped)) throw error;
     }
-    const input = this.#input!;
-    this.#input = undefined;
-    await input.assertCurrent();
-    return withPrivateCopy(input, this.#values.relpath!, (values) => ((this.#values = values), work()));
+    const [pathTo, ...stillSafer] = saferPaths;
+    await this.#input!.assertCurrent();
+    return withScratchFolder(async (scratch) => {
+      const safer = await pathTo!(this.#context.share, this.#input!, this.#values.relpath!, scratch);
+      [this.#values, this.#watchPath] = [safer.values, safer.watch];
+      return this.onUnswappedInput(work, stillSafer);
+    });
   }
 
   /** The command's arguments, or nothing for a module. */
@@ -153,12 +159,11 @@ export class Invocation {
 
   /** What a program made of a path that may have been swapped is neither published nor shown. */
   async #watchingPath<T>(work: () => Promise<T>): Promise<T> {
-    const { share, rule } = this.#context;
-    const { action } = rule.config;
+    const { action } = this.#context.rule.config;
     const isGivenPath = this.argv?.some((word) => placeholdersIn(word).some((name) => name !== 'output')) ?? true;
-    if (!this.#input || !isGivenPath) return work();
+    if (!this.#watchPath || !isGivenPath) return work();
     const publishes = action.kind !== 'run' || action.output !== undefined;
-    const wasNotSwapped = await watchPath(share, this.#input.relative);
+    const wasNotSwapped = await this.#watchPath();
     const [outcome] = await Promise.allSettled([work()]);
     if ((publishes || outcome.status === 'rejected') && !(await wasNotSwapped())) {
       if (publishes) throw new PathMayHaveBeenSwapped();

@@ -1,4 +1,5 @@
 import { keyOfAttempt } from '../files/commit/layout.js';
+import { fittingName } from '../files/commit/move.js';
 import type { OpenShare } from '../files/open-share.js';
 import { childOf, splitPath } from '../share/paths.js';
 import { isIntended, pathOfKey } from './history/queries.js';
@@ -13,7 +14,8 @@ export async function restoreStranded(share: OpenShare, folder: string, id: stri
   if (await isIntended(database, id)) return undefined;
   const key = keyOfAttempt(id);
   const origin = await pathOfKey(database, info.id, key);
-  const name = origin === undefined ? `recovered-${key}` : splitPath(origin)[1];
+  // Its action has most likely been done. No rule takes a name that ends in a tilde, so that is not repeated.
+  const name = fittingName(origin === undefined ? key : splitPath(origin)[1], '.recovered~');
   const restored = await io.call('reattach', { id, place: folder, name });
   return restored && childOf(info.root, childOf(folder, restored));
 }

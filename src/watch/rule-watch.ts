@@ -7,8 +7,8 @@ import { ignore } from '../support/async.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { explain, messageOf } from '../support/errors.js';
 import { now } from '../support/time.js';
-import { Hints } from './hints.js';
 import { ChangeBuffer } from './change-buffer.js';
+import { Hints } from './hints.js';
 import type { Command, Report, ScanSummary } from './protocol.js';
 import { Scanner } from './scanner.js';
 

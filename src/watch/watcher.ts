@@ -1,7 +1,6 @@
 import { Worker } from 'node:worker_threads';
 import { deferred, type Deferred, ignore } from '../support/async.js';
-import { closedError } from '../support/errors.js';
-import { PathlockError } from '../support/errors.js';
+import { closedError, PathlockError } from '../support/errors.js';
 import { bundledProgram } from '../support/package.js';
 import type { Command, Report, ScanSummary, FileChange, WatchSetup } from './protocol.js';
 

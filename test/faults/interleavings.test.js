@@ -87,7 +87,7 @@ async function exploreLockReadWrite(world, schedules, { disk, dist, confirms = t
       return held;
     },
   };
-  const granted = { ...NO_LOCK, outwaitEarlierHolders() {}, outermostKeys: () => [], isInsideRewriteOf: () => false };
+  const granted = { ...NO_LOCK, outwaitEarlierHolders() {}, isInsideRewriteOf: () => false };
   const writer = await gatedHost(world, { disk, dist, locks: displacedLocks });
   const holder = await gatedHost(world, { disk, dist, locks: { acquire: async () => granted } });
   const lockReadWrite = (random) => async (file, line) => {

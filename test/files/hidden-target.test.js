@@ -56,6 +56,26 @@ test('an ordinary update never takes the name away', async ({ world }) => {
   expect(world.list()).toEqual(['f']);
 });
 
+describe('while the fate of a displaced writer is unknown', () => {
+  test('a file that is rotated is not put back', async ({ world }) => {
+    await displacedWriter(world);
+    await append(world, 'second').exited;
+    fs.renameSync(world.path('f'), world.path('f.1'));
+    await append(world, 'third').exited;
+    expect([world.lines('f.1'), world.lines('f')]).toEqual([['first', 'second'], ['third']]);
+  });
+
+  test('a missing file is put back only once', async ({ world }) => {
+    await displacedWriter(world);
+    await append(world, 'second').exited;
+    const share = await world.open();
+    for (const expected of ['first\nsecond\n', undefined]) {
+      fs.unlinkSync(world.path('f'));
+      expect(await share.read('f')).toBe(expected);
+    }
+  });
+});
+
 describe('a file that is deleted on purpose stays deleted', () => {
   test('after a writer died just past its rename', async ({ world }) => {
     world.write('f', 'first\n');

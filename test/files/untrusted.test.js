@@ -65,6 +65,40 @@ describe('a folder that is swapped for a symlink in mid-step redirects nothing',
   });
 });
 
+test('an input that is swapped while its job waits for the target is not read through the symlink', async ({
+  world,
+}) => {
+  const outside = privateFolder(world);
+  const afterRead = world.gate();
+  world.write('ledger', '');
+  world.write('in/f', 'harmless');
+  fs.chmodSync(world.path('in'), 0o777);
+  const lock = await (await world.open()).lock('ledger');
+  const filter = ['sh', '-c', `cat - "$1"; ${afterRead.wait}`, 'sh', '{path}'];
+  const agent = world.once(world.config({ mergeInto: 'ledger', with: filter, onSuccess: 'keep' }));
+  await world.waiters(1);
+  const swapBack = swapForSymlink(world, 'in/f', `${outside}/f`);
+  await lock.release();
+  await afterRead.reached();
+  swapBack();
+  afterRead.open();
+  expect([(await agent).status, world.read('ledger')]).toEqual([0, 'harmless']);
+});
+
+test('in folders that a team shares, busy jobs run once each, and find the files beside their input', async ({
+  world,
+}) => {
+  const names = ['a', 'b', 'c', 'd', 'e', 'f'];
+  for (const name of names) for (const ending of ['csv', 'meta']) world.write(`in/${name}.${ending}`, name);
+  for (const folder of ['', 'in']) fs.chmodSync(world.path(folder), 0o775);
+  const run = world.recorder('$1', 'sleep 0.1; cat "${1%csv}meta"');
+  await world.settled(
+    world.config({ include: ['*.csv'], run, output: `${world.root}/{stem}`, onSuccess: 'delete', concurrency: 3 }),
+  );
+  expect(world.runs().sort()).toEqual(names.map((name) => world.path(`in/${name}.csv`)));
+  expect(names.map((name) => world.read(name))).toEqual(names);
+});
+
 test.for([
   ['an output', { run: ['cat', '{path}'], output: 'out/{relpath}' }],
   ['an archive', { run: ['true'], onSuccess: { moveTo: 'out' } }],

@@ -50,6 +50,21 @@ describe("a displaced writer cannot land between the next holder's plain read an
   });
 });
 
+test("a write from inside an update is evicted by that file's next update", async ({ world }) => {
+  world.write('n', '0');
+  const late = world.script(({ share }) => share.update('index', () => share.write('n', 'late')).catch(() => {}), {
+    faults: FREEZE_AT_RENAME,
+  });
+  await late.stopped();
+  await world.terminateHolders();
+  const share = await world.open();
+  await share.update('index', async () => {
+    void late.kill('SIGCONT');
+    await world.waiters(1);
+    expect(world.read('n')).toBe('0');
+  });
+});
+
 test("a child's write to another path is refused once its parent's lock is lost", async ({ world }) => {
   world.write('n', 'old');
   const lock = await (await world.open()).lock('n.lock');

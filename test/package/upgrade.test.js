@@ -108,7 +108,23 @@ test('a file that the first release stranded in a staging folder is put back', a
   expect(world.list('in/b').at(-1), 'what the first release left').toMatch(/taken\/file$/);
 
   await world.agent(config, { env: { PATHLOCK_LEASE: '1s' } });
-  await until('it is archived', () =>
-    world.list('done/b').some((name) => world.read(`done/b/${name}`) === 'only copy'),
+  await until('it is visible', () =>
+    world.list('in/b').some((name) => name.endsWith('~') && world.read(`in/b/${name}`) === 'only copy'),
   );
+});
+
+test('a merge that the first release has evicted is done again, even if its inode has been reused', async ({
+  world,
+  run,
+}) => {
+  const config = world.config({ mergeInto: 'ledger', onSuccess: 'delete' });
+  world.write('ledger', '0\n');
+  world.write('in/f', 'A\n');
+  await run(CLI, once(config), { faults: [{ call: 'rename', path: 'ledger$', then: 'kill' }] }).exited;
+  await run(OLD, ['append', 'ledger'], { input: 'B\n' }).done;
+  // A filesystem reuses inodes as it likes, so the receipt is made to match.
+  const receipt = world.path(world.list().find((name) => name.includes('.receipt-')));
+  fs.renameSync(receipt, receipt.replace(/receipt-\d+/, `receipt-${fs.statSync(world.path('ledger')).ino}`));
+  await world.settled(config);
+  expect(world.lines('ledger')).toEqual(['0', 'B', 'A']);
 });

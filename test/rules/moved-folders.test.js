@@ -83,6 +83,15 @@ test.for(['stopAfter', 'killAfter'])(
   },
 );
 
+test('a detached file is archived even if its rule no longer takes it', async ({ world }) => {
+  const rule = { run: ['true'], onSuccess: { moveTo: 'done' } };
+  world.write('in/f', 'order');
+  await once(world, world.config(rule), { call: 'rename', path: 'taken/file$', then: 'killAfter' }).exited;
+  await world.sql('delete from pathlock.agents');
+  await world.settled(world.config({ ...rule, include: ['*.xml'] }));
+  expect(contents(world)).toEqual({ 'done/f': 'order' });
+});
+
 test("a displaced writer whose folder was renamed cannot replace its successor's version there", async ({ world }) => {
   world.write('a/f', 'first\n');
   const late = world.start(['append', 'a/f'], { input: 'late\n', faults: [{ call: 'rename', then: 'stop' }] });
@@ -94,17 +103,24 @@ test("a displaced writer whose folder was renamed cannot replace its successor's
 });
 
 test.for([
-  ['under its own name, if the history has that', true, 'order.csv'],
-  ['under a new name otherwise', false, /^recovered-/],
-])('a detached file that no intent names is put back %s', async ([, isInHistory, name], { world }) => {
-  const config = world.config({ include: ['*.xml'], run: ['true'] }, { scanEvery: '100ms' });
-  const holder = `in/b/.pathlock-stage/${keyOf(world.shareId, 'in/a/order.csv')}.0123.taken`;
-  world.write(`${holder}/file`, 'only copy');
-  fs.utimesSync(world.path(holder), 5, 5);
-  if (isInHistory) await world.sql(`insert into pathlock.departures values (1, 'in/a/order.csv', 'done', 'host')`);
-  await (await world.agent(config)).prints('put back a file');
-  await until('the staging folder has gone', () => world.list('in/b').length === 1 && world.list('in/b')[0][0] !== '(');
-  const [restored] = world.list('in/b');
-  expect(restored).toMatch(name);
-  expect(world.read(`in/b/${restored}`)).toBe('only copy');
-});
+  ['under its own name, if the history has that', true, 'order.csv.recovered~'],
+  ['under its key otherwise', false, /^[0-9a-f]{16}\.recovered~$/],
+])(
+  'a detached file that no intent names is put back %s, and not handled again',
+  async ([, isInHistory, name], { world }) => {
+    const config = world.config({ run: ['true'], onSuccess: 'delete' }, { scanEvery: '100ms' });
+    const holder = `in/b/.pathlock-stage/${keyOf(world.shareId, 'in/a/order.csv')}.0123.taken`;
+    world.write(`${holder}/file`, 'only copy');
+    fs.utimesSync(world.path(holder), 5, 5);
+    if (isInHistory) await world.sql(`insert into pathlock.departures values (1, 'in/a/order.csv', 'done', 'host')`);
+    await (await world.agent(config)).prints('put back a file');
+    await until(
+      'the staging folder has gone',
+      () => world.list('in/b').length === 1 && world.list('in/b')[0][0] !== '(',
+    );
+    await world.settled(config);
+    const [restored] = world.list('in/b');
+    expect(restored).toMatch(name);
+    expect(world.read(`in/b/${restored}`)).toBe('only copy');
+  },
+);

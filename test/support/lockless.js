@@ -6,6 +6,7 @@ export const NO_LOCK = {
   unlocksInOrder: true,
   validUntil: () => Infinity,
   confirm: async () => {},
+  outermostKeys: () => [],
   asOuterLocks: () => [],
   release: async () => {},
 };

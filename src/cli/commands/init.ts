@@ -1,6 +1,6 @@
+import { leaseMs } from '../../config/environment.js';
 import { findAddress } from '../../db/address.js';
 import { Database, wrongDatabase } from '../../db/database.js';
-import { leaseMs } from '../../config/environment.js';
 import { Runtime } from '../../runtime/runtime.js';
 import { createShare, existingShare, rebindShare } from '../../share/init.js';
 import { absoluteFrom, realPath } from '../../share/paths.js';

@@ -1,6 +1,6 @@
 import { ioTimeoutMs } from '../../config/environment.js';
-import { type LockablePath, lockPaths } from '../../files/path-locks.js';
 import type { OpenShare } from '../../files/open-share.js';
+import { type LockablePath, lockPaths } from '../../files/path-locks.js';
 import type { HeldLocks } from '../../locks/held-locks.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Period } from '../../locks/period.js';

@@ -1,5 +1,5 @@
 import fs from 'node:fs';
-import { isRegular } from '../../share/file-stat.js';
+import { isRegular, isSameFile, type LiveStat } from '../../share/file-stat.js';
 import { GONE, ignoring, isErrno, NO_HARD_LINKS } from '../../support/errno.js';
 import { copyFile } from '../fs/copy-file.js';
 import { driverOf } from '../fs/drivers.js';
@@ -14,7 +14,7 @@ import {
   TOMBSTONE,
   unfinishedAttempts,
 } from './layout.js';
-import { removeEntry } from './staging.js';
+import { listLatest, removeEntry } from './staging.js';
 
 // On NFS and libfuse, a rename over a file that is open first renames that file to a hidden name, and does not undo that
 // if the real rename fails. An evicted writer that wakes would so hide its successor's version. Therefore:
@@ -72,16 +72,30 @@ export function tidyBackups(staging: Folder, names: StagingName[]): void {
   else if (backups.usable.length === 0 && haveWritersEnded(staging, backups)) removeTombstones(staging, backups);
 }
 
-/** Puts back a file that a late writer has hidden. Gives whether there was a backup of it. */
+/** Puts back a file that a late writer may have hidden. Gives whether it has tried to. */
 export function restoreHidden(target: Entry, staging: Folder, id: string, backups: Backups): boolean {
-  const name = backups.usable.find((backup) => {
-    const stat = statAt(staging, backup);
-    return stat && isRegular(stat);
+  if (backups.tombstones.length === 0) return false;
+  const backup = backups.usable
+    .map((name) => ({ name, stat: statAt(staging, name) }))
+    .find(({ stat }) => stat && isRegular(stat));
+  if (!backup) return false;
+  if (wasRenamed(target.folder, backup.stat!)) {
+    removeBackups(staging, backups);
+    return false;
+  }
+  ignoring([...GONE, 'EEXIST'], () => {
+    addName({ folder: staging, name: backup.name }, target, staging, id);
+    driverOf(target.folder).syncFolder(target.folder, target.name);
+    // A writer hides a file once. If there is only one, any later absence is a deletion on purpose.
+    if (backups.tombstones.length === 1) removeTombstones(staging, backups);
   });
-  if (backups.tombstones.length === 0 || name === undefined) return false;
-  ignoring([...GONE, 'EEXIST'], () => addName({ folder: staging, name }, target, staging, id));
-  driverOf(target.folder).syncFolder(target.folder, target.name);
   return true;
+}
+
+/** Whether a file lives on in its folder under another ordinary name, as after a log rotation, and not under a hidden one. */
+function wasRenamed(folder: Folder, file: LiveStat): boolean {
+  const names = file.nlink > 1 ? listLatest(folder).filter((name) => isSameFile(file, statAt(folder, name))) : [];
+  return names.length > 0 && !names.some((name) => /^\.(nfs|fuse_hidden)/.test(name));
 }
 
 /** Gives a file a second name for attempt `id`. A user who may not link it, or a filesystem without links, gets a copy. */

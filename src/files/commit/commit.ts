@@ -170,7 +170,7 @@ export class Commit {
     if (this.base?.bytes === undefined) await this.base?.close();
     if (state === 'needs verdict') {
       await recovery.end({ ...staged, place: staged.folder }).catch(ignore);
-      await io.call('close', staged.folder.descriptor, { mustRun: true }).catch(ignore);
+      await io.call('closeFolder', staged.folder, { mustRun: true }).catch(ignore);
     } else if (state !== 'closed') {
       const request = { staged, isOpen: state === 'open', sealed: this.#sealed };
       await io.call('discard', request, { mustRun: true }).catch(ignore);

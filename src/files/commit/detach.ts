@@ -3,8 +3,16 @@ import { type FileStat, isSameContent, isUnchanged } from '../../share/file-stat
 import { childOf } from '../../share/paths.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { driverOf, refuseUnfitMount } from '../fs/drivers.js';
-import { at, type Entry, type Folder, list, openSubfolder, removeIfEmpty, statAt } from '../fs/folder.js';
-import { unlinkIfThere } from '../fs/folder.js';
+import {
+  at,
+  type Entry,
+  type Folder,
+  list,
+  openSubfolder,
+  removeIfEmpty,
+  statAt,
+  unlinkIfThere,
+} from '../fs/folder.js';
 import { makeFolderLikeParent } from '../fs/make-folder.js';
 import type { Phase, Phased } from '../io/phases.js';
 import { backupsIn } from './backups.js';

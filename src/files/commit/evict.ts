@@ -4,11 +4,32 @@ import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { PRIVATE } from '../fs/access.js';
 import { driverOf } from '../fs/drivers.js';
-import { at, createEmpty, type Folder, list, NOT_EMPTY, openSubfolder, pathOf } from '../fs/folder.js';
-import { removeIfEmpty, statAt, unlinkIfThere } from '../fs/folder.js';
+import {
+  at,
+  createEmpty,
+  type Folder,
+  list,
+  NOT_EMPTY,
+  openSubfolder,
+  pathOf,
+  removeIfEmpty,
+  statAt,
+  unlinkIfThere,
+} from '../fs/folder.js';
 import type { Phase } from '../io/phases.js';
-import { ASIDE, BASE, EVICTED, type FileId, isAttemptAt, namesOf, NEXT, PARTIAL, RECEIPT } from './layout.js';
-import { TOMBSTONE, unfinishedAttempts } from './layout.js';
+import {
+  ASIDE,
+  BASE,
+  EVICTED,
+  type FileId,
+  isAttemptAt,
+  namesOf,
+  NEXT,
+  PARTIAL,
+  RECEIPT,
+  TOMBSTONE,
+  unfinishedAttempts,
+} from './layout.js';
 import { listLatest, removeEntry, tryRemoveFolder } from './staging.js';
 
 // Ending an attempt takes three steps, so that no crash can leave its files gone and nobody able to tell why:

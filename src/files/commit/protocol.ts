@@ -9,13 +9,34 @@ import { toWire, type WireError } from '../../support/wire-error.js';
 import { copyAccess } from '../fs/access.js';
 import { closeContent, type Opened, openContent, refuseIrregular, writeAll } from '../fs/content-io.js';
 import { driverOf, refuseUnfitMount } from '../fs/drivers.js';
-import { at, createEmpty, type Entry, type Folder, list, openFolder, pathOf } from '../fs/folder.js';
-import { removeIfEmpty, reopenFolder, statAt, statOpen, unlinkIfThere, withRealPaths } from '../fs/folder.js';
+import {
+  at,
+  createEmpty,
+  type Entry,
+  type Folder,
+  list,
+  openFolder,
+  pathOf,
+  removeIfEmpty,
+  reopenFolder,
+  statAt,
+  statOpen,
+  unlinkIfThere,
+  withRealPaths,
+} from '../fs/folder.js';
 import { makeFolderLikeParent } from '../fs/make-folder.js';
 import { mountPointError } from '../fs/mounts.js';
 import type { Phase, Phased } from '../io/phases.js';
-import { addName, assertStaged, type Backups, backupsIn, haveWritersEnded } from './backups.js';
-import { removeBackups, removeTombstones, restoreHidden } from './backups.js';
+import {
+  addName,
+  assertStaged,
+  type Backups,
+  backupsIn,
+  haveWritersEnded,
+  removeBackups,
+  removeTombstones,
+  restoreHidden,
+} from './backups.js';
 import { type EndedAttempt, evictAll, receiptName } from './evict.js';
 import { ASIDE, BASE, type FileId, namesOf, NEXT, SPARE, STAGING_FOLDER, TOMBSTONE } from './layout.js';
 import { createInStaging, listLatest, openStaging } from './staging.js';
@@ -279,14 +300,10 @@ export function discard(
   request: { staged: Staged; isOpen: boolean; sealed: LiveStat | undefined },
 ): void {
   const { staged, isOpen, sealed } = request;
-  try {
-    if (isOpen) closeQuietly(staged.descriptor);
-    const staging = openStaging(phase, staged.folder);
-    if (staging && sealed) unlinkIfThere(staging, receiptName(staged.id, sealed));
-    if (staging) unstage(staging, staged.id);
-  } finally {
-    closeQuietly(staged.folder.descriptor);
-  }
+  if (isOpen) closeQuietly(staged.descriptor);
+  const staging = openStaging(phase, phase.closeLater(staged.folder));
+  if (staging && sealed) unlinkIfThere(staging, receiptName(staged.id, sealed));
+  if (staging) unstage(staging, staged.id);
 }
 
 function unstage(staging: Folder, id: string): void {

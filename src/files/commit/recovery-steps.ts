@@ -1,9 +1,11 @@
+import fs from 'node:fs';
 import type { LiveStat } from '../../share/file-stat.js';
 import { splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, MISSING } from '../../support/errno.js';
+import { now } from '../../support/time.js';
 import { driverOf } from '../fs/drivers.js';
-import { type Entry, type Folder, list, openSubfolder, reopenFolder } from '../fs/folder.js';
+import { at, type Entry, type Folder, list, openSubfolder, reopenFolder } from '../fs/folder.js';
 import type { Phase, Place } from '../io/phases.js';
 import { backupsIn, tidyBackups } from './backups.js';
 import { erase, evict, type Verdict } from './evict.js';
@@ -20,7 +22,8 @@ export interface Attempt {
   name?: string | undefined;
 }
 
-const MAX_SEARCHED_FOLDERS = 50_000;
+/** Well below the deadline at which a share counts as hung. */
+const SEARCH_MS = 5000;
 
 export function evictAttempt(phase: Phase, { id, place, name }: Attempt): Verdict {
   const folder = phase.resolve(place);
@@ -84,6 +87,7 @@ export function findFolder(phase: Phase, search: FolderSearch): Folder | undefin
 /** Looks below each ancestor in turn, the nearest first, since most folders are renamed in place. */
 function searchOutwards(phase: Phase, from: string, { id }: FolderSearch): Folder | undefined {
   const searched = new Set<string>();
+  const end = now() + SEARCH_MS;
   const holdsAttempt = (folder: Folder): boolean => {
     const staging = openSubfolder(folder, STAGING_FOLDER);
     try {
@@ -93,11 +97,12 @@ function searchOutwards(phase: Phase, from: string, { id }: FolderSearch): Folde
     }
   };
   const searchBelow = (folder: Folder): Folder | undefined => {
-    if (searched.has(folder.id) || searched.size >= MAX_SEARCHED_FOLDERS) return undefined;
+    if (searched.has(folder.id) || now() > end) return undefined;
     searched.add(folder.id);
     if (holdsAttempt(folder)) return reopenFolder(folder);
-    for (const name of list(folder)) {
-      const child = name.startsWith('.pathlock') ? undefined : openSubfolder(folder, name);
+    for (const entry of fs.readdirSync(at(folder), { withFileTypes: true })) {
+      const isWalked = entry.isDirectory() && !entry.name.startsWith('.pathlock') && now() < end;
+      const child = isWalked ? openSubfolder(folder, entry.name) : undefined;
       if (!child) continue;
       try {
         const found = ignoring([...MISSING, 'EACCES'], () => searchBelow(child));

@@ -43,15 +43,15 @@ export class Recovery {
   /** Evicts an attempt, whoever made it, and gives its verdict, whoever reached that. */
   async end(attempt: Attempt): Promise<Verdict> {
     const verdict = await this.#io.call('evictAttempt', attempt);
-    if (verdict === 'gone') return recallVerdict(this.#database, attempt.id);
     await this.record(attempt.place, { id: attempt.id, verdict });
-    return verdict;
+    // An earlier release evicts and leaves the receipt, which a later file can match by reusing the inode. Its record wins.
+    return verdict === 'gone' || verdict === 'published' ? recallVerdict(this.#database, attempt.id) : verdict;
   }
 
   /** Lends `use` the folder in which an attempt was made, even if that has been renamed. */
   async inFolderOf<T>(search: FolderSearch, use: (folder: Folder | undefined) => Promise<T>): Promise<T> {
     const close = (found?: Folder): void =>
-      void (found && this.#io.call('close', found.descriptor, { mustRun: true }).catch(ignore));
+      void (found && this.#io.call('closeFolder', found, { mustRun: true }).catch(ignore));
     const found = await this.#io.call('findFolder', search, { onLate: close });
     try {
       return await use(found);

@@ -16,8 +16,10 @@ export function copyFile(from: Entry, to: Entry): boolean {
     try {
       copyAccess({ ...from, stat: content.stat }, { ...to, descriptor, stat: statOpen(descriptor) });
     } catch (error) {
-      // A copy whose access cannot be kept stays private, and so shows nobody more than the original did.
       if (!hasCode(error, 'WRITE_FAILED') && !isErrno(error, 'EACCES')) throw error;
+      // As with mv, the copy of another user's file becomes ours. Others keep only the rights that everyone had.
+      const everyone = content.stat.mode & (content.stat.mode >> 3) & 0o7;
+      fs.fchmodSync(descriptor, 0o600 | (everyone << 3) | everyone);
     }
     if (content.bytes) writeAll(descriptor, content.bytes);
     else copyRange(content.descriptor, descriptor, 0, Infinity);

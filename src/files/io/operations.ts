@@ -66,6 +66,9 @@ export const operations = {
 
   close: (_: Phase, descriptor: number): void => closeQuietly(descriptor),
 
+  /** A call that was given up during a hang may share this batch, and still be using the folder. */
+  closeFolder: (phase: Phase, folder: Folder): void => void phase.closeLater(folder),
+
   read: (_: Phase, { descriptor, size }: { descriptor: number; size: number }): Uint8Array =>
     readStart(descriptor, size),
 

@@ -1,5 +1,5 @@
-import { Locator } from '../../share/locate.js';
 import { assertMounted } from '../../share/find.js';
+import { Locator } from '../../share/locate.js';
 import type { ShareRoot } from '../../share/marker.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';

@@ -6,8 +6,8 @@ import { closedError, PathlockError } from '../../support/errors.js';
 import { stuckThreads } from '../../support/stuck-threads.js';
 import { formatDuration, MAX_TIMER_MS, now } from '../../support/time.js';
 import { fromWire } from '../../support/wire-error.js';
-import type { Phased } from './phases.js';
 import type { Operations } from './operations.js';
+import type { Phased } from './phases.js';
 import type { Batch, Replies } from './thread.js';
 import { newThread } from './threads.js';
 
@@ -41,7 +41,7 @@ interface Thread {
 const MAX_THREADS = 4;
 const MAX_CALLS_IN_A_BATCH = 256;
 /** Another thread is started only once calls have waited this long for one. A fast disk is best served by one. */
-const WAIT_FOR_THREAD_MS = 200;
+const WAIT_FOR_THREAD_MS = 500;
 const WATCHDOG_MS = 100;
 const CLOSING_MS = 1000;
 const SPARE_THREAD_IDLE_MS = 10_000;
@@ -131,10 +131,12 @@ export class IoThreadPool {
   #dispatch(): void {
     this.#scheduled = false;
     while (this.#waiting.length > 0 && !this.#isHung) {
-      const thread = this.#threads.find(({ busy }) => !busy) ?? this.#startThreadIfDue();
+      const idle = this.#threads.find(({ busy }) => !busy);
+      const thread = idle ?? this.#startThreadIfDue();
       if (!thread) return;
       if (thread !== this.#threads[0]) this.#lastCrowded = now();
-      const calls = this.#waiting.splice(0, MAX_CALLS_IN_A_BATCH);
+      // A further thread starts with an empty batch, so that the calls go to whichever thread is ready first.
+      const calls = this.#waiting.splice(0, idle || this.#threads.length === 1 ? MAX_CALLS_IN_A_BATCH : 0);
       const bytes = calls.reduce((sum, { options }) => sum + (options?.bytes ?? 0), 0);
       const timeoutMs = Math.min(this.#timeoutMs + bytes / SLOWEST_BYTES_PER_MS, MAX_TIMER_MS);
       thread.busy = { calls, since: now(), timeoutMs, hung: false };

@@ -3,8 +3,8 @@ import { parentPort } from 'node:worker_threads';
 import { findShare } from '../../share/find.js';
 import type { ShareRoot } from '../../share/marker.js';
 import { toWire, type WireError } from '../../support/wire-error.js';
-import { runInPhases, type Phase } from './phases.js';
 import { operations, type Operations } from './operations.js';
+import { runInPhases, type Phase } from './phases.js';
 
 export interface Batch {
   /** Missing for the one call that finds the share. */
