@@ -98,7 +98,8 @@ export class IoThreadPool {
     clearInterval(this.#watchdog);
     for (const call of this.#waiting.splice(0)) call.reject(closedError('the share'));
     const ending = this.#threads.splice(0).map(async ({ worker, busy }) => {
-      if (!busy) return void (await worker.terminate());
+      // A thread with an empty batch is only loading its code, and cannot be stuck on the share.
+      if (!busy?.calls.length) return void (await worker.terminate());
       if (!busy.hung && (await endsWithin(CLOSING_MS, once(worker, 'exit')))) return;
       // It is ended if it ever answers.
       stuckThreads.add(worker);
