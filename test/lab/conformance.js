@@ -377,6 +377,7 @@ test(
 
 test('agents find what the other client and the server wrote, and handle each file once', async () => {
   const [inbox, uploads, lists, out] = range(4).map(newFolder);
+  const agents = [];
   const start = async (root) => {
     const ready = { stableFor: '500ms' };
     const rules = [
@@ -394,12 +395,10 @@ test('agents find what the other client and the server wrote, and handle each fi
     const config = `${scratch}/${root === A ? 'a' : 'b'}.yaml`;
     fs.writeFileSync(config, JSON.stringify({ scanEvery: '1s', rules }));
     const agent = cli(['agent', '--config', config]);
-    await until(
-      'it is watching',
-      () => agent.stderr.match(/"watching/g)?.length === 3 || !agent.isRunning,
-      PATIENCE_MS,
-    );
-    return agent;
+    agents.push(agent);
+    // An emulated machine can be so slow that the agent takes the share for hung, and starts its rules again.
+    const isWatching = () => agent.stderr.match(/"watching/g)?.length >= 3 || !agent.isRunning;
+    await until('it is watching', async () => (await sleep(200), isWatching()), PATIENCE_MS);
   };
   const expected = [];
   const deliver = async (root, round) => {
@@ -417,10 +416,10 @@ test('agents find what the other client and the server wrote, and handle each fi
     await until(`round ${round} is done`, async () => (await sleep(200), isDone()), PATIENCE_MS / 2);
   };
 
-  const agents = [await start(A)];
   try {
+    await start(A);
     await deliver(B, 0);
-    agents.push(await start(B));
+    await start(B);
     await deliver(SERVER ?? A, 1);
     await deliver(A, 2);
     assert.deepEqual(await Promise.all(agents.map((agent) => agent.kill('SIGTERM'))), [0, 0]);
