@@ -377,6 +377,8 @@ test(
 
 test('agents find what the other client and the server wrote, and handle each file once', async () => {
   const [inbox, uploads, lists, out] = range(4).map(newFolder);
+  // In an emulated machine, a scan every second would leave the jobs no CPU.
+  const scanEvery = /nfs|cifs/.test(setup) ? '10s' : '1s';
   const agents = [];
   const start = async (root) => {
     const ready = { stableFor: '500ms' };
@@ -393,7 +395,7 @@ test('agents find what the other client and the server wrote, and handle each fi
       { name: 'stamp', watch: `${root}/${lists}`, ready, update: ['sed', 's/$/+/'] },
     ];
     const config = `${scratch}/${root === A ? 'a' : 'b'}.yaml`;
-    fs.writeFileSync(config, JSON.stringify({ scanEvery: '1s', rules }));
+    fs.writeFileSync(config, JSON.stringify({ scanEvery, rules }));
     const agent = cli(['agent', '--config', config]);
     agents.push(agent);
     // An emulated machine can be so slow that the agent takes the share for hung, and starts its rules again.
@@ -413,7 +415,7 @@ test('agents find what the other client and the server wrote, and handle each fi
     const isDone = () =>
       [inbox, uploads].every((folder) => listed(folder).every((name) => name.startsWith('.'))) &&
       stored(`${lists}/${round}`)?.includes('+');
-    await until(`round ${round} is done`, async () => (await sleep(200), isDone()), PATIENCE_MS / 2);
+    await until(`round ${round} is done`, async () => (await sleep(200), isDone()), PATIENCE_MS);
   };
 
   try {
