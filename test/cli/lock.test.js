@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
-import { CLI, isAlive } from '../support/child.js';
+import { CLI, isAlive, stateOf } from '../support/child.js';
 import { canPartition, NetworkHost } from '../support/network.js';
 import { Proxy } from '../support/proxy.js';
 import { range, test, until } from '../support/world.js';
@@ -207,7 +207,7 @@ test('in a real terminal, the command has the terminal, Ctrl-C and kill -INT eac
   world,
 }) => {
   const lock = await (await world.open()).lock('f');
-  const editor = `n=0; trap 'n=$((n + 1)); echo interrupted' INT; echo ready $PPID; until read line </dev/tty; do :; done; echo "got $line after $n"`;
+  const editor = `n=0; trap 'n=$((n + 1)); echo interrupted' INT; echo ready $PPID $$; until read line </dev/tty; do :; done; echo "got $line after $n"`;
   const terminal = world.spawn([
     'python3',
     '-c',
@@ -222,10 +222,14 @@ test('in a real terminal, the command has the terminal, Ctrl-C and kill -INT eac
   ]);
   await terminal.prints(`waiting for f, held by pid ${process.pid}`);
   await lock.release();
-  await terminal.prints('ready');
+  const [, pathlock, shell] = await terminal.prints(/ready (\d+) (\d+)\s/);
+  // A signal that comes just before the shell blocks in `read` is not acted on until that returns.
+  const isReading = () => until('the shell waits for input', () => stateOf(shell) === 'S');
+  await isReading();
   terminal.process.stdin.write('\x03');
   await terminal.prints('interrupted');
-  process.kill(Number((await terminal.prints(/ready (\d+)/))[1]), 'SIGINT');
+  await isReading();
+  process.kill(Number(pathlock), 'SIGINT');
   await terminal.prints(/interrupted[^]*interrupted/);
   terminal.process.stdin.write('typed\n');
   await terminal.prints('got typed after 2');

@@ -50,7 +50,7 @@ export class Child {
   }
 }
 
-function stateOf(pid) {
+export function stateOf(pid) {
   try {
     return /\) (\w)/.exec(fs.readFileSync(`/proc/${pid}/stat`, 'latin1'))[1];
   } catch {
