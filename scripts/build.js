@@ -9,7 +9,7 @@ process.chdir(new URL('..', import.meta.url).pathname);
 const manifest = JSON.parse(fs.readFileSync('package.json'));
 
 /** What every command needs at once. The other dependencies are loaded from node_modules, on demand. */
-const inlined = ['commander', 'parse-duration', 'pg', 'pg-connection-string'];
+const inlined = ['commander', 'parse-duration', 'pg', 'pgpass'];
 
 fs.rmSync('dist', { recursive: true, force: true });
 execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], { stdio: 'inherit' });
@@ -24,7 +24,12 @@ const options = {
   minifyWhitespace: true,
   minifySyntax: true,
   lineLimit: 160,
-  external: [...Object.keys(manifest.dependencies).filter((name) => !inlined.includes(name)), 'pg-native'],
+  external: [
+    ...Object.keys({ ...manifest.dependencies, ...manifest.optionalDependencies }).filter(
+      (name) => !inlined.includes(name),
+    ),
+    'pg-native',
+  ],
   banner: { js: '#!/usr/bin/env node' },
   define: {
     'import.meta.dirname': '__dirname',

@@ -44,7 +44,7 @@ export default async function scale(bench, only) {
     const rule =
       name === 'update'
         ? { update: ['sh', '-c', 'cat; echo'] }
-        : { mergeInto: result, initial: '\n', onSuccess: 'delete' };
+        : { mergeInto: result, format: 'bytes', initial: '\n', onSuccess: 'delete' };
     const agents = await startAgents(bench, place, 1, rule);
     fs.closeSync(fs.openSync(`${place.root}/f`, 'w'));
     fs.truncateSync(`${place.root}/f`, HUGE);

@@ -116,6 +116,14 @@ export class Agent implements MetricsSource {
       ...(this.#databaseTrouble ? ['the database is unreachable'] : []),
       ...this.#shareTroubles.map(({ state }) => `a share is ${state}`),
       ...scanFailure,
+      ...this.runningRules.flatMap(
+        ({
+          known,
+          context: {
+            obstruction: { lack },
+          },
+        }) => (lack ? `rule ${known.name} is waiting for ${lack}` : []),
+      ),
     ];
   }
 

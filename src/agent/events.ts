@@ -1,5 +1,5 @@
 import type { RuleEvent } from '../rules/context.js';
-import { UNREADABLE } from '../rules/jobs.js';
+import { WAITING } from '../rules/jobs.js';
 import { formatDuration } from '../support/time.js';
 import type { Log } from './log.js';
 import type { Metrics } from './metrics.js';
@@ -11,7 +11,7 @@ export class Events {
   readonly totals = { succeeded: 0, failed: 0 };
   readonly #log: Log;
   readonly #metrics: Metrics | undefined;
-  readonly #unreadable = new Set<string>();
+  readonly #waiting = new Set<string>();
 
   constructor(log: Log, metrics: Metrics | undefined) {
     this.#log = log;
@@ -23,7 +23,7 @@ export class Events {
     switch (event.kind) {
       case 'succeeded':
         this.totals.succeeded++;
-        this.#unreadable.delete(path);
+        this.#waiting.delete(path);
         this.#metrics?.jobEnded(rule, event.kind);
         return void this.#log.info({ message: `done in ${formatDuration(event.durationMs)}`, rule, path });
       case 'failed':
@@ -40,10 +40,12 @@ export class Events {
         return void this.#log.info({ message: 'the command printed', rule, path, detail: event.text });
       case 'moved':
         return void this.#log.debug({ message: `moved to ${event.to}`, rule, path });
+      case 'kept both':
+        return void this.#log.warn({ message: `its output's name is taken, so it is at ${event.to}`, rule, path });
       case 'postponed': {
         const isNews =
-          event.reason.startsWith(UNREADABLE) && !this.#unreadable.has(path) && this.#unreadable.size < MAX_REMEMBERED;
-        if (isNews) this.#unreadable.add(path);
+          event.reason.startsWith(WAITING) && !this.#waiting.has(path) && this.#waiting.size < MAX_REMEMBERED;
+        if (isNews) this.#waiting.add(path);
         return void this.#log.log({
           level: isNews ? 'warn' : 'debug',
           message: `put off: ${event.reason}`,

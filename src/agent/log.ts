@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import winston from 'winston';
-import { printable, printableLines } from '../support/text.js';
+import { hidePasswords, printable, printableLines, withoutPasswords } from '../support/text.js';
 
 export type Log = winston.Logger;
 
@@ -19,7 +19,7 @@ export function createLog(level: string): Log {
 
 function asJson({ level, message, ...fields }: winston.Logform.TransformableInfo): string {
   // JSON escapes only the first 32 control characters. A log is often read on a terminal all the same.
-  return printable(JSON.stringify({ time: new Date().toISOString(), level, message, ...fields }));
+  return printable(JSON.stringify({ time: new Date().toISOString(), level, message, ...fields }, withoutPasswords));
 }
 
 function forJournal(info: winston.Logform.TransformableInfo): string {
@@ -34,7 +34,7 @@ function forPeople({ level, message, rule, path, detail }: winston.Logform.Trans
   );
   const more = typeof detail === 'string' ? `\n${printableLines(detail).replace(/^/gm, '    ')}` : '';
   // The line starts by clearing the progress line of --once.
-  return `\r\x1b[K${new Date().toTimeString().slice(0, 8)} ${label} ${text}${more}`;
+  return `\r\x1b[K${new Date().toTimeString().slice(0, 8)} ${label} ${hidePasswords(text + more)}`;
 }
 
 /** As systemd.exec(5) has it: the variable may be inherited by a process whose stderr goes elsewhere. */

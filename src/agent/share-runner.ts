@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { OpenShare } from '../files/open-share.js';
 import { consume } from '../queue/consumer.js';
 import type { Job } from '../queue/job.js';
@@ -6,9 +7,14 @@ import { dispatch, SPARE_ATTEMPTS } from '../rules/dispatch.js';
 import { History, pruneDepartures } from '../rules/history/entry.js';
 import { knownSignatures, recordChanges } from '../rules/history/file-changes.js';
 import type { RuleMessage } from '../rules/jobs.js';
-import { OverlappingRules } from '../rules/overlapping-rules.js';
+import { lookAtDue, type LookListener } from '../rules/late-writes/look.js';
+import { makeAllDue, retirementsOf } from '../rules/late-writes/retired-files.js';
+import { Obstruction } from '../rules/obstruction.js';
+import { pruneOutputs } from '../rules/outputs.js';
+import { OverlappingRules, RunningRules } from '../rules/overlapping-rules.js';
 import { loadHandler } from '../rules/program.js';
 import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/registry.js';
+import { endStaleFailures } from '../rules/retry.js';
 import type { Rule } from '../rules/rule.js';
 import { restoreStranded } from '../rules/stranded.js';
 import { explain, hasCode } from '../support/errors.js';
@@ -20,6 +26,7 @@ import type { Services } from './services.js';
 
 const KEEP_DONE_JOBS_MS = 60_000;
 const RETRY_MS = 500;
+const LOOK_EVERY_MS = 500;
 /** How often a watcher's memory is replaced by the database's, which prunes what no running agent saw leave. */
 const RELEARN_MS = 3_600_000;
 
@@ -35,6 +42,7 @@ export interface RunningRule {
 export class ShareRunner {
   readonly runningRules: RunningRule[];
   readonly #services: Services;
+  readonly #share: OpenShare;
   readonly #watcher: Watcher;
   readonly #stop = new AbortController();
   readonly #tasks: Promise<void>[] = [];
@@ -42,6 +50,9 @@ export class ShareRunner {
   private constructor(services: Services, share: OpenShare, runningRules: RunningRule[], hints: boolean) {
     this.runningRules = runningRules;
     this.#services = services;
+    this.#share = share;
+    // Every rule listens for the stop, so many listeners are no sign of a leak.
+    setMaxListeners(0, this.#stop.signal);
     const selections = runningRules.map(({ context }) => context.rule.published);
     this.#watcher = new Watcher(
       { share: share.info, selections, hints },
@@ -76,7 +87,9 @@ export class ShareRunner {
       const context: RuleContext = {
         ...{ id: known.id, rule, share, database, locks, limit, shutdown },
         history: new History(database, known.id),
+        retirements: retirementsOf(database, share.info.id, known.id),
         overlapping: new OverlappingRules(database, known),
+        obstruction: new Obstruction(),
         handler: await loadHandler(rule.config),
         report: (event) => events.report(known.name, event),
       };
@@ -88,8 +101,10 @@ export class ShareRunner {
   /** Tells each rule which others are running, here or elsewhere. */
   async setPeerRules(elsewhere: KnownRule[]): Promise<void> {
     const here = this.runningRules.map(({ known }) => known);
-    const running = [...here, ...elsewhere.filter((rule) => !here.some(({ id }) => id === rule.id))];
-    for (const { context } of this.runningRules) await context.overlapping.update(running);
+    const ids = new Set(here.map(({ id }) => id));
+    const peers = elsewhere.filter(({ id, shareId }) => shareId === this.#share.info.id && !ids.has(id));
+    const running = new RunningRules([...here, ...peers]);
+    await Promise.all(this.runningRules.map(({ context }) => context.overlapping.update(running)));
   }
 
   startWorking(): void {
@@ -125,6 +140,29 @@ export class ShareRunner {
       };
       this.#tasks.push(loop());
     }
+    const keepLooking = async (): Promise<void> => {
+      for (let all = true; !signal.aborted; await pause(LOOK_EVERY_MS, signal)) {
+        await this.lookForLateWrites({ all }).then(
+          () => (all = false),
+          (error: unknown) => signal.aborted || this.#services.databaseState(error),
+        );
+      }
+    };
+    this.#tasks.push(keepLooking());
+  }
+
+  /** Looks at the retired files that are due, or at all of them. */
+  async lookForLateWrites({ all }: { all: boolean }): Promise<void> {
+    const { database, log } = this.#services;
+    if (all) await makeAllDue(database, this.#share.info.id);
+    const listener: LookListener = {
+      returned(path, isTakenByRule) {
+        const message = `it was written to after it had been handled, and is back${isTakenByRule ? ' as a new version' : ', where its rule does not take it'}`;
+        log.log({ level: isTakenByRule ? 'info' : 'warn', message, path });
+      },
+      failed: (path, error) => log.warn({ message: `cannot check it for late writes: ${explain(error)}`, path }),
+    };
+    await lookAtDue(this.#share, listener, this.#stop.signal);
   }
 
   async scan(running: RunningRule): Promise<ScanSummary> {
@@ -135,6 +173,7 @@ export class ShareRunner {
     if (now() - running.learnedAt > RELEARN_MS) {
       await this.#watcher.know(index, knownSignatures(database, known.id));
       await pruneDepartures(database, known.id);
+      if (index === 0) await pruneOutputs(database);
       running.learnedAt = now();
     }
     const summary = await this.#watcher.scan(index);
@@ -148,6 +187,9 @@ export class ShareRunner {
     }
     if (failure) return summary;
 
+    await endStaleFailures(context).catch((error: unknown) =>
+      log.debug({ message: `cannot check its failures: ${explain(error)}`, rule: known.name }),
+    );
     metrics?.scanned(known.name, durationMs);
     const message = `${isFirst ? 'watching' : 'scanned'} ${plural(files, 'file')} (${formatDuration(durationMs)})`;
     log.log({ level: isFirst ? 'info' : 'debug', message, rule: known.name, path: context.rule.dir });

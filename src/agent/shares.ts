@@ -75,7 +75,7 @@ export class Shares {
       this.#byWatched.get(watch) ??
       [...this.#byWatched.values()].find(({ info }) => relativeTo(info.root, path.resolve(watch)) !== undefined);
     // A database that is slow to answer must not pass for a hung share.
-    if (!share) await this.#runtime.locks.session();
+    if (!share) await this.#runtime.locks.connect();
     share ??= await this.#ask(watch, timeoutMs, () => this.#runtime.open(watch));
     this.#byWatched.set(watch, share);
     return share;

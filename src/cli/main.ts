@@ -5,7 +5,7 @@ import { CommandFailed } from '../support/command/command.js';
 import { ignoring, isErrno } from '../support/errno.js';
 import { exitCodes, invalidArgument, PathlockError } from '../support/errors.js';
 import { stuckThreads } from '../support/stuck-threads.js';
-import { printable, printableLines } from '../support/text.js';
+import { hidePasswords, printable, printableLines } from '../support/text.js';
 import { buildProgram } from './program.js';
 import { Interrupted } from './signals.js';
 
@@ -16,6 +16,7 @@ const LINGER_MS = 500;
 async function main(): Promise<void> {
   try {
     refuseMangledArguments();
+    if (process.pid === 1) await (await import('./orphans.js')).collectOrphans();
     await buildProgram(process.argv[2]).parseAsync();
   } catch (error) {
     process.exitCode = report(error);
@@ -41,7 +42,7 @@ function report(error: unknown): number {
   if (isErrno(error, 'EPIPE')) return new Interrupted('SIGPIPE').status;
   if (!(error instanceof PathlockError)) {
     console.error(
-      `pathlock: internal error: ${printableLines(error instanceof Error ? (error.stack ?? '') : String(error))}`,
+      `pathlock: internal error: ${printableLines(hidePasswords(error instanceof Error ? (error.stack ?? '') : String(error)))}`,
     );
     return INTERNAL_ERROR;
   }

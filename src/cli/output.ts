@@ -1,5 +1,5 @@
 import { ignore } from '../support/async.js';
-import { printable } from '../support/text.js';
+import { hidePasswords, printable, printableLines, withoutPasswords } from '../support/text.js';
 
 /** Resolves once the text has been handed over, and rejects if nobody is reading. */
 export function write(text: string): Promise<void> {
@@ -9,15 +9,15 @@ export function write(text: string): Promise<void> {
 
 /** Prints lines that may have names or messages in them. */
 export function say(...lines: string[]): Promise<void> {
-  return write(lines.map((line) => `${printable(line)}\n`).join(''));
+  return write(lines.map((line) => `${printable(hidePasswords(line))}\n`).join(''));
 }
 
 export function sayJson(value: unknown): Promise<void> {
-  return say(...JSON.stringify(value, undefined, 2).split('\n'));
+  return write(`${printableLines(JSON.stringify(value, withoutPasswords, 2))}\n`);
 }
 
 export function note(message: string): void {
-  console.error(`pathlock: ${printable(message)}`);
+  console.error(`pathlock: ${printable(hidePasswords(message))}`);
 }
 
 /** Lines in columns. The first row is the heading. */

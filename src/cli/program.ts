@@ -1,6 +1,6 @@
 import { Command, Option } from 'commander';
 import { packageVersion } from '../support/package.js';
-import { printableLines } from '../support/text.js';
+import { hidePasswords, printableLines } from '../support/text.js';
 import { duration, integer, seconds } from './options.js';
 
 type Action = (...values: never[]) => Promise<number | void>;
@@ -33,9 +33,10 @@ export function buildProgram(firstWord: string | undefined): Command {
 
 function declareFileCommands(program: Command): void {
   const wait = (): Option =>
-    new Option('-w, --timeout <secs>', 'give up, with exit code 1, if the file stays locked this long').argParser(
-      seconds,
-    );
+    new Option(
+      '-w, --timeout <secs>',
+      'give up if the file stays locked (exit code 1) or the database away (75) this long',
+    ).argParser(seconds);
   declare(
     program,
     'init',
@@ -44,7 +45,7 @@ function declareFileCommands(program: Command): void {
     'pathlock init /mnt/nas',
   )
     .argument('<dir>')
-    .option('--rebind', 'bind the share to this database instead of its old one, which must be out of use');
+    .option('--rebind', 'bind the share to the database that you name; its old one must be out of use');
   declare(
     program,
     'update',
@@ -56,25 +57,29 @@ function declareFileCommands(program: Command): void {
     .argument('<path>')
     .argument('<command...>')
     .addOption(wait())
-    .option('--initial <text>', 'what the filter gets if the file is absent')
+    .option('--initial <text>', 'what the filter gets if the file is absent or empty')
     .option('--allow-empty', 'let the filter leave the file empty');
   declare(
     program,
     'append',
-    'append stdin to a file',
+    "append stdin to a file, or a command's output if it succeeds",
     async () => (await import('./commands/update.js')).append,
     'echo "$HOSTNAME done" | pathlock append /mnt/nas/log.txt',
   )
+    .usage('[options] <path> [-- <command...>]')
     .argument('<path>')
+    .argument('[command...]')
     .addOption(wait());
   declare(
     program,
     'write',
-    'replace a file with stdin',
+    "replace a file with a command's output if it succeeds, or with stdin",
     async () => (await import('./commands/update.js')).write,
-    'make-report | pathlock write /mnt/nas/report.html',
+    'pathlock write /mnt/nas/report.html -- make-report',
   )
+    .usage('[options] <path> [-- <command...>]')
     .argument('<path>')
+    .argument('[command...]')
     .addOption(wait())
     .option('--allow-empty', 'let empty input empty the file');
   declare(
@@ -108,7 +113,7 @@ function declareLock(program: Command): void {
     .option('-x, --exclusive', 'take an exclusive lock (the default)')
     .on('option:exclusive', () => lock.setOptionValue('shared', false))
     .option('-n, --nonblock', 'fail rather than wait')
-    .option('-w, --timeout <secs>', 'wait this long at most', seconds)
+    .option('-w, --timeout <secs>', 'wait this long at most, for the lock and for the database', seconds)
     .option('-E, --conflict-exit-code <number>', 'the exit code after a conflict or timeout', integer(0, 255), 1)
     .option('-o, --close', 'accepted for flock: the command never inherits the lock')
     .option('--verbose', 'say who holds the lock, and how long getting it took')
@@ -144,7 +149,8 @@ function declareAgentCommands(program: Command): void {
   )
     .argument('[path]', 'a file or a folder, where it was watched or where it was set aside')
     .option('--rule <name>', "all of a rule's failures")
-    .option('--queue <name>', "all of a queue's failed messages");
+    .option('--queue <name>', "all of a queue's failed messages")
+    .option('--force', "also files that a later delivery has superseded, whose results may replace that one's");
 
   const config = group(program, 'config', 'work with config files', 'pathlock config check /etc/pathlock/config.yaml');
   declare(
@@ -192,7 +198,7 @@ function declareQueueCommands(queue: Command): void {
     .argument('[message]')
     .option('--json', 'each message is JSON, not a string')
     .option('--delay <duration>', 'deliver no sooner than this', duration)
-    .option('--dedup-key <key>', 'drop the message if an unfinished one has this key')
+    .option('--dedup-key <key>', 'drop the message if a waiting one has this key')
     .option('--ids', "print each message's id");
   declare(
     queue,
@@ -216,7 +222,8 @@ function declareQueueCommands(queue: Command): void {
     .option('-j, --concurrency <number>', 'how many commands run at once', integer(1, 1000), 1)
     .option('--attempts <number>', 'tries in all before a message is marked failed', integer(1, 1_000_000))
     .option('--backoff <duration>', 'the first pause between tries, which then doubles', duration)
-    .option('--until-empty', 'exit once no message is ready');
+    .option('--until-empty', 'exit once no message is ready; 1 if one has failed')
+    .option('--raw', 'do not end the message with a newline');
   declare(
     queue,
     'stats',
@@ -288,9 +295,4 @@ function examples(...lines: string[]): string {
 function printVersion(): never {
   console.log(packageVersion());
   process.exit(0);
-}
-
-/** A mistyped option is quoted in its error, value and all. */
-function hidePasswords(message: string): string {
-  return message.replace(/(postgres(?:ql)?:\/\/)\S*/gi, '$1...');
 }

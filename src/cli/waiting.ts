@@ -7,10 +7,7 @@ import { note } from './output.js';
 const LONG_WAIT_MS = 1000;
 
 export async function describeHolders(locks: LockManager, keys: Key[]): Promise<string> {
-  const users = await locks
-    .session()
-    .then((session) => listLockUsers(session, keys))
-    .catch(() => []);
+  const users = await listLockUsers(locks, keys).catch(() => []);
   const holders = users.filter(({ state, pid }) => state === 'holding' && pid !== process.pid);
   const names = holders.map(describeUse);
   return names.length > 0 ? `held by ${[...new Set(names)].join(', ')}` : 'held by someone who has just left';

@@ -6,9 +6,11 @@ export type Program = { argv: string[] } | { module: string };
 
 export type Action =
   | { kind: 'update'; program: Program }
-  | { kind: 'merge'; target: string; program: Program | undefined; initial: string }
-  | { kind: 'run'; program: Program; output: string | undefined }
+  | { kind: 'merge'; target: string; program: Program | undefined; initial: string; format: 'lines' | 'bytes' }
+  | { kind: 'run'; program: Program; output: string | undefined; ifExists: IfExists | undefined }
   | { kind: 'batch'; program: Program; quietForMs: number; maxWaitMs: number };
+
+export type IfExists = 'replace' | 'keepBoth' | 'fail';
 
 export type Disposal = { kind: 'keep' } | { kind: 'delete' } | { kind: 'move'; folder: string };
 
@@ -20,6 +22,7 @@ export interface RuleConfig {
   exclude: string[];
   skipExisting: boolean;
   stableForMs: number;
+  lateWritesMs: number;
   marker: string | undefined;
   action: Action;
   allowEmpty: boolean;
@@ -79,6 +82,7 @@ function ruleWithDefaults(rule: TypedRule, cwd: string): RuleConfig {
       target: place(rule.mergeInto),
       program: rule.with && program(rule.with),
       initial: rule.initial ?? '',
+      format: rule.format ?? 'lines',
     };
   else if (rule.batch)
     action = {
@@ -87,7 +91,13 @@ function ruleWithDefaults(rule: TypedRule, cwd: string): RuleConfig {
       quietForMs: rule.batch.quietFor,
       maxWaitMs: rule.batch.maxWait ?? 3_600_000,
     };
-  else action = { kind: 'run', program: program(rule.run!), output: rule.output && place(rule.output) };
+  else
+    action = {
+      kind: 'run',
+      program: program(rule.run!),
+      output: rule.output && place(rule.output),
+      ifExists: rule.ifExists,
+    };
 
   return {
     name: rule.name,
@@ -96,6 +106,7 @@ function ruleWithDefaults(rule: TypedRule, cwd: string): RuleConfig {
     exclude: rule.exclude ?? [],
     skipExisting: rule.existing === 'skip',
     stableForMs: rule.ready?.stableFor ?? 2000,
+    lateWritesMs: rule.ready?.lateWrites ?? 600_000,
     marker: rule.ready?.marker,
     action,
     allowEmpty: rule.allowEmpty ?? false,

@@ -10,29 +10,47 @@ export interface DatabaseChoice {
   config?: string | undefined;
 }
 
-export type DatabaseSetting = { from: string; url: string } | { from: 'the PG* variables'; url?: undefined };
+export interface DatabaseSetting {
+  from: string;
+  /** Missing for the PG* variables. */
+  url?: string;
+  isFirstChoice?: true;
+}
+type Source = () => DatabaseSetting | undefined | Promise<DatabaseSetting | undefined>;
 
 /** The name under which systemd's `LoadCredential=` or `LoadCredentialEncrypted=` can supply the URL. */
 const CREDENTIAL = 'pathlock.database';
+const NAMING_VARIABLES = ['PGHOST', 'PGHOSTADDR', 'PGPORT', 'PGDATABASE', 'PGUSER', 'PGSERVICE'];
 
 /** The database that the user has named, if any. The first source that names one wins. */
-export async function findDatabaseSetting({ database, config }: DatabaseChoice): Promise<DatabaseSetting | undefined> {
-  if (database !== undefined) return { from: 'the database option', url: database.trim() };
-  const url = variable('PATHLOCK_DATABASE_URL');
-  if (url) return { from: 'PATHLOCK_DATABASE_URL', url };
+export async function findDatabaseSetting(choice: DatabaseChoice): Promise<DatabaseSetting | undefined> {
+  for (const source of databaseSources(choice)) {
+    const setting = await source();
+    if (setting) return setting;
+  }
+  return undefined;
+}
 
+/** Every place where a database can be named, in order of precedence. */
+export function databaseSources({ database, config }: DatabaseChoice): Source[] {
+  const url = variable('PATHLOCK_DATABASE_URL');
+  const usualConfig = variable('PATHLOCK_CONFIG') ?? (fs.existsSync(DEFAULT_CONFIG_FILE) && DEFAULT_CONFIG_FILE);
+  return [
+    () =>
+      database === undefined ? undefined : { from: 'the database option', url: database.trim(), isFirstChoice: true },
+    () => (url ? { from: 'PATHLOCK_DATABASE_URL', url, isFirstChoice: true } : undefined),
+    fromCredential,
+    ...[config, usualConfig].map((file) => () => (file ? fromConfigFile(file) : undefined)),
+    () => (NAMING_VARIABLES.some(variable) ? { from: 'the PG* variables' } : undefined),
+  ];
+}
+
+async function fromCredential(): Promise<DatabaseSetting | undefined> {
   const credentials = variable('CREDENTIALS_DIRECTORY');
   const credential = credentials && path.join(credentials, CREDENTIAL);
   const supplied = credential && fs.existsSync(credential) ? await fromUrlFile(credential) : undefined;
   // The unit falls back to a blank one.
-  if (supplied?.url) return supplied;
-
-  const named = [config, variable('PATHLOCK_CONFIG') ?? (fs.existsSync(DEFAULT_CONFIG_FILE) && DEFAULT_CONFIG_FILE)];
-  for (const file of named) {
-    const setting = file && (await fromConfigFile(file));
-    if (setting) return setting;
-  }
-  return ['PGHOST', 'PGPORT', 'PGDATABASE', 'PGUSER'].some(variable) ? { from: 'the PG* variables' } : undefined;
+  return supplied?.url ? supplied : undefined;
 }
 
 /** Reads these two keys only, so that a mistake in a rule does not stop every cron job on the host. */

@@ -42,11 +42,12 @@ function takerOf(rule: RuleConfig): (file: string) => boolean {
   return (file) => placesInside(rule.watch, [file]).some((relative) => !selector.whyNotSelected(relative));
 }
 
-/** Those of some places that lie strictly inside a watched folder, relative to it. */
+/** Those of some places that lie strictly inside a watched folder, relative to it. All are plain absolute paths. */
 export function placesInside(watch: string, places: string[]): string[] {
-  return places
-    .map((place) => path.relative(watch, place))
-    .filter((relative) => relative !== '' && !/^\.\.(\/|$)/.test(relative));
+  const prefix = watch.endsWith('/') ? watch : `${watch}/`;
+  return places.flatMap((place) =>
+    place.length > prefix.length && place.startsWith(prefix) ? place.slice(prefix.length) : [],
+  );
 }
 
 /** Follows made-up files from rule to rule. Gives the first chain of rules that a file would go round for ever. */

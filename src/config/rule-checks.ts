@@ -19,11 +19,15 @@ export function* checkCombination(rule: TypedRule): Generator<Mistake> {
   for (const [key, needs] of [
     ['with', 'mergeInto'],
     ['initial', 'mergeInto'],
+    ['format', 'mergeInto'],
     ['output', 'run'],
+    ['ifExists', 'output'],
     ['batch', 'run'],
   ] as const) {
     if (rule[key] !== undefined && !rule[needs]) yield { keys: [key], message: `goes only with ${needs}` };
   }
+  if (rule.format && rule.with)
+    yield { keys: ['format'], message: 'does not go with a filter, which reads the arrival itself' };
   for (const key of ['output', 'onSuccess', 'onFailure'] as const) {
     if (rule.batch && rule[key] && rule[key] !== 'keep')
       yield { keys: [key], message: 'does not go with batch, which runs for the folder as a whole' };
@@ -34,13 +38,14 @@ export function* checkCombination(rule: TypedRule): Generator<Mistake> {
   }
   if (
     rule.output &&
+    !rule.ifExists &&
     rule.onSuccess === 'delete' &&
     !placeholdersIn(rule.output).some((name) => ['path', 'relpath', 'name', 'stem'].includes(name))
   ) {
     yield {
       keys: ['output'],
       message:
-        'each file would replace the output of the one before, whose source is deleted. Put {name} or {stem} in it',
+        'every file would get the same output, and its source is deleted. Put {name} or {stem} in it, or set ifExists',
     };
   }
   const folder = rule.include?.find((glob) => glob.endsWith('/'));
@@ -50,7 +55,7 @@ export function* checkCombination(rule: TypedRule): Generator<Mistake> {
     yield {
       keys: ['mergeInto'],
       message:
-        'say what becomes of a merged file, with onSuccess: delete, { moveTo: DIR } or keep. A kept file is appended whole again each time it changes',
+        'say what becomes of a merged file, with onSuccess: delete, { moveTo: DIR } or keep. Of a kept file, what is added at its end is appended, and all of it again after any other change',
     };
   }
 }

@@ -28,7 +28,11 @@ const count = (max: number): z.ZodType<number> =>
     );
 
 const choice = <const Word extends string>(...words: [Word, ...Word[]]): z.ZodType<Word> =>
-  z.preprocess((value) => (typeof value === 'string' ? value.trim().toLowerCase() : value), z.enum(words));
+  z.preprocess(
+    (value) =>
+      words.find((word) => typeof value === 'string' && word.toLowerCase() === value.trim().toLowerCase()) ?? value,
+    z.enum(words),
+  );
 
 const flag = z.union([
   z.boolean(),
@@ -72,15 +76,28 @@ const rule = z.strictObject({
   ready: z
     .strictObject({
       stableFor: duration(0).optional().describe('How long a file must stay unchanged. Default: 2s.'),
+      lateWrites: duration(0)
+        .optional()
+        .describe(
+          'For how long after its last change a file that the rule has deleted, moved or replaced is watched for more. Default: 10m.',
+        ),
       marker: text.optional().describe('The file beside it that says it is complete, such as "{name}.done".'),
     })
     .optional(),
   update: action.optional().describe('Rewrites the file: old content on stdin, new content from stdout.'),
   mergeInto: text.optional().describe('Appends the file to this one, or folds it in through `with`.'),
   with: action.optional().describe('Filters the merge target: its content on stdin, its new content from stdout.'),
-  initial: verbatim.optional().describe('What a missing merge target starts as. Default: empty.'),
+  initial: verbatim.optional().describe('What a missing or empty merge target starts as. Default: empty.'),
+  format: choice('lines', 'bytes')
+    .optional()
+    .describe('Whether arrivals are appended as lines of text (the default), or exactly as they are.'),
   run: action.optional().describe('Runs a command for the file.'),
   output: text.optional().describe('The file that `run` makes, from {output} or else from its stdout.'),
+  ifExists: choice('replace', 'keepBoth', 'fail')
+    .optional()
+    .describe(
+      'What to do if the output exists. Default: replace it only if it was made from this source, and otherwise keep both.',
+    ),
   allowEmpty: flag.optional().describe('Let a command leave a file empty.'),
   batch: z
     .strictObject({

@@ -12,10 +12,16 @@ export interface Selection {
   stableForMs: number;
 }
 
-/** Unfinished transfers, and the litter of editors, desktops and file servers. */
+/** The endings that download and copy tools give a file until it is whole, and those of their progress files. */
+const UNFINISHED = [
+  ...['part', 'partial', 'filepart', 'tmp', 'temp', 'swp', 'writing', 'uploading', 'incomplete', 'inprogress'],
+  ...['download', 'crdownload', 'opdownload', 'fdmdownload', 'crswap', 'ytdl', 'aria2', 'lftp-pget-status'],
+  ...['!qb', '!ut', '!bt', 'bc!', '!sync', '_copying_'],
+];
+
+/** The litter of editors, desktops and file servers. */
 const JUNK = [
   '.*',
-  '*.{part,partial,filepart,crdownload,download,tmp,swp}',
   '*~',
   '~\\$*',
   '#*#',
@@ -27,16 +33,22 @@ const JUNK = [
 const compile = (glob: string): RegExp =>
   picomatch.makeRe(glob.normalize('NFC'), { dot: true, flags: 'is', nonegate: true });
 
+let junk: RegExp | undefined;
+
 /** Decides about paths relative to the watched folder. */
 export class Selector {
   readonly #selection: Selection;
   readonly #include: RegExp[];
   readonly #exclude: { glob: string; pattern: RegExp; byName: boolean }[];
-  readonly #junk = new RegExp(JUNK.map((glob) => compile(glob).source).join('|'), 'is');
+  readonly #unfinished: Set<string>;
   readonly #marker: RegExp | undefined;
 
   constructor(selection: Selection) {
     this.#selection = selection;
+    // An ending that a pattern spells out is what the user's real files have.
+    const isAskedFor = (ending: string): boolean =>
+      selection.include.some((glob) => glob.toLowerCase().endsWith(`.${ending}`));
+    this.#unfinished = new Set(UNFINISHED.filter((ending) => !isAskedFor(ending)));
     this.#include = selection.include.map(compile);
     this.#exclude = selection.exclude.map((given) => {
       const glob = given.replace(/\/$/, '');
@@ -50,7 +62,9 @@ export class Selector {
 
   /** Why neither this entry nor, for a folder, anything in it is taken. Its folders are not considered. */
   whyIgnored(relative: string, name: string): string | undefined {
-    if (this.#junk.test(name))
+    const ending = name.slice(name.lastIndexOf('.') + 1 || name.length).toLowerCase();
+    if (this.#unfinished.has(ending)) return `it is on the junk list, as *.${ending}`;
+    if ((junk ??= new RegExp(JUNK.map((glob) => compile(glob).source).join('|'), 'is')).test(name))
       return `it is on the junk list, as ${JUNK.find((glob) => compile(glob).test(name))?.replaceAll('\\', '')}`;
     if (this.#selection.own.includes(relative)) return 'it is where files are archived or written';
     const excluded = this.#exclude.find(({ pattern, byName }) =>

@@ -13,6 +13,8 @@ export interface YamlFile {
 }
 
 const MAX_BYTES = 1 << 20;
+/** An anchor's uses are multiplied by those of the anchors inside it, and 500 rules may use each. */
+const MAX_ALIAS_USES = 1_000_000;
 
 export function readYamlFile(file: string): YamlFile {
   const lineCounter = new LineCounter();
@@ -43,7 +45,7 @@ export function readYamlFile(file: string): YamlFile {
     return at(offset);
   };
   try {
-    return { value: document.toJS(), locate };
+    return { value: document.toJS({ maxAliasCount: MAX_ALIAS_USES }), locate };
   } catch (cause) {
     throw new PathlockError('BAD_CONFIG', `${file}: ${messageOf(cause)}`, { hint, path: file });
   }

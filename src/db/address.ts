@@ -1,51 +1,73 @@
-import type { ClientConfig } from 'pg';
-import { parse, toClientConfig } from 'pg-connection-string';
+import fs from 'node:fs';
 import { type DatabaseChoice, type DatabaseSetting, findDatabaseSetting } from '../config/database-setting.js';
 import { currentUser, variable } from '../config/environment.js';
-import { errnoOf, fileError } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
 import { PrivateServer } from './private-server.js';
+import { parseUrl, type Settings, withEnvironment } from './settings.js';
+
+export interface Server {
+  /** A host's name, or the folder of a Unix socket. */
+  host: string;
+  /** Where to connect in place of `host`, which then only names the server for its certificate and password. */
+  ip?: string | undefined;
+  port: number;
+}
 
 /** Where a database is. */
 export interface Address {
-  client: ClientConfig;
+  /** To be tried in turn. */
+  servers: Server[];
+  settings: Settings & { user: string; dbname: string };
   /** Names it in messages, without the password. */
   label: string;
+  /** False where it may only be what is left when a variable is missing, as under cron or sudo. */
+  isFirstChoice?: boolean;
   privateServer?: PrivateServer;
 }
 
 export const HOW_TO_NAME_A_DATABASE =
   'Name the PostgreSQL server that all hosts use, with --database, PATHLOCK_DATABASE_URL or /etc/pathlock/config.yaml.';
+/** Where the usual builds of libpq look for a server when no host is named. */
+export const USUAL_SOCKET_FOLDER = '/var/run/postgresql';
 
 /** The configured database or, only when none is, this user's private server. */
 export async function findAddress(choice: DatabaseChoice): Promise<Address> {
   const setting = await findDatabaseSetting(choice);
   const privateServer = new PrivateServer();
   if (setting && setting.url !== privateServer.url) return addressOf(setting);
-  return { ...addressOf({ from: 'the private server', url: privateServer.url }), privateServer };
+  return { ...privateAddress(privateServer), privateServer };
 }
 
-function addressOf(setting: DatabaseSetting): Address {
-  const client = setting.url === undefined ? {} : parseUrl(setting.url, setting.from);
-  // pg looks only at $USER, which cron and containers leave unset.
-  client.user ||= variable('PGUSER') ?? variable('USER') ?? currentUser()?.username ?? 'pathlock';
-  const host = client.host || (variable('PGHOST') ?? 'localhost');
-  const port = client.port || (variable('PGPORT') ?? 5432);
-  const name = client.database || (variable('PGDATABASE') ?? client.user);
-  return { client, label: `${client.user}@${host}:${port}/${name} (from ${setting.from})` };
+export function addressOf({ url, from, isFirstChoice }: DatabaseSetting): Address {
+  return { ...addressFrom(withEnvironment(url === undefined ? {} : parseUrl(url, from)), from), isFirstChoice };
 }
 
-/** No message here quotes the URL: it may hold a password. */
-export function parseUrl(url: string, from: string): ClientConfig {
-  const malformed = new PathlockError('BAD_CONFIG', `the database in ${from} is not a valid PostgreSQL URL`, {
-    hint: 'Write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any @ / ? # or % in the password percent-encoded.',
-  });
-  // An @ after the host means that a password has spilled into the parts that messages show.
-  if (!/^postgres(ql)?:\/\/[^/?#]*([/?#][^@]*)?$/i.test(url)) throw malformed;
-  try {
-    // pg means verify-full by these modes too, and prints a warning to say so.
-    return toClientConfig(parse(url.replace(/(?<=[?&]sslmode=)(prefer|require)(?=&|$)/, 'verify-full')));
-  } catch (error) {
-    throw errnoOf(error) ? fileError('BAD_CONFIG', 'read', (error as { path: string }).path, error) : malformed;
+/** The PG* variables are meant for other servers. */
+export function privateAddress({ url }: PrivateServer): Address {
+  return addressFrom(parseUrl(url, 'the private server'), 'the private server');
+}
+
+function addressFrom(settings: Settings, from: string): Address {
+  // Cron and containers leave $USER unset, and a container's uid may have no account.
+  const user = settings.user ?? variable('USER') ?? currentUser()?.username ?? 'pathlock';
+  const dbname = settings.dbname ?? user;
+  const servers = serversOf(settings, from);
+  const places = servers.map(({ host, port }) => `${host}:${port}`).join();
+  return { servers, settings: { ...settings, user, dbname }, label: `${user}@${places}/${dbname} (from ${from})` };
+}
+
+function serversOf({ host, hostaddr, port = '' }: Settings, from: string): Server[] {
+  const [ips, ports] = [hostaddr?.split(','), port.split(',')];
+  const hosts = host?.split(',') ?? ips ?? [''];
+  if (![1, hosts.length].includes(ports.length) || (ips && ips.length !== hosts.length)) {
+    throw new PathlockError('BAD_CONFIG', `the hosts, addresses and ports in ${from} do not pair up`, {
+      hint: 'Give one port for all hosts, or one for each.',
+    });
   }
+  return hosts.flatMap((name, index): Server[] => {
+    const [ip, port] = [ips?.[index] || undefined, Number((ports[index] ?? ports[0]) || 5432)];
+    if (name || ip) return [{ host: name || ip!, ip, port }];
+    const sockets = fs.existsSync(`${USUAL_SOCKET_FOLDER}/.s.PGSQL.${port}`) ? [USUAL_SOCKET_FOLDER] : [];
+    return [...sockets, 'localhost'].map((usual) => ({ host: usual, port }));
+  });
 }

@@ -1,11 +1,13 @@
+import { setMaxListeners } from 'node:events';
 import type { DatabaseChoice } from '../config/database-setting.js';
 import { leaseMs } from '../config/environment.js';
-import { closedError, hasCode, PathlockError } from '../support/errors.js';
+import { onAbort } from '../support/async.js';
+import { closedError, type ErrorCode, hasCode, PathlockError } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
-import { type Address, findAddress, HOW_TO_NAME_A_DATABASE } from './address.js';
+import { type Address, findAddress, HOW_TO_NAME_A_DATABASE, type Server } from './address.js';
 import { sqlState, TOO_MANY_CONNECTIONS } from './errors.js';
 import { migrate, SCHEMA_VERSION } from './migrations.js';
-import { readServerFacts, refuseSharedBackends, refuseUnsafeServer } from './safety.js';
+import { readServerFacts, refuseUnsafePooler, refuseUnsafeServer } from './safety.js';
 import { SERVER_TIMEOUT, Session, type Statement } from './session.js';
 import { SessionSlot } from './session-slot.js';
 
@@ -13,6 +15,9 @@ export interface DatabaseOptions extends DatabaseChoice {
   /** How long a frozen or cut-off process keeps its locks and claims, in milliseconds. */
   lease?: number | undefined;
 }
+
+/** Whatever can run a statement. */
+export type Queryable = Pick<Database, 'query'>;
 
 export interface Connection {
   session: Session;
@@ -34,9 +39,10 @@ interface Identity {
   epochAgeMs: number | null;
 }
 
-const DEADLOCK = '40P01';
 /** A session that holds nothing may run slow statements, so it is given longer to answer. */
 const UNLEASED_TIMEOUT_MS = 30_000;
+/** Its statements time out and are repeated while a table is locked, so that a wait does not look like silence. */
+const TABLE_WAIT_MS = 5000;
 
 /** Makes sessions that have been checked to be safe, and to reach the same database as every one before. */
 export class Database {
@@ -46,12 +52,18 @@ export class Database {
   readonly #closed = new AbortController();
   readonly #shared = new SessionSlot(() => this.connect({ leased: false }));
   #id: string | undefined;
-  #poolerProbed = false;
+  readonly #probedPoolers = new Set<Server>();
+  /** The server that answered last comes first. */
+  #servers: Server[];
+  /** Why the latest try at connecting failed, if it did. */
+  outage: PathlockError | undefined;
 
   constructor(address: Address, lease: number, binding?: Binding) {
     this.address = address;
     this.leaseMs = lease;
     this.#binding = binding;
+    this.#servers = address.servers;
+    setMaxListeners(0, this.#closed.signal);
   }
 
   /** Finds the database. Nothing connects until a session is asked for. */
@@ -70,18 +82,12 @@ export class Database {
   }
 
   async assertBound({ root, databaseId }: Binding): Promise<void> {
-    if ((await this.id()) !== databaseId) throw wrongDatabase(this.address.label, root);
+    if ((await this.id()) !== databaseId) throw wrongDatabase(this.address, root);
   }
 
   /** Runs a statement on the session that everything without locks or claims shares. */
   async query<Row = never>(statement: Statement, values?: unknown[]): Promise<Row[]> {
-    for (;;) {
-      try {
-        return await (await this.session()).query<Row>(statement, values);
-      } catch (error) {
-        if (sqlState(error) !== DEADLOCK) throw error;
-      }
-    }
+    return (await this.session()).queryPatiently<Row>(statement, values);
   }
 
   async session(): Promise<Session> {
@@ -92,10 +98,13 @@ export class Database {
   async connect({ leased, patient = true }: { leased: boolean; patient?: boolean }): Promise<Connection> {
     const deadline = now() + (patient ? this.leaseMs : 0);
     for (let delay = 20; ; delay = Math.min(delay * 2, 500)) {
-      if (this.#closed.signal.aborted) throw closedError('the database');
+      this.#closed.signal.throwIfAborted();
       try {
-        return await this.#connectOnce(leased);
+        const connection = await this.#connectToAny(leased);
+        this.outage = undefined;
+        return connection;
       } catch (error) {
+        if (hasCode(error, 'DATABASE_UNREACHABLE')) this.outage = error;
         const mayPass = this.#id !== undefined || sqlState(error) === TOO_MANY_CONNECTIONS;
         if (!hasCode(error, 'DATABASE_UNREACHABLE') || !mayPass || now() >= deadline) throw error;
       }
@@ -104,20 +113,38 @@ export class Database {
   }
 
   async close(): Promise<void> {
-    this.#closed.abort();
+    this.#closed.abort(closedError('the database'));
     await this.#shared.close();
   }
 
-  async #connectOnce(leased: boolean): Promise<Connection> {
+  /** Of several servers, the first that is fit to use. A standby among them is passed over, and is no fault. */
+  async #connectToAny(leased: boolean): Promise<Connection> {
     await this.#wakePrivateServer();
-    const session = await Session.connect(this.address);
+    const failures: unknown[] = [];
+    for (const server of this.#servers) {
+      try {
+        const connection = await this.#connectTo(server, leased);
+        this.#servers = [server, ...this.address.servers.filter((other) => other !== server)];
+        return connection;
+      } catch (error) {
+        failures.push(error);
+      }
+    }
+    const firstWith = (...codes: ErrorCode[]): unknown => failures.find((error) => hasCode(error, ...codes));
+    throw firstWith('BAD_CONFIG', 'WRONG_DATABASE') ?? firstWith('DATABASE_UNREACHABLE') ?? failures[0];
+  }
+
+  async #connectTo(server: Server, leased: boolean): Promise<Connection> {
+    const session = await Session.connect(this.address, server, this.#closed.signal);
+    const stopListening = onAbort(this.#closed.signal, () => session.destroy());
     try {
       const facts = await readServerFacts(session);
       session.pid = facts.pid;
-      refuseUnsafeServer(facts, this.address.label);
-      if (session.announcedPid !== facts.pid && !this.#poolerProbed) {
-        await refuseSharedBackends(session, this.address);
-        this.#poolerProbed = true;
+      session.holdsLocks = leased;
+      refuseUnsafeServer(facts, this.address);
+      if (session.announcedPid !== facts.pid && !this.#probedPoolers.has(server)) {
+        await refuseUnsafePooler(session, this.address, server);
+        this.#probedPoolers.add(server);
       }
       const [, epochAgeMs] = await Promise.all([
         this.#configure(session, leased),
@@ -128,6 +155,8 @@ export class Database {
     } catch (error) {
       session.destroy();
       throw error;
+    } finally {
+      stopListening();
     }
   }
 
@@ -136,7 +165,7 @@ export class Database {
     if (!server) return;
     if (server.exists) return server.start();
     const cure = this.#binding
-      ? 'A private server serves only the user and host that made it: move the share to a common one with pathlock init --rebind.'
+      ? 'Cron, sudo and systemd do not pass on the variables of your shell. A private server serves only the user and host that made it.'
       : 'For one user on one host, pathlock db start makes a private one.';
     throw new PathlockError('BAD_CONFIG', 'no database is configured', { hint: `${HOW_TO_NAME_A_DATABASE} ${cure}` });
   }
@@ -146,20 +175,19 @@ export class Database {
     const timeout = Math.round(this.leaseMs * SERVER_TIMEOUT);
     await session.query(`
       set idle_session_timeout = ${leased ? timeout : 0}; set idle_in_transaction_session_timeout = ${timeout};
-      set statement_timeout = 0; set lock_timeout = 0;
+      set statement_timeout = 0; set lock_timeout = ${leased ? 0 : TABLE_WAIT_MS}; set datestyle = iso;
       set default_transaction_isolation = 'read committed'; set default_transaction_read_only = off;
       -- Our tables go from empty to huge between two ANALYZEs, and a prepared plan must not count on their size.
       set enable_seqscan = off; set enable_bitmapscan = off; set jit = off;
       select set_config('transaction_timeout', '0', false) where current_setting('transaction_timeout', true) <> '0';
-      select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'`);
+      select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') in ('off', 'local')`);
   }
 
   /** Checks that this is our database, with a schema that we know. Resolves to the age of its lock table. */
   async #identify(session: Session, installed: boolean): Promise<number> {
     const expectedId = this.#binding?.databaseId ?? this.#id;
     const identity = installed ? await readIdentity(session) : undefined;
-    if (expectedId !== undefined && identity?.id !== expectedId)
-      throw wrongDatabase(this.address.label, this.#binding?.root);
+    if (expectedId !== undefined && identity?.id !== expectedId) throw wrongDatabase(this.address, this.#binding?.root);
     if (!identity || identity.version < SCHEMA_VERSION) {
       await migrate(session);
       return this.#identify(session, true);
@@ -177,7 +205,7 @@ export class Database {
 }
 
 async function readIdentity(session: Session): Promise<Identity | undefined> {
-  const [identity] = await session.query<Identity>(
+  const [identity] = await session.queryPatiently<Identity>(
     `select id, version, oldest_client as "oldestClient",
        (select 1000 * date_part('epoch', now() - case when server_started = pg_postmaster_start_time()
                                                       then since else pg_postmaster_start_time() end)
@@ -187,10 +215,11 @@ async function readIdentity(session: Session): Promise<Identity | undefined> {
   return identity;
 }
 
-export function wrongDatabase(label: string, root: string | undefined): PathlockError {
+export function wrongDatabase({ label, isFirstChoice }: Address, root: string | undefined): PathlockError {
   const whose = root === undefined ? 'this process started with' : `the share ${root} belongs to`;
+  const rebind = isFirstChoice ? ' If the old one is gone for good, run pathlock init --rebind.' : '';
   return new PathlockError('WRONG_DATABASE', `the database ${label} is not the one that ${whose}`, {
-    hint: `Two databases would both grant a lock. ${HOW_TO_NAME_A_DATABASE} If the old one is gone for good, run pathlock init --rebind.`,
+    hint: `Two databases would both grant a lock. ${HOW_TO_NAME_A_DATABASE}${rebind}`,
     path: root,
   });
 }

@@ -1,6 +1,7 @@
 import { messageOf, PathlockError } from '../support/errors.js';
 
 export const TOO_MANY_CONNECTIONS = '53300';
+export const LOCK_NOT_AVAILABLE = '55P03';
 
 /** The SQLSTATE of an error that the server sent, or of the one behind it. */
 export function sqlState(error: unknown): string | undefined {

@@ -1,4 +1,5 @@
 import { ignore } from '../support/async.js';
+import { now } from '../support/time.js';
 import type { Session } from './session.js';
 
 /** The current session for one purpose, connected on demand. What a lost session held does not pass to the next. */
@@ -6,6 +7,8 @@ export class SessionSlot<Held extends { session: Session }> {
   readonly #connect: () => Promise<Held>;
   #held: Held | undefined;
   #connecting: Promise<Held> | undefined;
+
+  #connectingSince = 0;
 
   constructor(connect: () => Promise<Held>) {
     this.#connect = connect;
@@ -15,7 +18,13 @@ export class SessionSlot<Held extends { session: Session }> {
     return this.#held?.session.lost ? undefined : this.#held;
   }
 
+  /** For how long it has been connecting, or waiting for an answer. */
+  get silentMs(): number {
+    return this.#connecting ? now() - this.#connectingSince : (this.current?.session.silentMs ?? 0);
+  }
+
   async get(): Promise<Held> {
+    if (!this.#connecting) this.#connectingSince = now();
     return (
       this.current ??
       (this.#connecting ??= this.#connect()

@@ -1,11 +1,11 @@
-import net from 'node:net';
-import { hostname } from 'node:os';
-import pg from 'pg';
+import type net from 'node:net';
+import type pg from 'pg';
 import { atEndOfTick, ignore } from '../support/async.js';
-import { closedError, type PathlockError } from '../support/errors.js';
+import { closedError, missingInternal, type PathlockError } from '../support/errors.js';
 import { now } from '../support/time.js';
-import type { Address } from './address.js';
-import { connectError, endsSession, statementError, unreachable } from './errors.js';
+import type { Address, Server } from './address.js';
+import { CONNECT_TIMEOUT_MS, type Link, openLink } from './client.js';
+import { endsSession, LOCK_NOT_AVAILABLE, sqlState, statementError, unreachable } from './errors.js';
 
 // The timeline of a lease, in parts of it, from the last statement that was answered:
 //   0.1  heartbeat    0.6  we give up; commands get TERM, and KILL 0.1 later    0.9  the server ends the session
@@ -13,7 +13,6 @@ const HEARTBEAT = 0.1;
 const GIVE_UP = 0.6;
 export const SERVER_TIMEOUT = 0.9;
 
-const CONNECT_TIMEOUT_MS = 8000;
 const GOODBYE_TIMEOUT_MS = 1000;
 
 /** A statement with a name is prepared once per session. */
@@ -21,11 +20,16 @@ export type Statement = string | { name: string; text: string };
 
 /** The empty statement is the cheapest that a server answers. */
 const PING = '';
+const NEVER_WAIT = 'set lock_timeout = 1';
+const WAIT_AGAIN = 'set lock_timeout = 0';
+const DEADLOCK = '40P01';
+/** If a statement times out while it is being prepared, its next uses can find it missing, or prepare it twice. */
+const AFTER_LOCK_TIMEOUT = [LOCK_NOT_AVAILABLE, '26000', '42P05'];
 
 /** One connection. Once lost it stays lost, and so do its locks. */
 export class Session {
   readonly #client: pg.Client;
-  readonly #socket = new net.Socket();
+  readonly #socket: net.Socket;
   readonly #label: string;
   readonly #listeners = new Set<(reason: PathlockError) => void>();
   #leaseMs = Infinity;
@@ -34,41 +38,44 @@ export class Session {
   #confirmed = now();
   #nextPing: Promise<void> | undefined;
   #blocked = false;
+  #hasMetLockedTable = false;
+  #unanswered = 0;
+  #answeredAt = 0;
   #users = 0;
   #watchdog: NodeJS.Timeout | undefined;
   #lost: PathlockError | undefined;
   /** The backend's process id. */
   pid = 0;
+  /** False for a session that is only for statements, and that nobody else waits for. */
+  holdsLocks = true;
 
-  private constructor({ client, label }: Address) {
+  private constructor({ client, socket }: Link, label: string) {
     this.#label = label;
-    this.#client = new pg.Client({
-      ...client,
-      application_name: `pathlock:${process.pid}:${hostname()}`,
-      stream: () => this.#socket,
-      pipeline: true,
-      keepAlive: true,
-      keepAliveInitialDelayMillis: 10_000,
-      connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
-    });
-    this.#client.on('error', (error) => this.destroy(unreachable(label, error)));
+    this.#socket = socket;
+    this.#client = client.on('error', (error) => this.destroy(unreachable(label, error)));
   }
 
-  static async connect(address: Address): Promise<Session> {
-    const session = new Session(address);
-    try {
-      await session.#client.connect();
-    } catch (error) {
-      session.#socket.destroy();
-      throw connectError(address.label, error);
-    }
+  static async connect(address: Address, server: Server, signal?: AbortSignal): Promise<Session> {
+    const session = new Session(await openLink(address, server, signal), address.label);
     session.expectAnswersWithin(CONNECT_TIMEOUT_MS / GIVE_UP);
     return session;
   }
 
   /** The pid that the other end announced. A pooler makes one up. */
   get announcedPid(): number {
-    return (this.#client as unknown as { processID: number }).processID;
+    const { processID } = this.#client as unknown as { processID?: unknown };
+    if (typeof processID !== 'number') throw missingInternal("pg's processID");
+    return processID;
+  }
+
+  /** Whether it holds nothing for anyone, and has no statement under way. */
+  get isIdle(): boolean {
+    return this.#users === 0;
+  }
+
+  /** For how long it has been waiting for any answer at all. */
+  get silentMs(): number {
+    return this.#unanswered > 0 ? now() - this.#answeredAt : 0;
   }
 
   get validUntil(): number {
@@ -84,8 +91,12 @@ export class Session {
     return this.#lost;
   }
 
+  /** For a guard to hold, so that the server keeps the session until the guard has stopped its command. */
   get socketDescriptor(): number | undefined {
-    return (this.#socket as unknown as { _handle: { fd: number } | null })._handle?.fd;
+    if (this.#socket.destroyed) return undefined;
+    const descriptor = (this.#socket as unknown as { _handle?: { fd?: number } })._handle?.fd ?? -1;
+    if (descriptor < 0) throw missingInternal("the descriptor of Node's socket");
+    return descriptor;
   }
 
   expectAnswersWithin(leaseMs: number): void {
@@ -98,17 +109,45 @@ export class Session {
     const lost = this.lost;
     if (lost) throw lost;
     const sent = (this.#lastSent = now());
+    if (this.#unanswered++ === 0) this.#answeredAt = sent;
     this.retain();
     try {
       const { rows } = await this.#client.query(statement, values);
-      this.#confirmed = sent;
+      this.#confirmed = Math.max(this.#confirmed, sent);
       return rows as Row[];
     } catch (error) {
       if (endsSession(error)) this.destroy(unreachable(this.#label, error));
+      // Statements that wait for a table in turn are answered long after they were sent, by a server that is well.
+      else if (sqlState(error) === LOCK_NOT_AVAILABLE && !this.holdsLocks) this.#confirmed = now();
       throw this.#lost ?? statementError(this.#label, error);
     } finally {
+      this.#unanswered--;
+      this.#answeredAt = now();
       this.release();
     }
+  }
+
+  /** Runs a statement that is repeated for as long as a table is locked, or it loses a deadlock. */
+  async queryPatiently<Row = never>(statement: Statement, values?: unknown[]): Promise<Row[]> {
+    for (;;) {
+      try {
+        return await this.query<Row>(statement, values);
+      } catch (error) {
+        const state = sqlState(error) ?? '';
+        this.#hasMetLockedTable ||= state === LOCK_NOT_AVAILABLE;
+        if (state !== DEADLOCK && !(this.#hasMetLockedTable && AFTER_LOCK_TIMEOUT.includes(state))) throw error;
+      }
+    }
+  }
+
+  /** Runs a statement that fails if a table is locked. A session that waited could neither renew nor lose its lease. */
+  queryAtOnce<Row = never>(statement: Statement, values?: unknown[]): Promise<Row[]> {
+    this.#socket.cork();
+    this.query(NEVER_WAIT).catch(ignore);
+    const rows = this.query<Row>(statement, values);
+    this.query(WAIT_AGAIN).catch(ignore);
+    this.#socket.uncork();
+    return rows;
   }
 
   /** Runs a statement that may block for any length of time. */
@@ -159,9 +198,9 @@ export class Session {
     this.#socket.destroy();
   }
 
-  async close(): Promise<void> {
+  async close(reason: PathlockError = closedError('the connection')): Promise<void> {
     if (this.#lost) return;
-    this.#end(closedError('the connection'));
+    this.#end(reason);
     const timer = setTimeout(() => this.#socket.destroy(), GOODBYE_TIMEOUT_MS);
     await this.#client.end().catch(ignore);
     clearTimeout(timer);

@@ -48,17 +48,27 @@ export class Content {
   }
 
   /** Each chunk is overwritten by the next. */
-  async *chunks(position = 0): AsyncGenerator<Buffer, void, void> {
-    if (this.bytes) return yield this.bytes;
+  async *chunks(position = 0, end = Infinity): AsyncGenerator<Buffer, void, void> {
+    if (this.bytes) return yield this.bytes.subarray(position, end);
     const into = takeSharedBuffer();
-    for (
-      let count;
-      (count = await this.#reading(this.#io.call('readInto', { descriptor: this.#open(), position, into }))) > 0;
-      position += count
-    ) {
-      yield into.subarray(0, count);
+    for (let count = 1; count > 0 && position < end; position += count) {
+      const request = { descriptor: this.#open(), position, into: into.subarray(0, end - position) };
+      count = await this.#reading(this.#io.call('readInto', request));
+      if (count > 0) yield into.subarray(0, count);
     }
     returnSharedBuffer(into);
+  }
+
+  async slice(start: number, end: number): Promise<Buffer> {
+    if (this.bytes) return this.bytes.subarray(start, end);
+    const pieces: Buffer[] = [];
+    for await (const chunk of this.chunks(start, end)) pieces.push(Buffer.from(chunk));
+    return Buffer.concat(pieces);
+  }
+
+  /** The last `length` bytes, or all of a shorter file. */
+  tail(length: number): Promise<Buffer> {
+    return this.slice(Math.max(this.stat.size - length, 0), this.stat.size);
   }
 
   /** Chunks that the caller may keep. */

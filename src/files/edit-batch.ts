@@ -52,6 +52,7 @@ export class EditBatch {
       this.taken.push(edit);
       if (options.mustExist && !this.#commit.base) edit.failure = { error: new Absent() };
       else if (change.kind === 'append') content.append(change.bytes);
+      else if (change.kind === 'extend') content.append(change.apply(await content.lastByte()));
       else if (change.kind === 'replace') content.replace(change.bytes);
       else if (change.kind === 'rewrite')
         return this.#finish((await this.#rewrite(edit, change)) ? new Uint8Array() : undefined);
@@ -74,9 +75,10 @@ export class EditBatch {
     const stop = linkedController(edit.options.signal, this.#held.signal);
     const write = (bytes: Uint8Array): Promise<void> => this.#commit.writer.write(bytes);
     const copyBase = (): Promise<void> => this.#commit.writer.copyBase();
+    const retireBase = (windowMs: number): number => this.#commit.retireBase(windowMs);
     try {
       const commits = await this.#asCaller(edit, () =>
-        apply({ base: this.#commit.base, write, copyBase, signal: stop.signal, held: this.#held }),
+        apply({ base: this.#commit.base, write, copyBase, retireBase, signal: stop.signal, held: this.#held }),
       );
       edit.options.signal?.throwIfAborted();
       return commits;

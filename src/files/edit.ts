@@ -10,6 +10,8 @@ export interface RewriteContext {
   write: (bytes: Uint8Array) => Promise<void>;
   /** Writes all of the old content. */
   copyBase: () => Promise<void>;
+  /** See `Commit.retireBase`. */
+  retireBase: (windowMs: number) => number;
   /** Aborts when the caller does, or the lock is lost. */
   signal: AbortSignal;
   held: HeldLocks;
@@ -18,6 +20,8 @@ export interface RewriteContext {
 /** A change to a file. Any but a `rewrite` can share its commit with others. A function may be run more than once. */
 export type Change =
   | { kind: 'append'; bytes: Uint8Array }
+  /** Appends what `apply` gives. It gets the content's last byte, or `undefined` if there is none. */
+  | { kind: 'extend'; apply: (lastByte: number | undefined) => Uint8Array }
   | { kind: 'replace'; bytes: Uint8Array }
   /** Gives the new content, or `undefined` to leave it. It must not modify `current`. */
   | {
@@ -28,7 +32,6 @@ export type Change =
   | { kind: 'rewrite'; apply: (context: RewriteContext) => Promise<boolean> };
 
 export interface EditOptions extends WaitOptions {
-  onWait?: (() => void) | undefined;
   makeFolder?: boolean;
   /** Fail with `Absent` if the file is not there. */
   mustExist?: boolean;
@@ -43,11 +46,12 @@ export interface EditOptions extends WaitOptions {
 }
 
 export class Absent extends Error {}
+export class WouldEmpty extends PathlockError {}
 
 /** `jq` on no input and `sed -i` both succeed and print nothing. */
 export function refuseEmptying(path: string, bytesIn: number, bytesOut: number, hint: string): void {
   if (bytesIn === 0 || bytesOut > 0) return;
-  throw new PathlockError('WRITE_FAILED', `the new content is empty, which would leave nothing in ${path}`, {
+  throw new WouldEmpty('WRITE_FAILED', `the new content is empty, which would leave nothing in ${path}`, {
     hint,
     path,
   });

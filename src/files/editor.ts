@@ -34,7 +34,7 @@ export class Editor {
           path: given,
         });
       }
-      const deadline = new WaitDeadline(options, options.onWait);
+      const deadline = new WaitDeadline(options, this.#services.locks);
       const context = new AsyncResource('pathlock.edit');
       const edit: PendingEdit = { change, options, deadline, enclosingLocks, context, retries: 0, resolve, reject };
       const relative = options.fromRule ? path : likelyRelative(this.#share.root, given);

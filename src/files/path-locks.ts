@@ -7,6 +7,7 @@ import type { ShareRoot } from '../share/marker.js';
 import { childOf, missingFolder, relativeTo, splitPath } from '../share/paths.js';
 import { unlessAborted } from '../support/async.js';
 import { fileError, isErrno } from '../support/errno.js';
+import { now } from '../support/time.js';
 import { Commit, type CommitServices, RetryCommit } from './commit/commit.js';
 import { dropGuardedWrite, listGuardedWrites } from './commit/guarded-writes.js';
 import { Content } from './content.js';
@@ -44,7 +45,8 @@ export async function lockPaths(
   paths: LockablePath[],
   options: PathLockOptions,
 ): Promise<HeldLocks> {
-  const { signal } = options;
+  const { signal, timeout } = options;
+  const started = now();
   const locate = async ({ share, given }: LockablePath): Promise<string> =>
     likelyRelative(share.info.root, given) ?? share.io.call('locate', given);
   for (let names = await unlessAborted(Promise.all(paths.map(locate)), signal); ;) {
@@ -52,7 +54,7 @@ export async function lockPaths(
     const targets = paths.map(({ share }, index) => lockTarget(share.info, locked[index]!));
     const held = await locks.acquire(targets, options);
     try {
-      await held.outwaitEarlierHolders(signal);
+      await held.outwaitEarlierHolders(signal, timeout ? started + timeout : Infinity);
       signal?.throwIfAborted();
       if (held.isNested) await held.confirmOuterLocks();
       const prepare = (): Promise<string[]> =>
@@ -104,7 +106,7 @@ async function prepareLocked(
 
 /** Evicts what earlier holders of some keys were writing to other paths. Resolves to whether there was anything. */
 export async function evictGuardedWrites(locks: LockManager, shares: CommitServices[], keys: Key[]): Promise<boolean> {
-  const writes = keys.length > 0 ? await listGuardedWrites(await locks.session(), keys) : [];
+  const writes = keys.length > 0 ? await listGuardedWrites(locks, keys) : [];
   for (const { id, shareId, path: relative, folderIno } of writes) {
     const share = shares.find(({ info }) => info.id === shareId);
     if (!share) continue;

@@ -32,6 +32,11 @@ export class PendingContent {
     return this.#pieces[0] && asBuffer(this.#pieces[0]);
   }
 
+  async lastByte(): Promise<number | undefined> {
+    const last = this.#pieces.findLast(({ length }) => length > 0);
+    return (last ?? (this.#extendsBase ? await this.#commit.base!.tail(1) : undefined))?.at(-1);
+  }
+
   append(bytes: Uint8Array): void {
     this.#pieces.push(bytes);
     this.#touched ||= bytes.length > 0 || !this.#commit.base;

@@ -23,9 +23,9 @@ const MAX_RETRIES = 10;
 export class FileWriteQueue {
   readonly #services: WriteServices;
   readonly #file: QueuedFile;
-  /** In order of arrival, each with the way to stop its clock once that has started. */
+  /** In order of arrival, each with the way to stop watching its deadline. */
   readonly #waiting = new Map<PendingEdit, (() => void) | undefined>();
-  /** Set while the lock is being tried. Clocks start only if that fails: a free lock never times out. */
+  /** Set while the lock is being tried. Edits count as waiting only if that fails: a free lock never times out. */
   #trying = true;
   #allGaveUp: AbortController | undefined;
 
@@ -36,7 +36,7 @@ export class FileWriteQueue {
 
   add(edit: PendingEdit): void {
     this.#waiting.set(edit, undefined);
-    if (!this.#trying) this.#startClock(edit);
+    this.#watchDeadline(edit);
   }
 
   /** Runs batches until nobody waits, then calls `onEnd` at once. If the path leads to another file, `onEnd` gets the edits. */
@@ -98,7 +98,9 @@ export class FileWriteQueue {
       return await this.#services.locks.acquire([{ key: this.#file.key, path: this.#file.real }], {
         outer: first?.enclosingLocks,
         signal: allGaveUp?.signal,
-        onWait: () => this.#startClocks(),
+        heldFor: 'change',
+        outlastsOutage: Boolean(first?.options.timeout),
+        onWait: () => this.#startWaiting(),
       });
     } catch (error) {
       if (allGaveUp?.signal.aborted) return undefined;
@@ -122,7 +124,7 @@ export class FileWriteQueue {
     const later = [...this.#waiting];
     this.#waiting.clear();
     for (const edit of again) this.add(edit);
-    for (const [edit, stopClock] of later) this.#waiting.set(edit, stopClock);
+    for (const [edit, stopWatching] of later) this.#waiting.set(edit, stopWatching);
     const retries = again[0]?.retries ?? 0;
     if (retries > 1) await pause(Math.random() * 2 ** retries);
   }
@@ -136,10 +138,10 @@ export class FileWriteQueue {
         continue;
       }
       // Those behind an edit that may take a while are waiting now.
-      if (edit.change.kind !== 'append' && edit.change.kind !== 'replace') this.#startClocks();
+      if (edit.change.kind === 'transform' || edit.change.kind === 'rewrite') this.#startWaiting();
       return edit;
     }
-    this.#startClocks();
+    this.#startWaiting();
     return undefined;
   }
 
@@ -155,13 +157,13 @@ export class FileWriteQueue {
     edit.deadline.stop();
   }
 
-  #startClocks(): void {
+  #startWaiting(): void {
     if (!this.#trying) return;
     this.#trying = false;
-    for (const [edit, stopClock] of this.#waiting) if (!stopClock) this.#startClock(edit);
+    for (const edit of this.#waiting.keys()) this.#watchDeadline(edit);
   }
 
-  #startClock(edit: PendingEdit): void {
+  #watchDeadline(edit: PendingEdit): void {
     const { timeout, signal, onWait } = edit.options;
     if (timeout === undefined && !signal && !onWait) return;
     const giveUp = (reason: unknown): void => {
@@ -170,7 +172,8 @@ export class FileWriteQueue {
       if (this.#waiting.size === 0) this.#allGaveUp?.abort();
     };
     try {
-      const ended = edit.deadline.startWaiting(this.#file.real);
+      const ended = this.#trying ? edit.deadline.start() : edit.deadline.startWaiting(this.#file.real);
+      if (this.#waiting.get(edit)) return;
       this.#waiting.set(
         edit,
         onAbort(ended, () => giveUp(ended?.reason)),

@@ -17,7 +17,7 @@ export async function readStatus(database: Database): Promise<Status> {
   const [agents, rules, locks] = await Promise.all([
     listAgents(database),
     knownRules(database),
-    database.session().then((session) => listLockUsers(session)),
+    listLockUsers(database),
   ]);
   const backlogs = await ruleBacklogs(
     database,

@@ -7,7 +7,7 @@ import { describeUse, listLockUsers } from '../locks/holders.js';
 import { readDeparture, readTrace, type Trace } from '../rules/history/queries.js';
 import { isLive, listAgents } from '../rules/presence.js';
 import { type KnownRule, knownRules } from '../rules/registry.js';
-import { findSetAside } from '../rules/set-aside.js';
+import { findSetAside, type SetAside } from '../rules/set-aside-table.js';
 import { Version } from '../rules/version.js';
 import { keyOf } from '../share/key.js';
 import { statIfThere } from '../share/locate.js';
@@ -33,7 +33,7 @@ export async function explainPath(share: OpenShare, database: Database, given: s
   const [rules, agents, users] = await Promise.all([
     knownRules(database, shareId),
     listAgents(database),
-    database.session().then((session) => listLockUsers(session, [keyOf(shareId, relative)])),
+    listLockUsers(database, [keyOf(shareId, relative)]),
   ]);
   const file = childOf(root, relative);
   const stats = statIfThere(file);
@@ -61,8 +61,8 @@ export async function explainPath(share: OpenShare, database: Database, given: s
     });
   }
   for (const { id, name } of rules) {
-    const aside = await judgeSetAside(database, id, 'moved_to', relative);
-    if (aside) explanation.rules.push({ name, ...aside });
+    const aside = await findSetAside(database, id, 'moved_to', relative);
+    if (aside) explanation.rules.push({ name, ...judgeSetAside(aside) });
   }
   if (explanation.rules.length === 0) explanation.notes.push('no rule watches its folder: no agent has run with one');
   return explanation;
@@ -129,29 +129,30 @@ function judgeFinished({ selection }: KnownRule, { outcome, host, finishedAt, er
   };
 }
 
-async function judgeSetAside(
-  database: Database,
-  ruleId: number,
-  by: 'path' | 'moved_to',
-  relative: string,
-): Promise<Verdict | undefined> {
-  const aside = await findSetAside(database, ruleId, by, relative);
-  if (!aside) return undefined;
-  const { path: from, movedTo, error, host, at } = aside;
+function judgeSetAside({ path: from, movedTo, error, host, at, state }: SetAside): Verdict {
+  const next =
+    state === 'failed'
+      ? 'pathlock retry brings it back'
+      : 'a later delivery has succeeded, so only pathlock retry --force brings it back';
   return {
-    verdict: `failed at ${at.toISOString()} on ${host}, and moved from ${from} to ${movedTo}; pathlock retry brings it back`,
+    verdict: `failed at ${at.toISOString()} on ${host}, and moved from ${from} to ${movedTo}; ${next}`,
     detail: error,
   };
 }
 
+/** Tells of the latest delivery, and then of a failure before it. */
 async function judgeAbsent(database: Database, { id, selection }: KnownRule, relative: string): Promise<Verdict> {
-  const aside = await judgeSetAside(database, id, 'path', relative);
-  if (aside) return aside;
-  const left = await readDeparture(database, id, relative);
-  if (left)
+  const [aside, left] = await Promise.all([
+    findSetAside(database, id, 'path', relative),
+    readDeparture(database, id, relative),
+  ]);
+  if (aside && (!left || (aside.state === 'failed' && aside.at > left.at))) return judgeSetAside(aside);
+  if (left) {
     return {
       verdict: `done at ${left.at.toISOString()} on ${left.host}, and ${left.movedTo === null ? 'deleted' : `moved to ${left.movedTo}`}`,
+      detail: aside && `another delivery ${judgeSetAside(aside).verdict}`,
     };
+  }
   return {
     verdict: `not taken: it is not there${selection.onSuccess === 'keep' ? '' : ', and was not handled in the last week'}`,
   };

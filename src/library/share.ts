@@ -9,7 +9,8 @@ import { keyNumber } from '../share/key.js';
 import { InFlight, linkedController, unlessAborted, untilAborted } from '../support/async.js';
 import { asBuffer, toBytes } from '../support/bytes.js';
 import { closedError, hasCode } from '../support/errors.js';
-import { formatJson, parseJson, toText } from './formats.js';
+import { changedButNotReturned, toText } from './formats.js';
+import { JsonDocument } from './json-document.js';
 import { LockHandle } from './lock.js';
 import type { Awaitable, Data, Lock, LockOptions, Paths, Share, ShareOptions, WaitOptions } from './types.js';
 
@@ -25,6 +26,7 @@ class ShareHandle implements Share {
   readonly #share: OpenShare;
   readonly #calls = new InFlight();
   #closing: Promise<void> | undefined;
+  #isClosed = false;
 
   constructor(runtime: Runtime, share: OpenShare) {
     this.root = share.info.root;
@@ -56,11 +58,14 @@ class ShareHandle implements Share {
   ): Promise<Buffer | undefined> {
     let left: Uint8Array | undefined;
     // A copy, because other callers share `current`, and this one may change it in place and then throw.
-    const apply = (current: Buffer | undefined): Edited =>
-      andThen(change(current && Buffer.from(current)), (after) => {
+    const apply = (current: Buffer | undefined): Edited => {
+      const copy = current && Buffer.from(current);
+      return andThen(change(copy), (after) => {
+        if (after === undefined && copy && !copy.equals(current)) throw changedButNotReturned();
         left = after === undefined ? current : toBytes(after);
         return after === undefined ? undefined : left;
       });
+    };
     await this.#edit(path, { kind: 'transform', apply }, options);
     return left && asBuffer(left);
   }
@@ -71,16 +76,15 @@ class ShareHandle implements Share {
     options?: WaitOptions,
   ): Promise<Value | undefined> {
     let left: Value | undefined;
-    const text = await this.update(
-      path,
-      (before) =>
-        andThen(change(parseJson(before, path) as Value | undefined), (after) => {
-          left = after as Value | undefined;
-          return left === undefined ? undefined : formatJson(left, before);
-        }),
-      options,
-    );
-    return left ?? (parseJson(text, path) as Value | undefined);
+    const apply = (text: string | undefined): Awaitable<string | undefined> => {
+      const document = new JsonDocument(text, path);
+      return andThen(change(document.value as Value | undefined), (after) => {
+        left = (after === undefined ? document.value : after) as Value | undefined;
+        return document.textFor(after);
+      });
+    };
+    await this.update(path, apply, options);
+    return left;
   }
 
   updateStream(path: string, change: Parameters<Share['updateStream']>[1], options?: WaitOptions): Promise<void> {
@@ -129,7 +133,7 @@ class ShareHandle implements Share {
 
   async lock(paths: Paths, options: LockOptions = {}): Promise<Lock> {
     const enclosingLocks = outerLocks();
-    return new LockHandle(this.#runtime.locks, await this.#held(paths, options), enclosingLocks);
+    return new LockHandle(this.#runtime.locks, await this.#held(paths, options, 'handle'), enclosingLocks);
   }
 
   tryLock(paths: Paths, options: LockOptions = {}): Promise<Lock | undefined> {
@@ -139,8 +143,11 @@ class ShareHandle implements Share {
     });
   }
 
-  async withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options: LockOptions = {}): Promise<T> {
-    const held = await this.#held(paths, options);
+  withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options: LockOptions = {}): Promise<T> {
+    return this.#track(async () => this.#runLocked(await this.#held(paths, options, 'function'), work));
+  }
+
+  async #runLocked<T>(held: HeldLocks, work: (lock: Lock) => Awaitable<T>): Promise<T> {
     const lock = new LockHandle(this.#runtime.locks, held, outerLocks());
     try {
       const result = await lock.within(() => work(lock));
@@ -156,7 +163,9 @@ class ShareHandle implements Share {
   }
 
   close(): Promise<void> {
-    return (this.#closing ??= this.#close());
+    this.#closing ??= this.#close();
+    // A call under way would be waiting for itself.
+    return this.#isInsideOwnLock() ? Promise.resolve() : this.#closing;
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -165,12 +174,13 @@ class ShareHandle implements Share {
 
   async #close(): Promise<void> {
     await this.#calls.idle();
+    this.#isClosed = true;
     await this.#runtime.close();
   }
 
-  #held(paths: Paths, { shared, timeout, signal }: LockOptions): Promise<HeldLocks> {
-    if (this.#closing) throw closedError('the share');
-    return this.#share.lock(Array.isArray(paths) ? paths : [paths as string], { shared, timeout, signal });
+  #held(paths: Paths, { shared, timeout, signal }: LockOptions, heldFor: 'handle' | 'function'): Promise<HeldLocks> {
+    this.#assertOpen();
+    return this.#share.lock(Array.isArray(paths) ? paths : [paths as string], { shared, timeout, signal, heldFor });
   }
 
   #put(path: string, kind: 'append' | 'replace', data: Data, options: WaitOptions = {}): Promise<void> {
@@ -187,7 +197,16 @@ class ShareHandle implements Share {
   }
 
   #track<T>(call: () => Promise<T>): Promise<T> {
-    return this.#closing ? Promise.reject(closedError('the share')) : this.#calls.track(call);
+    return this.#calls.track(() => (this.#assertOpen(), call()));
+  }
+
+  /** A call under way may need further calls to finish. */
+  #assertOpen(): void {
+    if (this.#isClosed || (this.#closing && !this.#isInsideOwnLock())) throw closedError('the share');
+  }
+
+  #isInsideOwnLock(): boolean {
+    return outerLocks().some(({ owner }) => owner?.database === this.#runtime.database);
   }
 }
 

@@ -20,7 +20,7 @@ export interface ShareOptions extends ConnectOptions {
 }
 
 export interface WaitOptions {
-  /** Milliseconds to wait for a busy lock before failing with `TIMEOUT`. Default: for ever. */
+  /** Milliseconds to wait for a busy lock (`TIMEOUT`) or an absent database (`DATABASE_UNREACHABLE`). Default: for ever, and a lease. */
   timeout?: number | undefined;
   /** Ends the wait, with the signal's reason. */
   signal?: AbortSignal | undefined;
@@ -63,7 +63,7 @@ export interface Share extends AsyncDisposable {
     change: (bytes: Buffer | undefined) => Awaitable<Uint8Array | undefined | void>,
     options?: WaitOptions,
   ): Promise<Buffer | undefined>;
-  /** Keeps the file's indentation, line endings and BOM. */
+  /** Keeps the text of whatever is not changed. An integer that a `number` would round is a `bigint`. */
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- as JSON.parse has it
   updateJson<Value = any>(
     path: string,
@@ -88,7 +88,7 @@ export interface Share extends AsyncDisposable {
   withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options?: LockOptions): Promise<T>;
   /** The advisory lock key of a path. */
   key(path: string): Promise<bigint>;
-  /** Waits for updates under way. Locks that are still held or awaited are lost. */
+  /** Waits for calls under way, `withLock` included. Locks from `lock()` that are still held or awaited are lost. */
   close(): Promise<void>;
 }
 

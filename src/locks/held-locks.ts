@@ -20,7 +20,7 @@ export interface HeldKey {
 /** A set of locks that one caller holds. */
 export class HeldLocks implements Lease {
   readonly leaseMs: number;
-  readonly #database: Database;
+  readonly database: Database;
   readonly #keys: HeldKey[];
   readonly #shared: boolean;
   readonly #giveBack: () => Promise<void>;
@@ -35,7 +35,7 @@ export class HeldLocks implements Lease {
   constructor(keys: HeldKey[], shared: boolean, database: Database, giveBack: () => Promise<void>) {
     this.#keys = keys;
     this.#shared = shared;
-    this.#database = database;
+    this.database = database;
     this.leaseMs = database.leaseMs;
     this.#giveBack = giveBack;
   }
@@ -73,9 +73,17 @@ export class HeldLocks implements Lease {
   }
 
   /** A holder from before a database restart may not have heard of it, and may still be at work. */
-  outwaitEarlierHolders(signal: AbortSignal | undefined): Promise<void> | undefined {
+  outwaitEarlierHolders(signal: AbortSignal | undefined, giveUpAt = Infinity): Promise<void> | undefined {
     const until = this.#keys.reduce((latest, { grant }) => Math.max(latest, grant.connection.unsettledUntil), 0);
-    return until > now() ? pause(until - now(), signal) : undefined;
+    if (until <= now()) return undefined;
+    return pause(Math.min(until, giveUpAt) - now(), signal).then(() => {
+      if (until <= giveUpAt || signal?.aborted) return;
+      const { path } = this.#keys[0]!.target;
+      throw new PathlockError('TIMEOUT', `${path} may still be in use by a holder from before the database restarted`, {
+        hint: 'After a restart, a lock is granted only once a lease has passed. Wait longer.',
+        path,
+      });
+    });
   }
 
   validUntil(): number {
@@ -111,7 +119,7 @@ export class HeldLocks implements Lease {
       throw this.#outerLoss;
     };
     for (const { outer, target: nested } of this.#keys) if (outer) await confirm(outer, nested.path, true);
-    for (const guard of guards) await confirm(guard, target.path, guard.databaseTag === this.#database.tag);
+    for (const guard of guards) await confirm(guard, target.path, guard.databaseTag === this.database.tag);
   }
 
   /** Keeps asking, for work that the fence does not cover. */
@@ -129,7 +137,7 @@ export class HeldLocks implements Lease {
       rewriting: rewriting || (outer?.rewriting ?? false),
       backendPid: outer?.backendPid ?? grant.connection.session.pid,
       ownerPid: outer?.ownerPid ?? process.pid,
-      databaseTag: this.#database.tag,
+      databaseTag: this.database.tag,
       owner: this,
     }));
   }

@@ -1,3 +1,4 @@
+import type { Queryable } from '../db/database.js';
 import type { Session } from '../db/session.js';
 import { type Key, keyNumber } from '../share/key.js';
 import { formatDuration } from '../support/time.js';
@@ -17,8 +18,8 @@ export interface LockUser {
 }
 
 /** Everyone at the given locks, or at all locks. Holders come first, and then waiters in order. */
-export function listLockUsers(session: Session, keys?: Key[]): Promise<LockUser[]> {
-  return session.query<LockUser>(
+export function listLockUsers(database: Queryable, keys?: Key[]): Promise<LockUser[]> {
+  return database.query<LockUser>(
     `with locks as materialized (select ${LOCK_KEY_SQL} as key, pid, granted, mode, waitstart from ${PATH_LOCKS_SQL})
      select locks.key::text, names.path, case when granted then 'holding' else 'waiting' end as state,
        mode = 'ShareLock' as shared, coalesce(who[2], host(client_addr), 'unknown') as host,
@@ -26,7 +27,7 @@ export function listLockUsers(session: Session, keys?: Key[]): Promise<LockUser[
        1000 * date_part('epoch', now() - coalesce(waitstart, own.since)) as "ageMs"
      from locks
        left join pg_stat_activity using (pid)
-       cross join regexp_match(application_name, '^pathlock:(\\d{1,9}):(.*)') as who
+       cross join regexp_match(application_name, '^pathlock:(\\d{1,9}):(\\S*)') as who
        left join pathlock.lock_names as own on (own.client, own.key) = (application_name, locks.key)
        left join (select key, min(path) as any_path from pathlock.lock_names group by key) as others on others.key = locks.key
        cross join lateral (select coalesce(own.path, any_path) as path) as names

@@ -8,6 +8,8 @@ import { WaiterQueue } from './waiter-queue.js';
 export class LocalLock {
   readonly key: Key;
   readonly path: string;
+  /** The level of the caller that first wanted it. */
+  readonly depth: number;
   /** When it was first wanted or last granted. */
   since = now();
   callers = 0;
@@ -15,9 +17,10 @@ export class LocalLock {
   #inside = 0;
   #waiters: WaiterQueue | undefined;
 
-  constructor({ key, path }: LockTarget) {
+  constructor({ key, path }: LockTarget, depth: number) {
     this.key = key;
     this.path = path;
+    this.depth = depth;
   }
 
   /** Callers of one key take turns here, because PostgreSQL grants a session the same lock twice. */
@@ -38,38 +41,61 @@ export class LocalLock {
   }
 }
 
-/** The keys in use in this process. Their number is capped, because a full lock table takes the whole server down. */
+/** The keys that each level may take even when the others have filled the cap. */
+const RESERVE = 16;
+
+interface Level {
+  waiters: WaiterQueue;
+  /** The keys that its callers were the first to want. */
+  keys: number;
+}
+
+/**
+ * The keys in use in this process. Their number is capped, because a full lock table takes the whole server down.
+ * Callers that have filled the cap may be waiting for calls of their own, which are on a deeper level. So each level
+ * queues apart, and has a small reserve: the deepest can always go on, and then the one above it.
+ */
 export class LocalLocks {
   readonly inUse = new Map<Key, LocalLock>();
   readonly #capacity: number;
-  readonly #waiters = new WaiterQueue();
+  readonly #levels = new Map<number, Level>();
 
   constructor(capacity: number) {
     this.#capacity = capacity;
   }
 
-  /** Reserves room for all of a caller's keys at once. A caller that already holds locks may exceed the cap, since waiting could deadlock. */
-  reserve(targets: LockTarget[], overdraw: boolean, deadline: WaitDeadline): LocalLock[] | Promise<LocalLock[]> {
-    if (overdraw || (this.#waiters.isEmpty && this.#fits(targets))) return this.#take(targets);
+  /** Reserves room for all of a caller's keys at once. */
+  reserve(targets: LockTarget[], depth: number, deadline: WaitDeadline): LocalLock[] | Promise<LocalLock[]> {
+    if (!this.#levels.has(depth)) this.#levels.set(depth, { waiters: new WaiterQueue(), keys: 0 });
+    const level = this.#levels.get(depth)!;
+    const fits = (): boolean => (depth > 0 && level.keys < RESERVE) || this.#fitsCap(targets);
+    if (level.waiters.isEmpty && fits()) return this.#take(targets, depth);
     let taken: LocalLock[] = [];
-    const tryTake = (): boolean => this.#fits(targets) && (taken = this.#take(targets)).length > 0;
-    return this.#waiters.wait(tryTake, deadline.startWaiting(targets[0]!.path)).then(() => taken);
+    const tryTake = (): boolean => fits() && (taken = this.#take(targets, depth)).length > 0;
+    return level.waiters.wait(tryTake, deadline.startWaiting(targets[0]!.path)).then(() => taken);
   }
 
   unreserve(locks: LocalLock[]): void {
-    for (const lock of locks) if (--lock.callers === 0) this.inUse.delete(lock.key);
-    this.#waiters.advance();
+    for (const lock of locks) {
+      if (--lock.callers > 0) continue;
+      this.inUse.delete(lock.key);
+      this.#levels.get(lock.depth)!.keys--;
+    }
+    for (const { waiters } of this.#levels.values()) if (!waiters.isEmpty) waiters.advance();
   }
 
-  #fits(targets: LockTarget[]): boolean {
-    const room = this.#capacity - this.inUse.size;
+  #fitsCap(targets: LockTarget[]): boolean {
+    const room = Math.max(this.#capacity - this.inUse.size, 0);
     return targets.length <= room || targets.filter(({ key }) => !this.inUse.has(key)).length <= room;
   }
 
-  #take(targets: LockTarget[]): LocalLock[] {
+  #take(targets: LockTarget[], depth: number): LocalLock[] {
     return targets.map((target) => {
       let lock = this.inUse.get(target.key);
-      if (!lock) this.inUse.set(target.key, (lock = new LocalLock(target)));
+      if (!lock) {
+        this.inUse.set(target.key, (lock = new LocalLock(target, depth)));
+        this.#levels.get(depth)!.keys++;
+      }
       lock.callers++;
       return lock;
     });

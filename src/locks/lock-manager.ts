@@ -1,11 +1,12 @@
 import type { Database } from '../db/database.js';
-import { sqlState } from '../db/errors.js';
-import type { Session } from '../db/session.js';
+import { sqlState, TOO_MANY_CONNECTIONS, unreachable } from '../db/errors.js';
+import type { Statement } from '../db/session.js';
 import { SessionSlot } from '../db/session-slot.js';
 import { type Key, keyNumber } from '../share/key.js';
 import { ignore, linkedController, unlessAborted } from '../support/async.js';
 import { hasCode, invalidArgument, PathlockError } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
+import { type Crowd, retryDelayMs } from './crowding.js';
 import { type HeldKey, HeldLocks } from './held-locks.js';
 import { type LocalLock, LocalLocks } from './local-locks.js';
 import { LockNames } from './lock-names.js';
@@ -20,10 +21,17 @@ const OVERFLOW_RETRY_MS = 50;
 const SKIPPED_TRIES = 15;
 const QUERY_CANCELED = '57014';
 
+/** A database that takes longer than this to answer counts as away, for a caller whose time is up. */
+const SILENCE_MS = 1000;
+/** The holder of one kind may be waiting for a call of a later kind, without being around it in the async context. */
+const HOLD_KINDS = ['handle', 'function', 'change'] as const;
+
 export interface AcquireOptions extends WaitOptions {
   shared?: boolean | undefined;
-  /** Called once, if a lock is busy and the caller is about to wait. */
-  onWait?: (() => void) | undefined;
+  /** Who lets go: the caller when it chooses, the end of its function, or pathlock once a change is made. */
+  heldFor?: (typeof HOLD_KINDS)[number];
+  /** Keep trying while the database is away. The default is to do so only with a timeout. */
+  outlastsOutage?: boolean;
   /** The locks around the caller, when that is not the running code. */
   outer?: OuterLock[] | undefined;
 }
@@ -33,7 +41,7 @@ export class LockManager {
   readonly #database: Database;
   readonly #observer: LockObserver | undefined;
   readonly #local = new LocalLocks(MAX_LOCKS);
-  readonly #names = new LockNames(this.#local.inUse, () => this.#main.current?.session);
+  readonly #names = new LockNames(this.#local.inUse, this);
   readonly #main: SessionSlot<MainSession>;
   readonly #pool: WaitPool;
   #busy = { key: '', skips: 0 };
@@ -47,14 +55,40 @@ export class LockManager {
     this.#pool = new WaitPool(database);
   }
 
-  /** The main session, for quick statements. */
-  async session(): Promise<Session> {
-    return (await this.#main.get()).session;
+  /** What keeps locks from being granted at the moment, if that is the database. */
+  get outage(): PathlockError | undefined {
+    const { outage, address } = this.#database;
+    if (outage && !this.#main.current) return outage;
+    return this.#main.silentMs > SILENCE_MS ? unreachable(address.label, 'it does not answer') : undefined;
+  }
+
+  /** Connects. With `wait`, it waits for the database as a caller of `acquire` would. */
+  async connect(wait?: WaitOptions): Promise<void> {
+    if (!wait) return void (await this.#main.get());
+    const deadline = new WaitDeadline(wait, this);
+    await this.#connected(deadline, wait).finally(() => deadline.stop());
+  }
+
+  /**
+   * Runs a quick statement on the main session, which saves most processes a second connection. That session must never
+   * wait, so a statement that meets a locked table goes to the database's shared session instead.
+   */
+  async query<Row = never>(statement: Statement, values?: unknown[]): Promise<Row[]> {
+    const { session } = this.#main.current ?? (await this.#main.get());
+    return session.queryAtOnce<Row>(statement, values).catch((error: unknown) => {
+      if (session.lost) throw error;
+      return this.#database.query<Row>(statement, values);
+    });
+  }
+
+  /** Differs each time that the main session is replaced, and is missing while there is none. */
+  get backendPid(): number | undefined {
+    return this.#main.current?.session.pid;
   }
 
   async acquire(targets: LockTarget[], options: AcquireOptions = {}): Promise<HeldLocks> {
     const ordered = inLockOrder(targets);
-    const deadline = new WaitDeadline(options, options.onWait);
+    const deadline = new WaitDeadline(options, this);
     const outer = options.outer ?? outerLocks();
     try {
       for (;;) {
@@ -88,7 +122,7 @@ export class LockManager {
     deadline: WaitDeadline,
     options: AcquireOptions,
   ): Promise<HeldLocks> {
-    const { shared = false, signal } = options;
+    const { shared = false } = options;
     const started = this.#observer ? now() : 0;
     const outers = targets.map((target) => findOuter(target, shared, enclosingLocks));
     const retained = enclosingLocks.length === 0 ? [] : outers.map((outer) => outer?.owner?.retain());
@@ -107,15 +141,14 @@ export class LockManager {
       const effective = targets.map((target, index) =>
         outers[index] ? { ...target, key: outers[index].innerKey } : target,
       );
-      const reserved = this.#local.reserve(effective, enclosingLocks.length > 0, deadline);
+      const reserved = this.#local.reserve(effective, depthOf(enclosingLocks, options), deadline);
       locals = Array.isArray(reserved) ? reserved : await reserved;
       this.#names.wake();
       for (const [index, local] of locals.entries()) {
         const turn = local.enter(shared, deadline);
         if (turn) await turn;
         try {
-          const grant = await this.#lock(local, shared, deadline, signal);
-          grant.connection.session.retain();
+          const grant = await this.#lock(local, deadline, options);
           local.since = now();
           heldKeys.push({ target: targets[index]!, outer: outers[index], grant });
         } catch (error) {
@@ -152,21 +185,43 @@ export class LockManager {
     grant.connection.session.release();
   }
 
-  async #lock({ key, path }: LocalLock, shared: boolean, deadline: WaitDeadline, signal?: AbortSignal): Promise<Grant> {
-    for (;;) {
-      const main = this.#main.current ?? (await unlessAborted(this.#main.get(), signal));
+  /** A full server is waited for like a busy lock: its connections may all be those of other waiters. */
+  async #connected(deadline: WaitDeadline, { timeout, outlastsOutage }: AcquireOptions): Promise<MainSession> {
+    for (; ; await pause(OVERFLOW_RETRY_MS, deadline.start())) {
+      try {
+        return await unlessAborted(this.#main.get(), deadline.start());
+      } catch (error) {
+        const isFull = sqlState(error) === TOO_MANY_CONNECTIONS && timeout !== 0;
+        if (!hasCode(error, 'DATABASE_UNREACHABLE') || !(isFull || (outlastsOutage ?? timeout))) throw error;
+      }
+    }
+  }
+
+  async #lock({ key, path }: LocalLock, deadline: WaitDeadline, options: AcquireOptions): Promise<Grant> {
+    const { shared = false } = options;
+    for (let crowdedTries = 0; ;) {
+      const main = this.#main.current ?? (await this.#connected(deadline, options));
+      const signal = deadline.start();
+      let crowd: Crowd = { queued: 0 };
+      main.session.retain();
       try {
         // A try at a key that was busy a moment ago is a wasted round trip, unless the caller may not wait for long.
         const skipsTry = key === this.#busy.key && this.#busy.skips-- > 0 && deadline.isEndless && this.#pool.hasSlot;
-        const grant = skipsTry ? undefined : await main.tryLock(key, shared);
-        if (grant) return grant;
-        if (!skipsTry) this.#busy = { key, skips: SKIPPED_TRIES };
-        return await this.#wait(key, shared, main, deadline.startWaiting(path));
+        const grant = skipsTry ? undefined : await main.tryLock(key, shared, signal);
+        if (!grant && !skipsTry) this.#busy = { key, skips: SKIPPED_TRIES };
+        const outcome = grant ?? (await this.#wait(key, shared, main, deadline.startWaiting(path)));
+        if ('unlock' in outcome) return (outcome.connection.session.retain(), outcome);
+        crowd = outcome;
       } catch (error) {
-        if (!hasCode(error, 'DATABASE_UNREACHABLE') && sqlState(error) !== QUERY_CANCELED) throw error;
         // The session went before it had the lock, or the server has no connection to spare for the wait.
-        if (!main.session.lost) await pause(OVERFLOW_RETRY_MS * (1 + 4 * Math.random()), signal);
+        if (!hasCode(error, 'DATABASE_UNREACHABLE') && sqlState(error) !== QUERY_CANCELED) throw error;
+        if (main.session.lost) continue;
+      } finally {
+        main.session.release();
       }
+      if (main.session.isIdle && this.#pool.isIdle)
+        void main.session.close(unreachable(this.#database.address.label, 'it has few connections to spare'));
+      await pause(retryDelayMs(crowd, crowdedTries++), deadline.start());
     }
   }
 
@@ -174,7 +229,7 @@ export class LockManager {
    * With all waiting sessions taken, a caller stands in line for one, so that it cannot starve, and keeps trying
    * meanwhile, so that it cannot deadlock with the callers that have them.
    */
-  async #wait(key: Key, shared: boolean, main: MainSession, signal?: AbortSignal): Promise<Grant> {
+  async #wait(key: Key, shared: boolean, main: MainSession, signal?: AbortSignal): Promise<Grant | Crowd> {
     if (!this.#pool.takeSlot()) {
       const standing = linkedController(signal);
       const slot = this.#pool.awaitSlot(standing.signal).then(
@@ -187,7 +242,7 @@ export class LockManager {
       try {
         while (!grant && !standing.signal.aborted) {
           await pause(OVERFLOW_RETRY_MS, standing.signal);
-          grant = await main.tryLock(key, shared);
+          grant = await main.tryLock(key, shared, signal);
         }
         needsSlot = !grant;
       } finally {
@@ -213,6 +268,11 @@ function inLockOrder(targets: LockTarget[]): LockTarget[] {
     );
   }
   return distinct.sort((a, b) => (keyNumber(a.key) < keyNumber(b.key) ? -1 : 1));
+}
+
+function depthOf(enclosingLocks: OuterLock[], { heldFor = 'handle' }: AcquireOptions): number {
+  const holders = enclosingLocks.length && new Set(enclosingLocks.map(({ owner, ownerPid }) => owner ?? ownerPid)).size;
+  return holders * HOLD_KINDS.length + HOLD_KINDS.indexOf(heldFor);
 }
 
 function findOuter({ key, path }: LockTarget, shared: boolean, enclosingLocks: OuterLock[]): OuterLock | undefined {

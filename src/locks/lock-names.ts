@@ -1,8 +1,10 @@
-import type { Session } from '../db/session.js';
+import type { Queryable } from '../db/database.js';
 import { type Key, keyNumber } from '../share/key.js';
 import { ignore } from '../support/async.js';
 import { now } from '../support/time.js';
 import type { LocalLock } from './local-locks.js';
+
+type Locks = Queryable & { readonly backendPid: number | undefined };
 
 const SWEEP_MS = 50;
 
@@ -26,15 +28,18 @@ const FORGET_THE_DEAD = `
 /** Tells `pathlock status` the paths behind this process's keys. A lock that is over within a sweep costs nothing. */
 export class LockNames {
   readonly #inUse: ReadonlyMap<Key, LocalLock>;
-  readonly #session: () => Session | undefined;
+  readonly #locks: Locks;
   /** The `since` that was published for each key. */
   readonly #published = new Map<Key, number>();
-  #publishedOn: Session | undefined;
+  /** The backend that they were published through. Without one, others may have removed them as a dead client's. */
+  #publishedOn: number | undefined;
+  /** A locked table must not make statements pile up. */
+  #isPublishing = false;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(inUse: ReadonlyMap<Key, LocalLock>, session: () => Session | undefined) {
+  constructor(inUse: ReadonlyMap<Key, LocalLock>, locks: Locks) {
     this.#inUse = inUse;
-    this.#session = session;
+    this.#locks = locks;
   }
 
   wake(): void {
@@ -47,25 +52,30 @@ export class LockNames {
   }
 
   #sweep(): void {
+    if (this.#isPublishing) return;
     if (this.#inUse.size === 0) this.stop();
-    const session = this.#session();
-    if (!session) return;
+    const { backendPid } = this.#locks;
+    if (backendPid === undefined) return;
     const time = now();
     const gone = [...this.#published.keys()].filter((key) => !this.#inUse.has(key));
     const fresh = [...this.#inUse.values()].filter(
       ({ key, since }) =>
-        time - since > SWEEP_MS && (session !== this.#publishedOn || this.#published.get(key) !== since),
+        time - since > SWEEP_MS && (backendPid !== this.#publishedOn || this.#published.get(key) !== since),
     );
     if (gone.length + fresh.length === 0) return;
     for (const key of gone) this.#published.delete(key);
     for (const { key, since } of fresh) this.#published.set(key, since);
-    if (session !== this.#publishedOn) session.query(FORGET_THE_DEAD).catch(ignore);
-    this.#publishedOn = session;
+    if (backendPid !== this.#publishedOn) this.#locks.query(FORGET_THE_DEAD).catch(ignore);
+    this.#publishedOn = backendPid;
     const columns = [
       fresh.map(({ key }) => keyNumber(key)),
       fresh.map(({ path }) => path),
       fresh.map(({ since }) => time - since),
     ];
-    session.query(PUBLISH, [gone.map(keyNumber), ...columns]).catch(ignore);
+    this.#isPublishing = true;
+    void this.#locks
+      .query(PUBLISH, [gone.map(keyNumber), ...columns])
+      .catch(ignore)
+      .then(() => (this.#isPublishing = false));
   }
 }

@@ -2,7 +2,7 @@ import type { Connection } from '../db/database.js';
 import { sharedBackends } from '../db/safety.js';
 import type { Session } from '../db/session.js';
 import type { Key } from '../share/key.js';
-import { ignore } from '../support/async.js';
+import { ignore, unlessAborted } from '../support/async.js';
 import { Batcher } from '../support/batcher.js';
 import type { PathlockError } from '../support/errors.js';
 import type { Grant } from './types.js';
@@ -14,7 +14,7 @@ export const PATH_LOCKS_SQL = `pg_locks where locktype = 'advisory' and objsubid
 
 // Each step is a letter and a key. `j` joins readers on this session: PostgreSQL would let it pass a waiting writer.
 const stepsSql = (join: string): string => `
-  select pg_backend_pid() as pid, array(
+  select pg_backend_pid() as pid, to_json(array(
     select position::int
     from (select left(step, 1) as action, ('x' || substr(step, 2))::bit(64)::bigint as key, position
           from string_to_table($1, ',') with ordinality as steps (step, position)) as steps
@@ -24,7 +24,7 @@ const stepsSql = (join: string): string => `
       when 's' then pg_try_advisory_lock_shared(key)
       when 'S' then pg_advisory_unlock_shared(key)
       ${join}
-    end) as refused`;
+    end)) as refused`;
 const STEPS = { name: 'lock steps', text: stepsSql('') };
 /** A second form of the statement, because the subquery makes it half as slow again even when no step uses it. */
 const STEPS_WITH_JOINS = {
@@ -47,7 +47,17 @@ export class MainSession {
     this.#label = label;
   }
 
-  async tryLock(key: Key, shared: boolean): Promise<Grant | undefined> {
+  /** A lock that is granted after its caller has given up is unlocked again. */
+  tryLock(key: Key, shared: boolean, signal: AbortSignal | undefined): Promise<Grant | undefined> {
+    const tried = this.#try(key, shared);
+    if (!signal) return tried;
+    return unlessAborted(tried, signal).catch((error: unknown) => {
+      tried.then((late) => late?.unlock(), ignore);
+      throw error;
+    });
+  }
+
+  async #try(key: Key, shared: boolean): Promise<Grant | undefined> {
     const action = shared ? (this.#countReader(key, 1) > 1 ? 'j' : 's') : 'x';
     if (await this.#steps.add(action + key))
       return { connection: this.connection, unlock: () => this.#unlock(key, shared) };

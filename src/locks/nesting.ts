@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Key } from '../share/key.js';
-import { isRunning } from '../support/command/process-tree.js';
+import { isRunning, valuesOfVariable } from '../support/command/process-tree.js';
 
 const HELD_VARIABLE = 'PATHLOCK_HELD';
 
@@ -17,7 +17,12 @@ export interface OuterLock {
   /** The start of the id of the database that granted it. An earlier release does not pass it on. */
   databaseTag: string | undefined;
   /** Present in the process that holds it. */
-  owner?: { readonly released: boolean; readonly lost: Error | undefined; retain(): () => void };
+  owner?: {
+    readonly database: object;
+    readonly released: boolean;
+    readonly lost: Error | undefined;
+    retain(): () => void;
+  };
 }
 
 /** A function, so that code that never nests never pays for the list. Innermost first. */
@@ -90,6 +95,13 @@ export function heldEnvironment(locks: OuterLock[]): Record<string, string> {
     [key, innerKey, rewriting ? 'r' : shared ? 's' : 'x', backendPid, ownerPid, databaseTag].join(':'),
   );
   return { [HELD_VARIABLE]: entries.join() };
+}
+
+/** The processes on this host that run a command under a lock from a certain database. */
+export function localHoldersThrough(databaseId: string): number[] {
+  const locks = valuesOfVariable(HELD_VARIABLE).flatMap(parseHeld);
+  const theirs = locks.filter(({ databaseTag }) => databaseTag !== undefined && databaseId.startsWith(databaseTag));
+  return [...new Set(theirs.map(({ ownerPid }) => ownerPid))].filter(isRunning);
 }
 
 function parseHeld(text: string): OuterLock[] {

@@ -1,4 +1,4 @@
-import type { Session } from '../db/session.js';
+import type { Queryable } from '../db/database.js';
 import { type Key, keyNumber } from '../share/key.js';
 
 /** A run counts for this much of its period, so that a tick that fires a little early is not skipped. */
@@ -17,19 +17,19 @@ export class Period {
     this.#lengthMs = lengthMs;
   }
 
-  static async begin(session: Session, key: Key, lengthMs: number): Promise<Period> {
-    const [row] = await session.query<{ now: string }>(`select to_json(now()) as now`);
+  static async begin(database: Queryable, key: Key, lengthMs: number): Promise<Period> {
+    const [row] = await database.query<{ now: string }>(`select to_json(now()) as now`);
     return new Period(key, row!.now, lengthMs);
   }
 
   /** Ask under the lock. */
-  async isCovered(session: Session): Promise<boolean> {
+  async isCovered(database: Queryable): Promise<boolean> {
     const text = `select from pathlock.periodic_runs where key = $1 and started_at > $2::timestamptz - $3 * interval '1 ms'`;
-    return (await session.query(text, [...this.#values, this.#lengthMs * COVERED_PART])).length > 0;
+    return (await database.query(text, [...this.#values, this.#lengthMs * COVERED_PART])).length > 0;
   }
 
-  async cover(session: Session): Promise<void> {
-    await session.query(
+  async cover(database: Queryable): Promise<void> {
+    await database.query(
       'insert into pathlock.periodic_runs values ($1, $2) on conflict (key) do update set started_at = excluded.started_at',
       this.#values,
     );

@@ -1,60 +1,87 @@
 import { linkedController } from '../support/async.js';
 import { invalidArgument, PathlockError } from '../support/errors.js';
-import { formatDuration, MAX_TIMER_MS } from '../support/time.js';
+import { formatDuration, MAX_TIMER_MS, now } from '../support/time.js';
 
 export interface WaitOptions {
-  /** Milliseconds to wait for a busy lock. 0 does not wait; the default is to wait for ever. */
+  /** Milliseconds to wait for a busy lock or an absent database. 0 does not wait for a lock; the default is for ever. */
   timeout?: number | undefined;
   signal?: AbortSignal | undefined;
+  /** Called once, if a lock is busy and the caller is about to wait. */
+  onWait?: (() => void) | undefined;
 }
 
-/** How long one caller waits. The clock starts only when a lock proves busy, so a free lock never times out. */
+const RECHECK_MS = 100;
+
+/** How long one caller waits. It gives up only while the lock is busy or the database is away, so a free lock never times out. */
 export class WaitDeadline {
   readonly #options: WaitOptions;
-  readonly #onWait: (() => void) | undefined;
+  readonly #locks: { readonly outage: PathlockError | undefined };
   #controller: ReturnType<typeof linkedController> | undefined;
-  #isWaiting = false;
+  /** The lock that has proved busy. */
+  #busyPath: string | undefined;
+  #isDue = false;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(options: WaitOptions, onWait?: () => void) {
+  constructor(options: WaitOptions, locks: { readonly outage: PathlockError | undefined }) {
     const { timeout = 0, signal } = options;
     if (typeof timeout !== 'number' || !(timeout >= 0)) {
       throw invalidArgument(`the timeout ${timeout} is not valid`, 'Give a number of milliseconds, 0 or more.');
     }
     signal?.throwIfAborted();
     this.#options = options;
-    this.#onWait = onWait;
+    this.#locks = locks;
   }
 
   get isEndless(): boolean {
     return this.#options.timeout === undefined && !this.#options.signal;
   }
 
-  /** Call before waiting for `path`. Throws if the caller will not wait, and gives the signal that ends the wait, if any. */
-  startWaiting(path: string): AbortSignal | undefined {
-    if (!this.#isWaiting) {
-      this.#isWaiting = true;
-      if (!this.isEndless) this.#startClock(path);
-      if (!this.#controller?.signal.aborted) this.#onWait?.();
+  /** Starts the clock, unless it runs already. Throws if the caller has given up, and gives the signal for that, if any. */
+  start(): AbortSignal | undefined {
+    if (this.isEndless) return undefined;
+    const { timeout = Infinity, signal } = this.#options;
+    if (!this.#controller) {
+      this.#controller = linkedController(signal);
+      this.#isDue = timeout === 0;
+      if (timeout > 0 && timeout <= MAX_TIMER_MS) this.#checkAfter(timeout);
     }
-    this.#controller?.signal.throwIfAborted();
-    return this.#controller?.signal;
+    this.#controller.signal.throwIfAborted();
+    return this.#controller.signal;
+  }
+
+  /** Like `start`, for a caller that has found `path` busy. */
+  startWaiting(path: string): AbortSignal | undefined {
+    const isFirstWait = this.#busyPath === undefined;
+    this.start();
+    this.#busyPath = path;
+    if (this.#isDue) this.#controller?.abort(timedOut(path, this.#options.timeout!));
+    else if (isFirstWait) this.#options.onWait?.();
+    return this.start();
   }
 
   stop(): void {
     clearTimeout(this.#timer);
     this.#controller?.unlink();
-    this.#controller = undefined;
-    this.#isWaiting = false;
+    this.#controller = this.#busyPath = undefined;
   }
 
-  #startClock(path: string): void {
-    const { timeout = Infinity, signal } = this.#options;
-    const controller = (this.#controller = linkedController(signal));
-    const expire = (): void => controller.abort(timedOut(path, timeout));
-    if (timeout === 0) expire();
-    else if (timeout <= MAX_TIMER_MS) this.#timer = setTimeout(expire, timeout);
+  #checkAfter(ms: number): void {
+    const controller = this.#controller!;
+    const check = (): void => {
+      if (controller !== this.#controller) return;
+      this.#isDue = true;
+      const reason = this.#locks.outage ?? (this.#busyPath && timedOut(this.#busyPath, this.#options.timeout!));
+      if (reason) controller.abort(reason);
+      else this.#checkAfter(RECHECK_MS);
+    };
+    // After a stall of this process, timers fire before the answers that came meanwhile are read.
+    this.#timer = setTimeout(() => setImmediate(check), ms);
   }
+}
+
+/** What is left of a timeout for the next step. It stays above 0, which would mean something else. */
+export function timeLeft(timeout: number | undefined, startedAt: number): number | undefined {
+  return timeout && Math.max(timeout - (now() - startedAt), 1);
 }
 
 function timedOut(path: string, timeout: number): PathlockError {

@@ -3,6 +3,7 @@ import type { Session } from '../db/session.js';
 import { type Key, keyNumber } from '../share/key.js';
 import { ignore, unlessAborted } from '../support/async.js';
 import { pause } from '../support/time.js';
+import { type Crowd, findCrowd } from './crowding.js';
 import type { Grant } from './types.js';
 import { WaiterQueue } from './waiter-queue.js';
 
@@ -37,6 +38,10 @@ export class WaitPool {
     return this.#waiters.isEmpty && this.#idle.length > 0 && this.#waiting < MAX_WAITING;
   }
 
+  get isIdle(): boolean {
+    return this.#waiting + this.#holding === 0;
+  }
+
   /** A slot is the right to one session. Either `wait` or `releaseSlot` must follow. */
   takeSlot(): boolean {
     return this.#waiters.isEmpty && this.#trySlot();
@@ -51,9 +56,13 @@ export class WaitPool {
     this.#waiters.advance();
   }
 
-  /** Blocks until the lock is granted. `main` carries the cancel, and its heartbeat notices a silent network. */
-  async wait(key: Key, shared: boolean, main: Session, signal?: AbortSignal): Promise<Grant> {
-    const connection = this.#takeIdle() ?? (await this.#connect());
+  /**
+   * Blocks until the lock is granted, unless the server has no room for a waiter. `main` carries the cancel, and its
+   * heartbeat notices a silent network.
+   */
+  async wait(key: Key, shared: boolean, main: Session, signal?: AbortSignal): Promise<Grant | Crowd> {
+    const connection = this.#takeIdle() ?? (await this.#connect(main, signal));
+    if ('queued' in connection) return connection;
     const { session } = connection;
     const unlock = (): Promise<void> => this.#recycle(connection);
     const stopFollowing = main.onLoss((reason) => session.destroy(reason));
@@ -94,25 +103,43 @@ export class WaitPool {
     return undefined;
   }
 
-  async #connect(): Promise<Connection> {
+  /** Gives up the slot unless it resolves to a connection. */
+  async #connect(main: Session, signal: AbortSignal | undefined): Promise<Connection | Crowd> {
+    const opening = this.#open(main);
     try {
-      const connection = await this.#database.connect({ leased: true, patient: false });
-      const { session } = connection;
-      this.#all.add(session);
-      session.onLoss(() => this.#all.delete(session));
-      // Drops a killed waiter from the queue. Servers on some platforms lack it, and drop the waiter at its turn.
-      session.query('set client_connection_check_interval = 250').catch(ignore);
-      return connection;
+      const opened = await unlessAborted(opening, signal);
+      if ('queued' in opened) this.releaseSlot();
+      return opened;
     } catch (error) {
+      opening.then((late) => ('session' in late ? this.#keepIdle(late) : undefined), ignore);
       this.releaseSlot();
       throw error;
     }
   }
 
+  async #open(main: Session): Promise<Connection | Crowd> {
+    const crowdBefore = await findCrowd(main);
+    if (crowdBefore) return crowdBefore;
+    const connection = await this.#database.connect({ leased: true, patient: false });
+    const { session } = connection;
+    this.#all.add(session);
+    session.onLoss(() => this.#all.delete(session));
+    // Drops a killed waiter from the queue. Servers on some platforms lack it, and drop the waiter at its turn.
+    session.query('set client_connection_check_interval = 250').catch(ignore);
+    // Many waiters may have seen the same room at once.
+    const crowd = await findCrowd(session);
+    if (crowd) await session.close();
+    return crowd ?? connection;
+  }
+
+  #keepIdle(connection: Connection): void {
+    this.#idle.push({ connection, timer: setTimeout(() => void connection.session.close(), IDLE_MS).unref() });
+  }
+
   async #recycle(connection: Connection): Promise<void> {
     try {
       await connection.session.query(UNLOCK);
-      this.#idle.push({ connection, timer: setTimeout(() => void connection.session.close(), IDLE_MS).unref() });
+      this.#keepIdle(connection);
     } catch {
       connection.session.destroy();
     }

@@ -39,11 +39,11 @@ export async function retryFailed(
   // A message loses its deduplication key to a newer one that has taken it meanwhile.
   const [reply] = await database.query<{ count: number }>(
     `with failed as materialized (
-       select id, dedup_key as key, id = max(id) over (partition by dedup_key) as newest
+       select id, coalesce(dedup_key, started_key) as key, id = max(id) over (partition by coalesce(dedup_key, started_key)) as newest
        from pathlock.queue where queue = $1 and status = 'failed' and finished_at is not null and ${only?.sql ?? 'true'}
      ), retried as (
        update pathlock.queue as job
-       set status = 'pending', attempts = 0, finished_at = null, run_at = null,
+       set status = 'pending', attempts = 0, finished_at = null, run_at = null, started_key = null,
            dedup_key = case when newest and not exists (
              select from pathlock.queue where queue = $1 and dedup_key = key and finished_at is null) then key end
        from failed where job.id = failed.id and (status = 'failed') is true returning 1

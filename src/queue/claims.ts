@@ -1,8 +1,19 @@
 import type { Database } from '../db/database.js';
+import { sqlState } from '../db/errors.js';
+import type { Statement } from '../db/session.js';
 import { storable } from '../support/text.js';
 import { now } from '../support/time.js';
 import type { Claimant } from './claimant.js';
-import { CLAIM, CLAIM_RECOVERED, COMPLETE, MARK_STARTED, PUT_BACK, RESCUE_JOBS } from './statements.js';
+import {
+  BETWEEN_FIELDS,
+  BETWEEN_JOBS,
+  CLAIM,
+  CLAIM_RECOVERED,
+  COMPLETE,
+  MARK_STARTED,
+  PUT_BACK,
+  RESCUE_JOBS,
+} from './statements.js';
 
 export interface Claim {
   id: number;
@@ -12,7 +23,9 @@ export interface Claim {
   charged: boolean;
   /** It was running during two crashes of its consumer. */
   suspect: boolean;
-  message: unknown;
+  /** Another message may be waiting for it to finish. */
+  hasKey: boolean;
+  json: string;
 }
 
 export interface PutBack {
@@ -23,9 +36,8 @@ export interface PutBack {
   reason: string | null;
 }
 
-type Row = [id: number, attempts: number, started: boolean, crashLevel: number, message: unknown];
-
 const NO_LIMIT = '9223372036854775807';
+const UNIQUE_VIOLATION = '23505';
 const LARGE_BATCH = 200;
 const REWIND_MS = 500;
 const MAX_REASON_CHARACTERS = 8000;
@@ -51,10 +63,7 @@ export class Claims {
   async claim(starting: number, total: number): Promise<{ claims: Claim[]; exhausted: boolean }> {
     const cursor = this.#cursor && now() - this.#cursor.since < REWIND_MS ? this.#cursor : undefined;
     const values = [this.#queue, this.claimant.id, starting, total, cursor?.after ?? 0, cursor?.upTo ?? NO_LIMIT];
-    const [reply] = await this.claimant.session.query<{ jobs: string | null; found: number; newest: string }>(
-      CLAIM,
-      values,
-    );
+    const [reply] = await this.#query<{ jobs: string | null; found: number; newest: string }>(CLAIM, values);
     const claims = toClaims(reply!.jobs);
     const full = reply!.found === total;
     this.#cursor = full ? { upTo: reply!.newest, since: now(), ...cursor, after: claims.at(-1)!.id } : undefined;
@@ -63,13 +72,13 @@ export class Claims {
 
   async claimRecovered(count: number, suspects: number): Promise<Claim[]> {
     const values = [this.#queue, this.claimant.id, count, suspects];
-    return toClaims((await this.claimant.session.query<{ jobs: string | null }>(CLAIM_RECOVERED, values))[0]!.jobs);
+    return toClaims((await this.#query<{ jobs: string | null }>(CLAIM_RECOVERED, values))[0]!.jobs);
   }
 
   /** Resolves to the milliseconds until the next delayed message is due. */
   async rescueJobs(maxAttempts: number): Promise<number> {
     this.#cursor = undefined;
-    const [reply] = await this.claimant.session.query<{ more: boolean; nextDueMs: number | null }>(RESCUE_JOBS, [
+    const [reply] = await this.#query<{ more: boolean; nextDueMs: number | null }>(RESCUE_JOBS, [
       this.#queue,
       this.claimant.id,
       maxAttempts,
@@ -79,18 +88,19 @@ export class Claims {
 
   async complete(ids: number[]): Promise<void> {
     // A large batch goes through the shared session, so that the server works on it beside the next claim.
-    const session = ids.length >= LARGE_BATCH ? this.#database : this.claimant.session;
-    if (ids.length > 0) await session.query(COMPLETE, [this.claimant.id, `{${ids.join()}}`]);
+    const values = [this.claimant.id, `{${ids.join()}}`];
+    if (ids.length >= LARGE_BATCH) await this.#database.query(COMPLETE, values);
+    else if (ids.length > 0) await this.#query(COMPLETE, values);
   }
 
   async markStarted(ids: number[]): Promise<void> {
-    if (ids.length > 0) await this.claimant.session.query(MARK_STARTED, [this.claimant.id, ids]);
+    if (ids.length > 0) await this.#query(MARK_STARTED, [this.claimant.id, ids]);
   }
 
   async putBack(jobs: PutBack[]): Promise<void> {
     if (jobs.length === 0) return;
     this.#cursor = undefined;
-    await this.claimant.session.query(PUT_BACK, [
+    await this.#query(PUT_BACK, [
       this.claimant.id,
       jobs.map(({ id }) => id),
       jobs.map(({ attemptsUsed }) => attemptsUsed),
@@ -99,15 +109,30 @@ export class Claims {
       this.#queue,
     ]);
   }
+
+  async #query<Row = never>(statement: Statement, values: unknown[]): Promise<Row[]> {
+    try {
+      return await this.claimant.worker.queryPatiently<Row>(statement, values);
+    } catch (error) {
+      // A push has taken a key in the moment in which its job was taking it back.
+      if (sqlState(error) !== UNIQUE_VIOLATION) throw error;
+      return this.#query(statement, values);
+    }
+  }
 }
 
 function toClaims(jobs: string | null): Claim[] {
-  const rows = (JSON.parse(`[${jobs ?? ''}]`) as Row[]).sort(([a], [b]) => a - b);
-  return rows.map(([id, attempts, charged, crashLevel, message]) => ({
-    id,
-    attempt: attempts + (charged ? 0 : 1),
-    charged,
-    suspect: crashLevel === 2,
-    message,
-  }));
+  const claims = (jobs?.split(BETWEEN_JOBS) ?? []).map((job): Claim => {
+    const [id, attempts, started, crashLevel, hasKey, json] = job.split(BETWEEN_FIELDS);
+    const charged = started === 't';
+    return {
+      id: Number(id),
+      attempt: Number(attempts) + (charged ? 0 : 1),
+      charged,
+      suspect: crashLevel === '2',
+      hasKey: hasKey === 't',
+      json: json!,
+    };
+  });
+  return claims.sort((a, b) => a.id - b.id);
 }

@@ -1,5 +1,6 @@
 import type { WakeSignal } from '../support/async.js';
 import { explain } from '../support/errors.js';
+import { parseExactly } from '../support/json.js';
 import { now } from '../support/time.js';
 import type { Claim, Claims, PutBack } from './claims.js';
 import { backoffMs, GiveUp, type Handler, Postpone, type RetryPolicy } from './job.js';
@@ -175,10 +176,16 @@ export class ConsumerLoop {
   }
 
   async #handle(claim: Claim): Promise<void> {
-    const { id, attempt, message } = claim;
+    const { id, attempt, json } = claim;
     const started = now();
     try {
-      await this.#options.handler({ id, attempt, message, signal: this.#claims.claimant.signal });
+      await this.#options.handler({
+        id,
+        attempt,
+        message: parseExactly(json),
+        json,
+        signal: this.#claims.claimant.signal,
+      });
       this.#completed.push(id);
     } catch (error) {
       // A handler that throws at once must not start the next from inside itself.
@@ -188,6 +195,7 @@ export class ConsumerLoop {
     const ended = now();
     this.#prefetch.record(ended - started);
     this.#running.delete(claim);
+    this.#mayHaveWork ||= claim.hasKey;
     if (claim.suspect) {
       this.#claims.claimant.hasSuspect = false;
       this.#mayHaveRecovered = true;

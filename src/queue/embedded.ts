@@ -46,11 +46,11 @@ export function delayedFieldSql(queue: string, field: string): string {
   return `(select message->>'${field}' from pathlock.queue where queue = ${queue} and status = 'pending' and run_at is not null)`;
 }
 
-/** A statement that drops the failed jobs whose message has a certain field. */
-export function dropFailedSql(queue: string, field: string): string {
+/** A statement that drops the failed jobs that meet a condition. */
+export function dropFailedSql(queue: string, condition: string): string {
   return `
     delete from pathlock.queue
-    where queue = ${queue} and status = 'failed' and finished_at is not null and message->>'${field}' is not null`;
+    where queue = ${queue} and status = 'failed' and finished_at is not null and ${condition}`;
 }
 
 /** Makes jobs that wait between two attempts due now, with a fresh set of attempts. `only` is a condition that uses $2. */

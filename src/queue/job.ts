@@ -3,7 +3,10 @@ export interface Job<Message = unknown> {
   readonly id: number;
   /** From 1. */
   readonly attempt: number;
+  /** An integer that a `number` would round is a `bigint`. */
   readonly message: Message;
+  /** The message as the text that was pushed, with every digit. */
+  readonly json: string;
   /** Aborts if the claim is lost, after which another consumer gets the job. */
   readonly signal: AbortSignal;
 }
@@ -11,7 +14,7 @@ export interface Job<Message = unknown> {
 export interface PushOptions {
   /** Milliseconds before the message may be delivered. */
   delay?: number | undefined;
-  /** Drop this message if the queue has an unfinished one with the same key. */
+  /** Drop this message if the queue has a waiting one with the same key. If that one is running, this one runs after it. */
   dedupKey?: string | undefined;
 }
 

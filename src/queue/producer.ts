@@ -2,6 +2,7 @@ import type { Database } from '../db/database.js';
 import { sqlState } from '../db/errors.js';
 import { Batcher } from '../support/batcher.js';
 import { hasCode, invalidArgument, messageOf, PathlockError } from '../support/errors.js';
+import { stringifyExactly } from '../support/json.js';
 import type { PushOptions } from './job.js';
 import { CHANNEL, checkNumber, MAX_MESSAGE_BYTES } from './limits.js';
 
@@ -31,8 +32,12 @@ const PUSH = {
 };
 
 /** Checks a message, so that a bad one is refused before it can share a statement with others. */
-export function prepare(message: unknown, { delay = 0, dedupKey }: PushOptions = {}): Outgoing {
-  const json = serialize(message);
+export function prepare(message: unknown, options?: PushOptions): Outgoing {
+  return prepareJson(serialize(message), options);
+}
+
+/** `json` is valid, and has no line break in it. */
+export function prepareJson(json: string, { delay = 0, dedupKey }: PushOptions = {}): Outgoing {
   if (json.length > MAX_MESSAGE_BYTES / 3 && Buffer.byteLength(json) > MAX_MESSAGE_BYTES) {
     throw invalidArgument('the message is larger than 8 MiB', 'Store it elsewhere, and push a reference to it.');
   }
@@ -48,11 +53,16 @@ export function prepare(message: unknown, { delay = 0, dedupKey }: PushOptions =
   return { json, delay: checkNumber('delay', delay, 0, MAX_DELAY_MS) || null, dedupKey: dedupKey ?? null };
 }
 
+function checkBigint(value: bigint): void {
+  if (Number.isSafeInteger(Number(value)))
+    throw new Error(`the bigint ${value} would come back as a number, so push it as one`);
+}
+
 function serialize(message: unknown): string {
   let json: string | undefined;
   let why = `${typeof message} has no JSON form`;
   try {
-    json = JSON.stringify(message);
+    json = stringifyExactly(message, { checkBigint });
   } catch (error) {
     why = messageOf(error);
   }

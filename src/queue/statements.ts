@@ -6,8 +6,16 @@ export const READY = `status = 'pending' and run_at is null and caution = 0`;
 export const RECOVERED = `status = 'pending' and run_at is null and caution > 0`;
 // A claim that a crash of the server undoes has lost nothing, so it does not wait for the disk.
 const NO_FLUSH = `set_config('synchronous_commit', 'off', true)`;
-// JSON as plain text, which costs the server less than json_agg.
-const CLAIMED = `string_agg(format('[%s,%s,%s,%s,%s]', id, attempts, started::text, caution, message), ',')`;
+/** JSON text can hold neither of these characters. Plain text costs the server less than json_agg, and keeps every digit. */
+export const [BETWEEN_FIELDS, BETWEEN_JOBS] = ['\x1f', '\x1e'];
+const CLAIMED = `string_agg(concat_ws('${BETWEEN_FIELDS}', id, attempts, started, caution, started_key is not null, message), '${BETWEEN_JOBS}')`;
+
+// A deduplication key stands only against waiting messages, so a claim frees it. The next message with that key is then
+// held back until this one has finished.
+const FREE_KEY = 'started_key = coalesce(dedup_key, started_key), dedup_key = null';
+const IS_NOT_HELD_BACK = `(dedup_key is null or not exists (
+  select from pathlock.queue as earlier
+  where earlier.queue = job.queue and earlier.started_key = job.dedup_key and earlier.finished_at is null and earlier.id <> job.id offset 0))`;
 
 /**
  * $1 queue, $2 claimant, $3 how many will start at once, $4 how many in all, $5 and $6 the range of ids to look in.
@@ -17,8 +25,8 @@ export const CLAIM = {
   name: 'claim',
   text: `
     with locked as materialized (
-      select ctid, id, bytes from pathlock.queue
-      where ${READY} and (queue, id) > ($1, $5) and queue <= $1 and id <= $6
+      select ctid, id, bytes from pathlock.queue as job
+      where ${READY} and (queue, id) > ($1, $5) and queue <= $1 and id <= $6 and ${IS_NOT_HELD_BACK}
       order by queue, id limit $4 for update skip locked
     ), fitting as materialized (
       select ctid, id from (select ctid, id, sum(bytes) over (rows unbounded preceding) as total from locked) as sized
@@ -27,9 +35,10 @@ export const CLAIM = {
       select coalesce(max(id), 0) as last from (select id from fitting limit $3) as first
     ), claimed as (
       update pathlock.queue
-      set status = 'running', claimant = $2, started = id <= (table starting), attempts = attempts + (id <= (table starting))::int
+      set status = 'running', claimant = $2, started = id <= (table starting), attempts = attempts + (id <= (table starting))::int,
+          ${FREE_KEY}
       where ctid = any(array(select ctid from fitting))
-      returning id, attempts, started, caution, message
+      returning id, attempts, started, caution, started_key, message
     )
     select ${CLAIMED} as jobs, (select count(*)::int from locked) as found, (select max(id) from pathlock.queue) as newest, ${NO_FLUSH}
     from claimed`,
@@ -46,9 +55,9 @@ export const CLAIM_RECOVERED = {
       select ctid from pathlock.queue where ${RECOVERED} and queue = $1 and caution = 1
       order by queue, caution, id limit $3 - (select count(*) from suspects) for update skip locked
     ), claimed as (
-      update pathlock.queue set status = 'running', claimant = $2, started = true, attempts = attempts + 1
+      update pathlock.queue set status = 'running', claimant = $2, started = true, attempts = attempts + 1, ${FREE_KEY}
       where ctid = any(array(table suspects union all table others))
-      returning id, attempts, started, caution, message
+      returning id, attempts, started, caution, started_key, message
     )
     select ${CLAIMED} as jobs, ${NO_FLUSH} from claimed`,
 };
@@ -68,15 +77,17 @@ export const MARK_STARTED = {
   text: `update pathlock.queue set started = true, attempts = attempts + (not started)::int where ${OWN}`,
 };
 
-/** $3 the attempts used, $4 the delay in ms or null to fail it, $5 the reason, $6 the queue. */
+/** $3 the attempts used, $4 the delay in ms or null to fail it, $5 the reason, $6 the queue. A job takes its key back if that is free. */
 export const PUT_BACK = {
   name: 'put back',
   text: `
     with changed as (
-      update pathlock.queue
+      update pathlock.queue as own
       set status = case when delay is null then 'failed' else 'pending' end, finished_at = case when delay is null then now() end,
           run_at = now() + nullif(delay, 0) * interval '1 ms', attempts = used, claimant = null, started = false,
-          error = coalesce(reason, error)
+          error = coalesce(reason, error),
+          dedup_key = case when started_key is null then dedup_key when not exists (
+            select from pathlock.queue where queue = $6 and dedup_key = own.started_key and finished_at is null offset 0) then started_key end
       from unnest($2::bigint[], $3::int[], $4::float8[], $5::text[]) as outcome (job, used, delay, reason)
       where id = job and ${OWN})
     select pg_notify('${CHANNEL}', $6)`,
@@ -123,6 +134,15 @@ export const RESCUE_JOBS = {
       (select 1000 * date_part('epoch', min(run_at) - now()) from pathlock.queue
        where status = 'pending' and queue = $1 and run_at > now()) as "nextDueMs"`,
 };
+
+/**
+ * A backend that is blocked while it writes to a frozen client outlasts every timeout. It may hold the rows that it was
+ * claiming, and keeps notifications from being cleared. $1 the lease.
+ */
+export const END_BLOCKED_SESSIONS = `
+  select pg_terminate_backend(pid) from pg_stat_activity
+  where wait_event = 'ClientWrite' and state_change < now() - $1 * interval '1 ms'
+    and usename = session_user and datname = current_database() and starts_with(application_name, 'pathlock:')`;
 
 export const PRUNE = `
   with pruned as (

@@ -2,9 +2,9 @@ import type { Database } from '../db/database.js';
 import { queueStats } from '../queue/admin.js';
 import { unfinishedIn, type UnfinishedWork } from '../queue/embedded.js';
 import { countFailedInPlace } from './history/queries.js';
-import { UNREADABLE } from './jobs.js';
+import { WAITING } from './jobs.js';
 import { queueOf } from './registry.js';
-import { countSetAside } from './set-aside.js';
+import { countSetAside } from './set-aside-table.js';
 
 export interface RuleBacklog {
   /** Ready to run. */
@@ -35,5 +35,5 @@ export async function ruleBacklogs(database: Database, ruleIds: number[]): Promi
 }
 
 export function unfinishedWork(database: Database, ruleIds: number[]): Promise<UnfinishedWork> {
-  return unfinishedIn(database, ruleIds.map(queueOf), { withinMs: WORTH_WAITING_MS, stuckReason: UNREADABLE });
+  return unfinishedIn(database, ruleIds.map(queueOf), { withinMs: WORTH_WAITING_MS, stuckReason: WAITING });
 }

@@ -42,6 +42,7 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
       await invocation.perform();
     } catch (error) {
       if (asPostponement(context, error)) throw error;
+      await invocation.excuse(error);
       const { failure, isLast } = invocation.reportFailure(rule.dir, error);
       await cover(context, changes, job.id);
       throw isLast ? new GiveUp(failure) : new AttemptFailed(failure);
@@ -54,7 +55,7 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
 /** Records which changes a run has covered. After a failed run only its own job tries again, unless a later run succeeds first. */
 async function cover({ database, id }: RuleContext, changes: number, failedJob: number | null): Promise<void> {
   await database.query(
-    `with outdated as (${dropFailedSql('$4', 'burst')})
+    `with outdated as (${dropFailedSql('$4', `message->>'burst' is not null`)})
      update pathlock.rules
      set changes_run = greatest(changes_run, $2), changed_since = case when changes > $2 then changed_at end, owed_by = $3
      where id = $1`,

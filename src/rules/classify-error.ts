@@ -1,20 +1,32 @@
+import type { Action } from '../config/config.js';
 import { Postpone } from '../queue/job.js';
 import { MARKER_FILE } from '../share/marker.js';
 import { childOf } from '../share/paths.js';
 import { CommandFailed } from '../support/command/command.js';
-import { explain, hasCode, PathlockError } from '../support/errors.js';
-import { storable } from '../support/text.js';
+import { rootErrno } from '../support/errno.js';
+import { explain, hasCode, messageOf, PathlockError } from '../support/errors.js';
+import { hidePasswords, storable } from '../support/text.js';
 import type { RuleContext } from './context.js';
-import { Displaced } from './jobs.js';
+import { Displaced, WAITING } from './jobs.js';
+import { Obstructed } from './obstruction.js';
 
 const BUSY_RETRY_MS = 500;
 const OUTAGE_RETRY_MS = 1000;
 const MAX_ERROR_CHARACTERS = 6000;
+const LACKS: Record<string, string> = {
+  ENOSPC: 'space',
+  EDQUOT: 'space within its quota',
+  EROFS: 'a writable share',
+  EMFILE: 'file descriptors',
+  ENFILE: 'file descriptors',
+};
 
 /** Trouble that is not the file's fault, and so uses up no attempt. */
 export function asPostponement({ shutdown, share: { info } }: RuleContext, error: unknown): Postpone | undefined {
   if (error instanceof Postpone) return error;
   if (shutdown.aborted) return new Postpone('its agent was stopped', 0);
+  const lack = LACKS[rootErrno(error) ?? ''];
+  if (lack) return new Obstructed(lack, `${WAITING} it has ${lack}: ${messageOf(error)}`);
   if (error instanceof Displaced) return new Postpone(error.message, Math.random() * BUSY_RETRY_MS);
   if (hasCode(error, 'TIMEOUT', 'CONFLICT')) return new Postpone(error.message, BUSY_RETRY_MS);
   const outages = [
@@ -32,9 +44,25 @@ export function asPostponement({ shutdown, share: { info } }: RuleContext, error
   return isUnmounted || hasCode(error, ...outages) ? new Postpone(error.message, OUTAGE_RETRY_MS) : undefined;
 }
 
+export function changesItsInput(kind: Action['kind'], runs: number): PathlockError {
+  const when = runs === 1 ? 'while the command ran' : `during each of ${runs} runs in a row`;
+  const hint =
+    kind === 'update'
+      ? 'That change stands. A filter reads stdin and prints the new content: leave out -i and {path}.'
+      : 'To rewrite a file, use update. If it is an upload that pauses, raise ready.stableFor.';
+  return new PathlockError(
+    'CONFLICT',
+    `the file changed ${when}, most likely because the command changes its own input`,
+    { hint },
+  );
+}
+
 /** A failure, with the end of what the command printed. */
 export function describeFailure(error: unknown, printed: string): string {
   const isHandlersOwn = error instanceof Error && !(error instanceof PathlockError) && error.name !== 'Error';
   const cause = error instanceof CommandFailed ? error.message : isHandlersOwn ? String(error) : explain(error);
-  return storable(printed ? `${cause}\n${printed}` : cause, MAX_ERROR_CHARACTERS).replace(/\p{Cs}/gu, '\ufffd');
+  return storable(hidePasswords(printed ? `${cause}\n${printed}` : cause), MAX_ERROR_CHARACTERS).replace(
+    /\p{Cs}/gu,
+    '\ufffd',
+  );
 }

@@ -1,11 +1,12 @@
 import path from 'node:path';
 import type { Disposal } from '../config/config.js';
 import type { Placeholders } from '../config/placeholders.js';
-import type { Detachment } from '../files/commit/detach.js';
+import type { ArchivedPaths, Detachment } from '../files/commit/detach.js';
 import { newAttemptId } from '../files/commit/layout.js';
+import { hiddenPlace } from '../files/commit/retire.js';
 import type { Folder } from '../files/fs/folder.js';
 import { keyOf } from '../share/key.js';
-import { childOf, splitPath } from '../share/paths.js';
+import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import type { RuleContext } from './context.js';
 import type { HistoryEntry, Intent } from './history/entry.js';
 import { plainRelative } from './rule.js';
@@ -44,7 +45,8 @@ export async function intendDisposal(
     signature: version.signature,
     marker: version.marker && { name: markerName!, facts: version.marker },
     folder,
-    memories: error === null ? undefined : await context.overlapping.snapshot(entry.path),
+    memories: await context.overlapping.snapshot(entry),
+    lateWritesMs: rule.config.lateWritesMs,
     note: error === null ? undefined : `${error}\n`,
   };
 }
@@ -79,7 +81,13 @@ export async function resumeDisposal(context: RuleContext, entry: HistoryEntry, 
       await finishDisposal(context, entry, intent, detachment);
     else if (detachment && entry.row.digest === null) {
       // Its version is forgotten already, so the file was detached and has since left. Only its companions may remain.
-      await noteSetAside(context, entry.path, intent, await io.call('archiveOrDelete', { detachment, to: intent }));
+      await noteWhereItWent(
+        context,
+        entry,
+        intent,
+        detachment,
+        await io.call('archiveOrDelete', { detachment, to: intent }),
+      );
     }
   });
   await entry.save({ intent: null });
@@ -100,11 +108,31 @@ async function finishDisposal(
   // A move to another volume copies the file, which takes time.
   const bytes = intent.folder === undefined ? 0 : intent.facts.size;
   const archived = await share.io.call('archiveOrDelete', { detachment, to: intent }, { bytes });
-  await noteSetAside(context, entry.path, intent, archived);
+  await noteWhereItWent(context, entry, intent, detachment, archived);
   const { root } = share.info;
   if (archived.file !== undefined)
     report({ kind: 'moved', path: childOf(root, entry.path), to: childOf(root, archived.file) });
   return archived.file ?? intent.folder ?? null;
+}
+
+async function noteWhereItWent(
+  context: RuleContext,
+  entry: HistoryEntry,
+  intent: DetachIntent,
+  { folder, name }: Detachment,
+  archived: ArchivedPaths,
+): Promise<void> {
+  const { id, facts: stat, memories } = intent;
+  // After a crash, only its likely place may be known.
+  const archivedAs = archived.file ?? (intent.folder === undefined ? undefined : childOf(intent.folder, name));
+  const note = intent.note === undefined ? undefined : (archived.note ?? `${archivedAs}.error`);
+  if (archivedAs !== undefined && note !== undefined)
+    await noteSetAside(context, entry.path, intent, { ...archived, file: archivedAs, note });
+  if (!archived.retired) return;
+  const path = childOf(relativeTo(context.share.info.root, folder.path)!, name);
+  const place = archived.retired.isHidden ? hiddenPlace(path, id) : archivedAs!;
+  const file = { folderIno: folder.stat.exactIno, place, stat, archivedAs, note, memories };
+  await context.retirements.add({ id, path, file, forMs: archived.retired.forMs });
 }
 
 function detachmentOf(entry: HistoryEntry, { id, facts, marker }: DetachIntent, folder: Folder): Detachment {

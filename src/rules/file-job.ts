@@ -1,26 +1,31 @@
 import { hash } from 'node:crypto';
 import path from 'node:path';
 import { filePlaceholders, type Placeholders } from '../config/placeholders.js';
+import { WouldEmpty } from '../files/edit.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import { type Job, Postpone } from '../queue/job.js';
 import { settlingMs } from '../share/file-stat.js';
 import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, messageOf } from '../support/errors.js';
-import { act, type ActionResult } from './actions.js';
+import { act, type ActionResult } from './actions/act.js';
 import { noteChange } from './batch-job.js';
-import { asPostponement } from './classify-error.js';
+import { asPostponement, changesItsInput } from './classify-error.js';
 import type { RuleContext } from './context.js';
 import { dispose, intendDisposal, resumeDisposal } from './disposal.js';
-import type { HistoryEntry, Outcome } from './history/entry.js';
+import { afterReturn } from './history/across-rules.js';
+import type { HistoryEntry } from './history/entry.js';
 import { recordChanges, withdrawChange } from './history/file-changes.js';
 import { readTrace } from './history/queries.js';
 import { withJobLock } from './job-lock.js';
-import { AttemptFailed, type FileMessage, Superseded, UNREADABLE } from './jobs.js';
+import { AttemptFailed, type FileMessage, Superseded, WAITING } from './jobs.js';
+import { recallPassive } from './late-writes/retired-files.js';
 import { findDisagreements, listAgents } from './presence.js';
 import { Invocation } from './program.js';
+import { supersedeFailures } from './set-aside-table.js';
 import { Version } from './version.js';
 
+const MAX_RERUNS = 3;
 const LOOK_AGAIN_MS = 100;
 const DISPUTED_RETRY_MS = 1000;
 const UNREADABLE_RETRY_MS = 2000;
@@ -83,59 +88,92 @@ class FileJob {
   }
 
   async #handle(version: Version): Promise<void> {
-    const { row } = this.#entry;
+    const entry = this.#entry;
     const digest = await version.digest();
-    if (digest === row.digest || digest === row.rewritten) {
+    if (entry.row.digest === null && version.content.stat.nlink > 1) await this.#recallEarlierVisit(version);
+    if (digest === entry.row.digest || digest === entry.row.rewritten) {
       // Once the rewrite has been seen, the content from before it would be an outside edit.
-      if (digest !== row.digest) await this.#entry.save({ digest, rewritten: null });
-      return this.#conclude(version, digest, row.outcome ?? 'skipped', row.error, { recorded: true });
+      if (digest !== entry.row.digest) await entry.save({ digest, rewritten: null });
+    } else if (this.#job.message.skip) {
+      await entry.skip(digest);
+    } else if (this.#context.rule.published.batch) {
+      await noteChange(this.#context);
+      return entry.succeed(digest);
+    } else if (!(await this.#attempt(version, digest))) {
+      return this.#lookAgain();
     }
-    if (this.#job.message.skip) return this.#conclude(version, digest, 'skipped', null);
-    if (!this.#context.rule.published.batch) return this.#attempt(version, digest);
-    await noteChange(this.#context);
-    await this.#entry.finish(digest, 'succeeded');
+    await this.#conclude(version, digest);
   }
 
-  async #attempt(version: Version, digest: string): Promise<void> {
+  /** Another rule may be moving the file here for the second time, because it was written to after the first. */
+  async #recallEarlierVisit({ content: { stat } }: Version): Promise<void> {
+    const { database, share, id } = this.#context;
+    const memory = await recallPassive(database, { shareId: share.info.id, ruleId: id, inode: stat.exactIno });
+    if (!memory) return;
+    const { digest, rewritten, outcome, delivery, handled = null } = afterReturn(memory);
+    await this.#entry.save({ digest, rewritten, outcome, delivery, handled });
+  }
+
+  /** Resolves to whether the version's outcome is on record, and it is still the one at the path. */
+  async #attempt(version: Version, digest: string): Promise<boolean> {
     const context = this.#context;
-    const { failures } = this.#entry.row;
+    const entry = this.#entry;
+    const { failures, reruns } = entry.row;
     const attempt = Math.max(this.#job.attempt, failures?.digest === digest ? failures.count + 1 : 1);
-    const jobId = hash('sha256', `${this.#entry.row.delivery}:${digest}`).slice(0, 32);
+    const jobId = hash('sha256', `${entry.row.delivery}:${digest}`).slice(0, 32);
     const invocation = new Invocation(context, this.#held, this.#values, { jobId, attempt }, version);
     let result: ActionResult;
     try {
-      const work = { context, entry: this.#entry, version, digest, values: this.#values, invocation };
-      result = await invocation.onUnswappedInput(() => act(work));
+      result = await invocation.onUnswappedInput(() =>
+        act({ context, entry, version, digest, values: this.#values, invocation }),
+      );
     } catch (error) {
-      if (await this.#resolveIntent()) return this.#lookAgain();
-      if (error instanceof Superseded || asPostponement(context, error)) throw error;
+      if (await this.#resolveIntent()) return false;
+      if (asPostponement(context, error)) throw error;
       // A command may well fail on a file that changes under it.
+      if (await this.#changedDuringRun(version, invocation, reruns, error)) return false;
+      if (error instanceof Superseded) throw error;
       await version.assertCurrent();
+      await invocation.excuse(error);
       const { failure, isLast } = invocation.reportFailure(this.#file, error);
-      if (isLast) return this.#conclude(version, digest, 'failed', failure);
-      await this.#entry.save({ failures: { digest, count: attempt } });
+      if (isLast) return entry.fail(digest, failure).then(() => true);
+      await entry.save({ failures: { digest, count: attempt }, reruns: 0 });
       throw new AttemptFailed(failure);
     }
     invocation.reportSuccess(this.#file);
-    const recorded = result.isRecorded;
-    if (result.digest === digest) return this.#conclude(version, digest, 'succeeded', null, { recorded });
-    // The rewritten file is another one to the filesystem, and gets its own job, which finds it done.
-    if (!recorded) await this.#entry.finish(result.digest, 'succeeded');
-    await this.#lookAgain();
+    if (!result.isRecorded) await entry.succeed(result.digest, version.content.stat.size);
+    // A rewritten file is another one to the filesystem, and gets its own job, which finds it done.
+    if (result.digest !== digest) return false;
+    // A commit has checked the file just before it landed.
+    return result.isRecorded || !(await this.#changedDuringRun(version, invocation, reruns));
   }
 
-  /** Records the outcome, and moves or deletes the file if that falls to this rule. */
-  async #conclude(
+  /** Each change gives a new version, so a program that changes its own input would run for ever. This ends that. */
+  async #changedDuringRun(
     version: Version,
-    digest: string,
-    outcome: Outcome,
-    error: string | null,
-    { recorded = false } = {},
-  ): Promise<void> {
+    invocation: Invocation,
+    earlierRuns: number,
+    error?: unknown,
+  ): Promise<boolean> {
+    const { kind, program } = this.#context.rule.config.action;
+    const successor = program && (await version.successor());
+    if (!successor) return false;
+    const runs = earlierRuns + 1;
+    const editsInPlace = kind === 'update' && error instanceof WouldEmpty;
+    if (runs < MAX_RERUNS && !editsInPlace) return this.#entry.save({ reruns: runs }).then(() => true);
+    const cause = changesItsInput(kind, runs);
+    await this.#entry.fail(successor, invocation.reportFailure(this.#file, cause, { isFinal: true }).failure);
+    return true;
+  }
+
+  /** Moves or deletes a version whose outcome is on record, if that falls to this rule. */
+  async #conclude(version: Version, digest: string): Promise<void> {
     const context = this.#context;
     const entry = this.#entry;
     const { onSuccess, onFailure } = context.rule.config;
-    if (!recorded) await entry.finish(digest, outcome, error);
+    const { error } = entry.row;
+    const outcome = entry.row.outcome ?? 'skipped';
+    if (outcome === 'succeeded' && entry.hasSetAside) await supersedeFailures(context.database, context.id, entry);
     const mayDispose =
       !context.rule.published.batch && (await context.overlapping.mayDispose(entry.path, digest, outcome));
     const disposal = outcome === 'failed' ? onFailure : onSuccess;
@@ -167,11 +205,11 @@ class FileJob {
       const version = await this.#open();
       if ((await version?.digestAndClose()) === intent.digest) outcome = 'landed';
     }
-    if (outcome === 'landed') await entry.finish(intent.digest, 'succeeded');
+    if (outcome === 'landed') await entry.succeed(intent.digest, intent.bytes);
     // An output or a rewrite can simply be made again. A second merge could double the file's content.
     else if (outcome === 'unknown' && rule.config.action.kind === 'merge') {
       const error = `cannot tell whether it was merged into ${intent.target}: the attempt was cut short, and its evidence has been moved or removed. Look there, and then remove this file or run pathlock retry.`;
-      await entry.finish(intent.digest, 'failed', error);
+      await entry.fail(intent.digest, error);
       report({ kind: 'failed', path: this.#file, attempt: this.#job.attempt, error });
     } else return entry.save({ intent: null }).then(() => false);
     return true;
@@ -208,8 +246,8 @@ class FileJob {
       return await Version.open(share, this.#entry.path, { markerName, isLocked });
     } catch (error) {
       const failure = fileError('CANNOT_OPEN', 'read', this.#file, error);
-      throw hasCode(failure, 'CANNOT_OPEN')
-        ? new Postpone(`${UNREADABLE}: ${messageOf(failure)}`, UNREADABLE_RETRY_MS)
+      throw hasCode(failure, 'CANNOT_OPEN') && !asPostponement(this.#context, failure)
+        ? new Postpone(`${WAITING} it is readable: ${messageOf(failure)}`, UNREADABLE_RETRY_MS)
         : failure;
     }
   }

@@ -28,6 +28,8 @@ export interface FileContext extends BatchContext {
 export interface FilterContext extends FileContext {
   /** What is being rewritten: the file itself for `update`, and the target for `with`. */
   content: Buffer;
+  /** For `with`: the length of the version that was merged before, if the arrival starts with it. Otherwise 0. */
+  mergedBytes?: number;
 }
 
 /** For `run`. With an `output`, it may return the content instead of writing the scratch file. */

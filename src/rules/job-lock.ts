@@ -17,6 +17,7 @@ export async function withJobLock(
   const held = await locks.acquire([lockTarget(share.info, path)], {
     timeout: BUSY_TIMEOUT_MS,
     outer: inheritedLocks(),
+    heldFor: 'function',
   });
   try {
     // The fence does not cover what a `run` does.

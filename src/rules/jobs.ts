@@ -1,5 +1,5 @@
 /** The messages in a rule's queue. They are a format: an upgraded agent takes over the jobs of an older one. */
-export type RuleMessage = FileMessage | { burst: number } | { bringBack: number };
+export type RuleMessage = FileMessage | { burst: number } | BringBackMessage;
 
 export interface FileMessage {
   /** Share-relative. */
@@ -10,8 +10,17 @@ export interface FileMessage {
   skip?: boolean;
 }
 
-/** How the reason starts when a job waits for a file that it may not read. `--once` does not wait for those. */
-export const UNREADABLE = 'waiting until it is readable';
+export interface BringBackMessage {
+  /** The id of a set-aside file. */
+  bringBack: number;
+  /** The attempts that set it and later deliveries of its name aside. A file that fails again has another attempt. */
+  attempts?: string[];
+  /** Even if a later delivery has succeeded. */
+  force?: boolean;
+}
+
+/** How the reason starts when a job waits for something that may take long. It is logged, and `--once` does not wait. */
+export const WAITING = 'waiting until';
 
 /** The file has changed under its job. The new version gets a job of its own. */
 export class Superseded extends Error {}

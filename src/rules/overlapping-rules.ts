@@ -1,16 +1,37 @@
+import { hash } from 'node:crypto';
 import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
 import { relativeTo } from '../share/paths.js';
 import * as history from './history/across-rules.js';
-import type { HistorySnapshot, Outcome } from './history/entry.js';
+import type { HistoryEntry, HistorySnapshot, Outcome } from './history/entry.js';
 import type { KnownRule } from './registry.js';
+
+interface RunningRule {
+  rule: KnownRule;
+  selector: () => Selector;
+}
+
+/** The rules that are running on a share, on any host. All its rules here share one of these. */
+export class RunningRules {
+  readonly all: RunningRule[];
+  /** Differs when any of them does. */
+  readonly digest: string;
+
+  constructor(rules: KnownRule[]) {
+    this.digest = hash('sha256', JSON.stringify(rules.map(({ id, selection }) => [id, selection])));
+    this.all = rules.map((rule) => {
+      let selector: Selector | undefined;
+      return { rule, selector: () => (selector ??= new Selector(rule.selection)) };
+    });
+  }
+}
 
 /** Coordinates one rule with the other running rules that take the same files, on any host. */
 export class OverlappingRules {
   readonly #database: Database;
   readonly #own: KnownRule;
-  #others: { rule: KnownRule; selector: Selector }[] = [];
-  #definitions = '';
+  #others: RunningRule[] = [];
+  #knownDigest = '';
 
   constructor(database: Database, own: KnownRule) {
     this.#database = database;
@@ -18,13 +39,16 @@ export class OverlappingRules {
   }
 
   /** When the other rules change, the files that were held for them are looked at again. */
-  async update(running: KnownRule[]): Promise<void> {
-    const others = running.filter(({ id, shareId }) => shareId === this.#own.shareId && id !== this.#own.id);
-    const definitions = JSON.stringify(others.map(({ id, selection }) => [id, selection]));
-    if (definitions === this.#definitions) return;
-    this.#others = others.map((rule) => ({ rule, selector: new Selector(rule.selection) }));
-    if (this.#disposes) await history.requeueHeld(this.#database, this.#own.id);
-    this.#definitions = definitions;
+  async update({ all, digest }: RunningRules): Promise<void> {
+    if (digest === this.#knownDigest) return;
+    const {
+      id,
+      selection: { watch },
+    } = this.#own;
+    const overlaps = (other: string): boolean => (relativeTo(watch, other) ?? relativeTo(other, watch)) !== undefined;
+    this.#others = all.filter(({ rule }) => rule.id !== id && overlaps(rule.selection.watch));
+    if (this.#disposes) await history.requeueHeld(this.#database, id);
+    this.#knownDigest = digest;
   }
 
   get #disposes(): boolean {
@@ -32,9 +56,10 @@ export class OverlappingRules {
   }
 
   /** What this rule and the others know of a file. */
-  snapshot(path: string): Promise<HistorySnapshot[]> {
-    const ids = [this.#own, ...this.#taking(path).filter(({ selection }) => !selection.batch)].map(({ id }) => id);
-    return history.readSnapshots(this.#database, ids, path);
+  async snapshot(entry: HistoryEntry): Promise<HistorySnapshot[]> {
+    const ids = this.#taking(entry.path).flatMap(({ id, selection }) => (selection.batch ? [] : id));
+    const theirs = ids.length > 0 ? await history.readSnapshots(this.#database, ids, entry.path) : [];
+    return [entry.snapshot(this.#own.id), ...theirs];
   }
 
   /**
@@ -88,7 +113,7 @@ export class OverlappingRules {
   #taking(path: string): KnownRule[] {
     return this.#others.flatMap(({ rule, selector }) => {
       const relative = relativeTo(rule.selection.watch, path);
-      return relative && !selector.whyNotSelected(relative) ? rule : [];
+      return relative && !selector().whyNotSelected(relative) ? rule : [];
     });
   }
 }

@@ -1,5 +1,5 @@
 import { hostname } from 'node:os';
-import type { Database } from '../db/database.js';
+import type { Database, Queryable } from '../db/database.js';
 import { packageVersion } from '../support/package.js';
 
 export const PRESENCE_EVERY_MS = 2000;
@@ -48,7 +48,7 @@ export async function withdrawAgents(database: Database, ids: string[]): Promise
   await database.query('delete from pathlock.agents where id = any($1::uuid[])', [ids]);
 }
 
-export async function listAgents(database: Pick<Database, 'query'>): Promise<AgentRecord[]> {
+export async function listAgents(database: Queryable): Promise<AgentRecord[]> {
   const rows = await database.query<Omit<AgentRecord, keyof AgentReport> & { report: AgentReport }>({
     name: 'list agents',
     text: `select id, host, pid, version, 1000 * date_part('epoch', now() - seen_at) as "lastSeenMs", report from pathlock.agents order by host, pid`,

@@ -6,7 +6,7 @@ import type { HeldLocks } from '../locks/held-locks.js';
 import { heldEnvironment, outerLocks } from '../locks/nesting.js';
 import { linkedController, unlessAborted } from '../support/async.js';
 import { Command, CommandFailed } from '../support/command/command.js';
-import { type Bytes, filterThrough } from '../support/command/filter.js';
+import { type Bytes, outputOf } from '../support/command/filter.js';
 import { messageOf, PathlockError } from '../support/errors.js';
 import { formatDuration, now } from '../support/time.js';
 import { describeFailure } from './classify-error.js';
@@ -46,6 +46,8 @@ export class Invocation {
   readonly #started = now();
   /** The end of what the command printed. */
   #printed = '';
+  /** For a merge's filter: how much of the arrival it has merged before, as an earlier version. */
+  mergedBytes: number | undefined;
 
   constructor(
     context: RuleContext,
@@ -102,6 +104,7 @@ export class Invocation {
         env: rule.config.env,
         signal,
         ...this.#job,
+        ...(this.mergedBytes !== undefined && { mergedBytes: this.mergedBytes }),
         ...extra,
       };
       return unlessAborted(Promise.resolve(handler?.(given)), signal);
@@ -121,8 +124,7 @@ export class Invocation {
   /** Pipes `input` through the command. `stop` is another reason to end it. */
   filter(input: Bytes, write: (bytes: Uint8Array) => Promise<void>, stop?: AbortSignal): Promise<void> {
     return this.#bounded(async (signal) => {
-      for await (const chunk of filterThrough((stopped) => this.#start(stopped, 'pipe'), input, signal))
-        await write(chunk);
+      for await (const chunk of outputOf((stopped) => this.#start(stopped, 'pipe'), input, signal)) await write(chunk);
     }, stop);
   }
 
@@ -132,10 +134,19 @@ export class Invocation {
     this.#context.report({ kind: 'succeeded', path, durationMs: now() - this.#started });
   }
 
-  reportFailure(path: string, error: unknown): { failure: string; isLast: boolean } {
+  /** A command shows a full or read-only share only by its exit code. This throws the cause, if the share has one. */
+  async excuse(error: unknown): Promise<void> {
+    const { share, rule } = this.#context;
+    if (!(error instanceof CommandFailed)) return;
+    await share.io.call('assertRoom', rule.published.watch).catch((cause: unknown) => {
+      throw new PathlockError('WRITE_FAILED', describeFailure(error, this.#printed.trim()), { hint: '', cause });
+    });
+  }
+
+  reportFailure(path: string, error: unknown, { isFinal = false } = {}): { failure: string; isLast: boolean } {
     const { attempt } = this.#job;
     const failure = describeFailure(error, this.#printed.trim());
-    const isLast = attempt >= this.#context.rule.config.retry.attempts;
+    const isLast = isFinal || attempt >= this.#context.rule.config.retry.attempts;
     this.#context.report({ kind: isLast ? 'failed' : 'retrying', path, attempt, error: failure });
     return { failure, isLast };
   }
@@ -193,6 +204,7 @@ export class Invocation {
           PATHLOCK_RULE: name,
           PATHLOCK_JOB_ID: this.#job.jobId,
           PATHLOCK_ATTEMPT: String(this.#job.attempt),
+          PATHLOCK_MERGED_BYTES: this.mergedBytes?.toString(),
         },
       },
     );

@@ -4,7 +4,7 @@ import type { Folder } from '../files/fs/folder.js';
 import type { OpenResult } from '../files/io/open-latest.js';
 import type { OpenShare } from '../files/open-share.js';
 import { deliverySignature, type FileStat, isSameFile, isUnchanged } from '../share/file-stat.js';
-import { childOf, splitPath } from '../share/paths.js';
+import { childOf } from '../share/paths.js';
 import { Superseded } from './jobs.js';
 
 /** A version is known by the SHA-256 of its content. */
@@ -24,6 +24,19 @@ export class Digest {
   get value(): string {
     return this.#hash.copy().digest('base64');
   }
+}
+
+/** `write` gets each chunk on the way. */
+export async function digestOf(
+  chunks: AsyncIterable<Uint8Array>,
+  write?: (chunk: Uint8Array) => Promise<void>,
+): Promise<string> {
+  const digest = new Digest();
+  for await (const chunk of chunks) {
+    digest.add(chunk);
+    await write?.(chunk);
+  }
+  return digest.value;
 }
 
 /** A watched file as its job found it, with its folder held open. The caller closes it. */
@@ -70,10 +83,9 @@ export class Version {
 
   async digest(): Promise<string> {
     if (this.content.bytes) return (this.#digest ??= Digest.of(this.content.bytes));
-    const digest = new Digest();
-    for await (const chunk of this.content.chunks()) digest.add(chunk);
+    const digest = await digestOf(this.content.chunks());
     await this.assertCurrent();
-    return (this.#digest = digest.value);
+    return (this.#digest = digest);
   }
 
   async digestAndClose(): Promise<string> {
@@ -84,10 +96,17 @@ export class Version {
     }
   }
 
+  /** The digest of the file at this path, if it has other content by now. */
+  async successor(): Promise<string | undefined> {
+    const stat = await this.#share.io.call('statAtPath', this.relative);
+    if (!stat || isUnchanged(this.content.stat, stat)) return undefined;
+    const digest = await (await Version.open(this.#share, this.relative))?.digestAndClose();
+    return digest === this.#digest ? undefined : digest;
+  }
+
   /** A command may `chmod` or `touch` its input, which changes its times and makes no new version. */
   async assertCurrent(): Promise<void> {
-    const [place, name] = splitPath(this.relative);
-    const stat = await this.#share.io.call('statLatest', { place, name });
+    const stat = await this.#share.io.call('statAtPath', this.relative);
     if (isUnchanged(this.content.stat, stat)) return;
     const again =
       this.#digest && isSameFile(this.content.stat, stat) ? await Version.open(this.#share, this.relative) : undefined;

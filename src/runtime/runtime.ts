@@ -4,6 +4,7 @@ import { IoThreadPool } from '../files/io/pool.js';
 import { OpenShare } from '../files/open-share.js';
 import { LockManager } from '../locks/lock-manager.js';
 import type { LockObserver } from '../locks/types.js';
+import type { WaitOptions } from '../locks/wait-deadline.js';
 import { absoluteFrom } from '../share/paths.js';
 import { unlessAborted } from '../support/async.js';
 import { refuseSecondFolder } from './share-folders.js';
@@ -35,18 +36,20 @@ export class Runtime {
     this.#options = options;
   }
 
-  /** Starts a runtime for the share that a path lies in, on that share's database. */
+  /** Starts a runtime for the share that a path lies in, on that share's database. `wait` is for a caller that is about to lock. */
   static async forPath(
     path: string,
     options: ShareOptions,
-    signal?: AbortSignal,
+    wait?: WaitOptions,
   ): Promise<{ runtime: Runtime; share: OpenShare }> {
     const given = absoluteFrom(process.cwd(), path);
+    const signal = wait?.signal;
     const io = new IoThreadPool(given, ioTimeoutMs(options.ioTimeout));
     let runtime: Runtime | undefined;
     try {
       runtime = new Runtime(await Database.find(options, await unlessAborted(io.findShare(), signal)), options);
       runtime.#searching.set(given, io);
+      await runtime.locks.connect(wait);
       return { runtime, share: await unlessAborted(runtime.open(given), signal) };
     } catch (error) {
       await (runtime ?? io).close();
@@ -61,7 +64,7 @@ export class Runtime {
     const io = this.#searching.get(path) ?? new IoThreadPool(path, ioTimeoutMs(ioTimeout));
     this.#searching.set(path, io);
     const info = await io.findShare();
-    await locks.session();
+    await locks.connect();
     await database.assertBound(info);
     this.#searching.delete(path);
     const share =
@@ -77,7 +80,7 @@ export class Runtime {
     const marker = await share.io.call('statMarker', undefined);
     const identity = marker && `${marker.exactIno}:${marker.ctimeMs}`;
     if (!marker || identity === this.#checkedMarkers.get(share)) return;
-    await refuseSecondFolder(await this.locks.session(), share.info, marker);
+    await refuseSecondFolder(this.locks, share.info, marker);
     this.#checkedMarkers.set(share, identity!);
   }
 

@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { hostname } from 'node:os';
-import type { Session } from '../db/session.js';
+import type { Queryable } from '../db/database.js';
 import { isLive, listAgents } from '../rules/presence.js';
 import type { LiveStat } from '../share/file-stat.js';
 import { MARKER_FILE, type ShareRoot } from '../share/marker.js';
@@ -20,7 +20,7 @@ const LOOK_TIMEOUT_MS = 3000;
 
 /** Refuses a folder while another with its share id is live. Otherwise it becomes the share, as after a restore or a move. */
 export async function refuseSecondFolder(
-  session: Session,
+  database: Queryable,
   { id, root }: ShareRoot,
   marker: Pick<LiveStat, 'exactIno' | 'ctimeMs'>,
 ): Promise<void> {
@@ -30,7 +30,7 @@ export async function refuseSecondFolder(
     inode: marker.exactIno,
     changedMs: String(Math.floor(marker.ctimeMs)),
   };
-  const known = await session.query<KnownFolder>(
+  const known = await database.query<KnownFolder>(
     `select host, root, marker_inode as inode, marker_changed_ms as "changedMs" from pathlock.share_folders where share_id = $1`,
     [id],
   );
@@ -44,7 +44,7 @@ export async function refuseSecondFolder(
   if (isNoted && others.length === 0) return;
 
   for (const other of others) {
-    if (!(await (other.host === own.host ? isStillThere(other, id) : hasLiveAgent(session, other)))) continue;
+    if (!(await (other.host === own.host ? isStillThere(other, id) : hasLiveAgent(database, other)))) continue;
     throw new PathlockError(
       'NOT_A_SHARE',
       `${root} is a copy of the share ${other.root}, which is live on ${other.host}`,
@@ -55,7 +55,7 @@ export async function refuseSecondFolder(
     );
   }
   // The rows of the folder that this one replaces go, and so do old rows of hosts that run no agent, such as containers.
-  await session.query(
+  await database.query(
     `with replaced as (
        delete from pathlock.share_folders
        where share_id = $1 and (host, root) <> ($2, $3)
@@ -63,7 +63,7 @@ export async function refuseSecondFolder(
      insert into pathlock.share_folders values ($1, $2, $3, $4, $5)
      on conflict (share_id, host, root) do update set marker_inode = $4, marker_changed_ms = $5
      returning set_config('synchronous_commit', 'off', true)`,
-    [id, own.host, root, own.inode, own.changedMs, (await listAgents(session)).map(({ host }) => host)],
+    [id, own.host, root, own.inode, own.changedMs, (await listAgents(database)).map(({ host }) => host)],
   );
 }
 
@@ -78,8 +78,8 @@ function isStillThere({ root, inode }: KnownFolder, shareId: string): Promise<bo
   });
 }
 
-async function hasLiveAgent(session: Session, { host, root }: KnownFolder): Promise<boolean> {
-  return (await listAgents(session)).some(
+async function hasLiveAgent(database: Queryable, { host, root }: KnownFolder): Promise<boolean> {
+  return (await listAgents(database)).some(
     (agent) =>
       isLive(agent) && agent.host === host && agent.shares.some((share) => share.root === root && share.state === 'up'),
   );

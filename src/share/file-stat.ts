@@ -100,6 +100,14 @@ export function isUnchanged(before: FileStat | undefined, after: FileStat | unde
 
 /** Like `isUnchanged`, for a file that has been renamed or linked since, which changes its ctime. */
 export function isSameContent(before: FileStat, after: FileStat): boolean {
-  const isSameInode = before.exactIno && after.exactIno ? before.exactIno === after.exactIno : before.ino === after.ino;
-  return isSameInode && before.size === after.size && before.mtimeMs === after.mtimeMs;
+  return isSameInode(before, after) && before.size === after.size && before.mtimeMs === after.mtimeMs;
+}
+
+export function isSameInode(before: FileStat, after: FileStat): boolean {
+  return before.exactIno && after.exactIno ? before.exactIno === after.exactIno : before.ino === after.ino;
+}
+
+/** What is left of `windowMs` after a file's last write. `serverNowMs` is a fresh ctime, since our clock may be off. */
+export function windowLeftMs({ mtimeMs }: FileStat, serverNowMs: number, windowMs: number): number {
+  return Math.max(windowMs - Math.max(serverNowMs - mtimeMs, 0), 0);
 }

@@ -17,6 +17,11 @@ export function errnoOf(error: unknown): string | undefined {
   return NAMES.get(-error.errno);
 }
 
+/** The system error that an error is, or has among its causes. */
+export function rootErrno(error: unknown): string | undefined {
+  return errnoOf(error) ?? (error instanceof PathlockError ? rootErrno(error.cause) : undefined);
+}
+
 export function isErrno(error: unknown, ...names: string[]): boolean {
   return names.includes(errnoOf(error) ?? '');
 }

@@ -1,3 +1,5 @@
+import { hidePasswords } from './text.js';
+
 /** Every kind of failure, with the exit code that the CLI gives it. */
 export const exitCodes = {
   TIMEOUT: 1,
@@ -36,10 +38,12 @@ export class PathlockError extends Error {
   readonly path: string | undefined;
 
   constructor(code: ErrorCode, message: string, { hint, path, cause }: ErrorDetails) {
-    super(message, cause === undefined ? undefined : { cause });
+    const shown = hidePasswords(message);
+    // A cause would quote the password again.
+    super(shown, cause === undefined || shown !== message ? undefined : { cause });
     this.code = code;
-    this.hint = hint;
-    this.path = path;
+    this.hint = hidePasswords(hint);
+    this.path = path && hidePasswords(path);
   }
 }
 
@@ -53,6 +57,13 @@ export function invalidArgument(message: string, hint: string): PathlockError {
 
 export function closedError(what: string): PathlockError {
   return new PathlockError('CLOSED', `${what} is closed`, { hint: 'Call close() last, or open it again.' });
+}
+
+/** For the few places that lean on something which Node or a library does not promise to keep. */
+export function missingInternal(what: string): PathlockError {
+  return new PathlockError('BAD_CONFIG', `pathlock needs ${what}, which this installation lacks`, {
+    hint: 'Install pathlock with the dependencies that it names, on a version of Node that it supports.',
+  });
 }
 
 export function messageOf(error: unknown): string {

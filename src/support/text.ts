@@ -6,6 +6,21 @@ export function printable(text: string): string {
   );
 }
 
+/**
+ * A database's URL or settings can be pasted where a path or a name belongs, and messages quote those. Resolving the
+ * URL as a path has left it one slash, and its password may have any character in it.
+ */
+export function hidePasswords(text: string): string {
+  return text
+    .replace(/(:\/+[^\s:@/]{0,200}:)(?!PASSWORD@).{0,500}@/g, '$1...@')
+    .replace(/(password ?= ?)('[^'\n]{0,500}'|[^\s&]+)/gi, '$1...');
+}
+
+/** A replacer for `JSON.stringify`. */
+export function withoutPasswords(_: string, value: unknown): unknown {
+  return typeof value === 'string' ? hidePasswords(value) : value;
+}
+
 /** Like `printable`, for text whose line breaks are its own. */
 export function printableLines(text: string): string {
   return text.split('\n').map(printable).join('\n');

@@ -4,6 +4,7 @@ import { STAGING_FOLDER } from '../files/commit/layout.js';
 import { deliverySignature, signatureHash, hashOfSignature, settlingMs } from '../share/file-stat.js';
 import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import { errnoOf, GONE, ignoring } from '../support/errno.js';
+import { PathlockError } from '../support/errors.js';
 import { type Listed, listFolder } from './list-folder.js';
 import type { FileChange } from './protocol.js';
 
@@ -161,6 +162,7 @@ export class Scanner {
     const absolute = childOf(this.#top, relative);
     try {
       const stats = fs.lstatSync(absolute);
+      if (relative === '') assertRealFolder(absolute, stats);
       if (!stats.isDirectory()) return undefined;
       this.#listener.entering(absolute, `${stats.ino}:${stats.birthtimeMs}`);
       folder.listedAt = Math.abs(Date.now() - stats.ctimeMs) > TICK_MS ? stats.ctimeMs : undefined;
@@ -219,6 +221,18 @@ export class Scanner {
     this.#reportedProblems.add(relative);
     this.#listener.problem(childOf(this.#top, relative), message);
   }
+}
+
+/** No job follows a symlink, so a rule whose folder has been replaced by one would see nothing, or do nothing. */
+function assertRealFolder(path: string, stats: fs.Stats): void {
+  const real = fs.realpathSync.native(path);
+  if (real === path && stats.isDirectory()) return;
+  const what =
+    real === path ? 'is not a folder' : `now leads through a symbolic link to ${real}, which is not followed`;
+  throw new PathlockError('CANNOT_OPEN', `${path} ${what}`, {
+    hint: 'Put the folder back, or name the real one in the rule and reload the agent.',
+    path,
+  });
 }
 
 function missingFrom(entries: Listed[], { files, subfolders }: Folder): string[] {

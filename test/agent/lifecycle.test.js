@@ -103,10 +103,10 @@ test('status names a hung share, the other goes on, and the first resumes', asyn
   world.deliver('in/a', 'a');
   await until('status names it', async () => (await world.cli(['status'])).stdout.includes(`${world.root} is hung`));
   world.deliver(`${second}/in/b`, 'b');
-  await until('the other share is served', () => world.read(`${second}/ledger`) === 'b');
+  await until('the other share is served', () => world.read(`${second}/ledger`) === 'b\n');
   expect(agent.stderr.match(/FAULT hang/g).length).toBeLessThanOrEqual(5);
   world.write('../back', '');
-  await until('the first is served', () => world.read('ledger') === 'a');
+  await until('the first is served', () => world.read('ledger') === 'a\n');
 });
 
 test('hosts that disagree about a rule are reported', async ({ world }) => {

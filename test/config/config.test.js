@@ -41,7 +41,7 @@ describe('a mistake gives the file, the line, the key and the cure', () => {
     [rule(), '2: rules[0]: a rule needs exactly one of'],
     [rule('run: [cat]', 'with: [cat]'), '5: rules[0].with: goes only with mergeInto'],
     [rule('run: [cat]', 'output: text/'), 'must name a file'],
-    [rule('run: [cat]', 'output: text', 'onSuccess: delete'), 'would replace the output of the one before'],
+    [rule('run: [cat]', 'output: text', 'onSuccess: delete'), 'would get the same output'],
     [rule('run: [cat]', 'include: "*.csv, *.txt"'), 'give several patterns as a list'],
     [rule('mergeInto: ledger'), 'say what becomes of a merged file'],
     [rule('run: [cat]', 'onSuccess: { moveTo: "in/{date}" }'), 'its own archive for ever'],

@@ -101,5 +101,5 @@ test('an agent that starts before its database waits for it', async ({ world }) 
   expect((await world.once(config)).status).toBe(75);
   await world.start(['agent', '--config', config]).prints('waiting for the database');
   await cluster.start();
-  await until('it is merged', () => world.read('ledger') === 'a');
+  await until('it is merged', () => world.read('ledger') === 'a\n');
 });

@@ -46,7 +46,7 @@ test.for([['the current user', undefined], ...(isRoot ? [['an ordinary user', US
     expect((await world.spawn(['psql', '-XAt', url, '-c', 'show listen_addresses']).done).stdout).toBe('\n');
     expect(await cli(['append', 'share/f'], { env: { HOME: world.top } })).toMatchObject({
       status: 78,
-      stderr: expect.stringContaining('--rebind'),
+      stderr: expect.stringContaining('no database is configured'),
     });
   },
 );

@@ -54,7 +54,9 @@ test('a direct connection pays nothing for the pooler probe', async ({ world }) 
 });
 
 test('an old server and an encoding that cannot hold every name are refused', async ({ world }) => {
-  expect(() => refuseUnsafeServer({ version: 13, standby: false, encoding: 'UTF8' }, 'db')).toThrow('is PostgreSQL 13');
+  expect(() => refuseUnsafeServer({ version: 13, standby: false, encoding: 'UTF8' }, { label: 'db' })).toThrow(
+    'is PostgreSQL 13',
+  );
   const admin = world.url.replace('app@', 'admin@');
   await sql(admin, `create database latin owner app encoding 'LATIN1' template template0`);
   expect(await world.cli(['status', '--database', world.url.replace(/\w+$/, 'latin')])).toMatchObject({

@@ -53,7 +53,7 @@ test('a listing that fails on one name, as where there are no file types, hides 
   world.write('in/sub/f', 'order');
   const faults = [{ call: 'readdir', path: '/in$', then: 'fail', errno: 'ENOENT' }];
   expect((await world.once(world.config({ mergeInto: 'ledger', onSuccess: 'keep' }), { faults })).status).toBe(0);
-  expect(world.read('ledger')).toBe('order');
+  expect(world.read('ledger')).toBe('order\n');
 });
 
 describe('acknowledged means on disk', () => {

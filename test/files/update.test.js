@@ -168,7 +168,7 @@ test('updateJson keeps the style of the file, and refuses what it would damage',
     expect(await share.updateJson('f', (value) => ({ ...value, a: 2 }))).toEqual({ a: 2 });
     expect(world.read('f')).toBe(after);
   }
-  for (const text of ['{"a":', '{"id":12345678901234567891}']) {
+  for (const text of ['{"a":', '{"a":1} // note']) {
     world.write('f', text);
     await expect(share.updateJson('f', (value) => value)).rejects.toMatchObject({ code: 'INVALID_CONTENT', path: 'f' });
   }

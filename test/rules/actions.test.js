@@ -141,7 +141,7 @@ test('an archive, an output or a merge target inside the watched folder makes no
   for (const folder of 'abc') world.write(`${folder}/f`, 'x');
   expect((await world.once(config)).stdout).toMatch(/^3 done, 0 failed/);
   expect([world.read('a/ledger'), world.list('b'), world.list('c')]).toEqual([
-    'x',
+    'x\n',
     ['f', 'out', 'out/f'],
     ['f', 'f.copy'],
   ]);
@@ -150,7 +150,7 @@ test('an archive, an output or a merge target inside the watched folder makes no
 test('a merge target in a folder that is not there yet is made, with its folder', async ({ world }) => {
   world.write('in/f', 'x');
   await world.once(world.config({ mergeInto: 'ledgers/new/all', onSuccess: 'delete', ...ONE_TRY }));
-  expect([world.read('ledgers/new/all'), world.list('in')]).toEqual(['x', []]);
+  expect([world.read('ledgers/new/all'), world.list('in')]).toEqual(['x\n', []]);
 });
 
 test('a failure is retried, set aside with the end of its stderr, and brought back by retry', async ({ world }) => {
@@ -208,7 +208,7 @@ test('a timeout stops the whole process tree, and a slow rule holds up no other'
   ]);
   for (const file of ['slow/f', 'stuck/a', 'stuck/b', 'in/f']) world.write(file, 'x');
   await (await world.agent(config)).prints('timed out after 300ms');
-  await until('the quick rule is done', () => world.read('ledger') === 'x');
+  await until('the quick rule is done', () => world.read('ledger') === 'x\n');
   expect(world.runs().filter(isAlive)).toEqual([]);
 });
 
@@ -303,7 +303,7 @@ test('a large file is merged and rewritten without being held in memory', async 
   const size = 200 << 20;
   const config = world.config([
     { watch: 'a', update: shell('cat; printf end') },
-    { watch: 'b', mergeInto: 'ledger', onSuccess: 'delete' },
+    { watch: 'b', mergeInto: 'ledger', format: 'bytes', onSuccess: 'delete' },
     { watch: 'c', run: shell('grep VmHWM /proc/$PPID/status > runs') },
   ]);
   for (const file of ['a/f', 'b/f']) fs.truncateSync(world.write(file, ''), size);

@@ -84,12 +84,12 @@ export class World {
     return (this.read(relative) ?? '').split('\n').filter(Boolean);
   }
 
-  /** Everything below a folder but the marker, hidden leftovers included. */
+  /** Everything below a folder but the marker and retired files, hidden leftovers included. */
   list(relative = '') {
     try {
       return fs
         .readdirSync(this.path(relative), { recursive: true })
-        .filter((name) => !/^\.pathlock(\/|$)/.test(name))
+        .filter((name) => !/^\.pathlock(\/|$)|\.pathlock-retired/.test(name))
         .sort();
     } catch {
       return ['(changing)'];

@@ -1,10 +1,13 @@
+import { findDatabaseSetting } from '../../config/database-setting.js';
 import { leaseMs } from '../../config/environment.js';
 import { findAddress } from '../../db/address.js';
 import { Database, wrongDatabase } from '../../db/database.js';
+import { findDatabaseUsers } from '../../runtime/database-in-use.js';
 import { Runtime } from '../../runtime/runtime.js';
 import { createShare, existingShare, rebindShare } from '../../share/init.js';
+import type { ShareRoot } from '../../share/marker.js';
 import { absoluteFrom, realPath } from '../../share/paths.js';
-import { PathlockError } from '../../support/errors.js';
+import { invalidArgument, PathlockError } from '../../support/errors.js';
 import type { DatabaseFlags } from '../options.js';
 import { say } from '../output.js';
 import { createPrivateServer } from './db.js';
@@ -18,6 +21,12 @@ export async function init(dir: string, flags: DatabaseFlags & { rebind?: boolea
       path: folder,
     });
   }
+  if (flags.rebind && !(await findDatabaseSetting(flags))) {
+    throw invalidArgument(
+      '--rebind needs the new database, and none is named',
+      'Name it with --database. If it is only that a variable is missing here, as under cron or sudo, do not rebind.',
+    );
+  }
   const address = await findAddress(flags);
   const keeps = flags.rebind ? undefined : existing;
   // A share that is bound already cannot belong to a server that has yet to be made.
@@ -25,9 +34,23 @@ export async function init(dir: string, flags: DatabaseFlags & { rebind?: boolea
   const database = new Database(address, leaseMs(), keeps);
   const databaseId = await database.id().finally(() => database.close());
 
+  if (existing && existing.databaseId !== databaseId && flags.rebind) await refuseWhileInUse(existing, flags);
   const share = keeps ?? (existing ? rebindShare(existing, databaseId) : createShare(folder, databaseId));
-  if (share.databaseId !== databaseId) throw wrongDatabase(address.label, share.root);
+  if (share.databaseId !== databaseId) throw wrongDatabase(address, share.root);
   // This notes the folder as the share's own, so that a copy made from now on is the one that is refused.
   await (await Runtime.forPath(share.root, flags)).runtime.close();
   await say(`${share.root} ${keeps ? 'is already' : 'is now'} a share, locked through ${address.label}`);
+}
+
+async function refuseWhileInUse(share: ShareRoot, flags: DatabaseFlags): Promise<void> {
+  const users = await findDatabaseUsers(share, flags);
+  if (users.length === 0) return;
+  throw new PathlockError(
+    'WRONG_DATABASE',
+    `the present database of ${share.root} is in use, by ${users.slice(0, 5).join(', ')}`,
+    {
+      hint: 'Two databases would both grant a lock. Stop pathlock on every host, and then rebind.',
+      path: share.root,
+    },
+  );
 }

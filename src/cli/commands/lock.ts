@@ -4,6 +4,7 @@ import { type LockablePath, lockPaths } from '../../files/path-locks.js';
 import type { HeldLocks } from '../../locks/held-locks.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Period } from '../../locks/period.js';
+import { timeLeft } from '../../locks/wait-deadline.js';
 import { Runtime } from '../../runtime/runtime.js';
 import type { Key } from '../../share/key.js';
 import { absoluteFrom } from '../../share/paths.js';
@@ -48,7 +49,8 @@ async function runLocked(path: string, words: string[], flags: Flags): Promise<n
   const timeout = flags.nonblock ? 0 : (flags.timeout ?? flags.wait);
   const ioTimeout = Math.min(ioTimeoutMs(), timeout ? Math.max(timeout, MIN_IO_TIMEOUT_MS) : Infinity);
   const signal = trapSignals().stop;
-  const { runtime, share } = await Runtime.forPath(path, { ...flags, ioTimeout }, signal);
+  const started = now();
+  const { runtime, share } = await Runtime.forPath(path, { ...flags, ioTimeout }, { timeout, signal });
   const { locks } = runtime;
   const paths: (LockablePath & { share: OpenShare })[] = [{ share, given: absoluteFrom(process.cwd(), path) }];
   const keys = (): Promise<Key[]> =>
@@ -59,21 +61,24 @@ async function runLocked(path: string, words: string[], flags: Flags): Promise<n
     for (const given of (flags.also ?? []).map((also) => absoluteFrom(process.cwd(), also)))
       paths.push({ share: await unlessAborted(runtime.open(given), signal), given });
     const period =
-      flags.oncePer === undefined
-        ? undefined
-        : await Period.begin(await locks.session(), (await keys())[0]!, flags.oncePer);
-    const started = now();
-    const options = { shared: flags.shared, timeout, signal, onWait: notice.onWait, needsFolder: true };
+      flags.oncePer === undefined ? undefined : await Period.begin(locks, (await keys())[0]!, flags.oncePer);
+    const options = {
+      shared: flags.shared,
+      timeout: timeLeft(timeout, started),
+      signal,
+      onWait: notice.onWait,
+      needsFolder: true,
+    };
     held = await lockPaths(locks, paths, options).finally(notice.cancel);
     if (flags.verbose) await say(`pathlock: getting lock took ${((now() - started) / 1000).toFixed(6)} seconds`);
-    if (await period?.isCovered(await locks.session())) {
+    if (await period?.isCovered(locks)) {
       if (flags.verbose) await say('pathlock: skipping: it has already succeeded in this period');
       return 0;
     }
     if (flags.verbose) await say(`pathlock: executing ${argv[0]}`);
     signal.throwIfAborted();
     const status = await run(argv, held);
-    if (status === 0) await period?.cover(await locks.session());
+    if (status === 0) await period?.cover(runtime.database);
     return status;
   } catch (error) {
     if (held || !hasCode(error, 'TIMEOUT')) throw error;

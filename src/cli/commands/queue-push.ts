@@ -1,10 +1,10 @@
 import { pipeline } from 'node:stream';
 import split from 'split2';
-import { parseJson } from '../../library/formats.js';
 import { checkQueueName, MAX_MESSAGE_BYTES } from '../../queue/limits.js';
-import { prepare, Producer } from '../../queue/producer.js';
+import { prepare, prepareJson, Producer } from '../../queue/producer.js';
 import { ignore } from '../../support/async.js';
 import { invalidArgument, messageOf, PathlockError } from '../../support/errors.js';
+import { compactJson } from '../../support/json.js';
 import { decodeUtf8 } from '../../support/text.js';
 import { withDatabase } from '../database.js';
 import type { DatabaseFlags } from '../options.js';
@@ -29,10 +29,20 @@ export function push(name: string, message: string | undefined, flags: Flags): P
     const producer = new Producer(database, name);
     const send = (text: string, where: string): Promise<void> =>
       producer
-        .push(prepare(flags.json ? parseJson(text, where) : text, flags))
+        .push(flags.json ? prepareJson(checkedJson(text, where), flags) : prepare(text, flags))
         .then((id) => (flags.ids && id !== undefined ? say(String(id)) : undefined));
     await (message === undefined ? pushLines(send) : send(message, 'the message'));
   });
+}
+
+function checkedJson(text: string, where: string): string {
+  try {
+    JSON.parse(text);
+  } catch (cause) {
+    const hint = 'Mend it, or leave out --json to push it as a string.';
+    throw new PathlockError('INVALID_CONTENT', `${where} cannot be read as JSON: ${messageOf(cause)}`, { hint, cause });
+  }
+  return compactJson(text);
 }
 
 /** Stops at the first bad line, with all before it pushed. Blank lines are skipped. */

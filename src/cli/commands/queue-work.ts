@@ -6,6 +6,7 @@ import { checkQueueName } from '../../queue/limits.js';
 import { linkedController } from '../../support/async.js';
 import { Command, CommandFailed } from '../../support/command/command.js';
 import { explain, hasCode, messageOf } from '../../support/errors.js';
+import { compactJson } from '../../support/json.js';
 import { printableLines } from '../../support/text.js';
 import { MAX_TIMER_MS, now } from '../../support/time.js';
 import { withDatabase } from '../database.js';
@@ -18,6 +19,7 @@ interface WorkFlags extends DatabaseFlags {
   attempts?: number;
   backoff?: number;
   untilEmpty?: boolean;
+  raw?: boolean;
 }
 
 const MAX_REASON_CHARACTERS = 2000;
@@ -37,9 +39,9 @@ export async function pop(name: string, flags: DatabaseFlags & { timeout?: numbe
     concurrency: 1,
     retry: USUAL_RETRY,
     stop: stop.signal,
-    async handler({ message }) {
+    async handler(job) {
       stop.abort();
-      const text = asText(message);
+      const text = asText(job);
       await write(`${process.stdout.isTTY ? printableLines(text) : text}\n`).catch((error: unknown) => {
         fail(error);
         throw new Postpone('nobody was reading the output of pop', 0);
@@ -56,19 +58,26 @@ export async function pop(name: string, flags: DatabaseFlags & { timeout?: numbe
   return popped ? 0 : 1;
 }
 
-export async function work(name: string, argv: string[], flags: WorkFlags): Promise<void> {
+export async function work(name: string, argv: string[], flags: WorkFlags): Promise<number> {
   const signals = trapSignals();
+  const attempts = flags.attempts ?? USUAL_RETRY.attempts;
+  /** The messages whose latest attempt here has failed. */
+  const failed = new Set<number>();
   const stop = linkedController(signals.stop);
   await consumeQueue(name, flags, (database, claimants) => ({
     concurrency: flags.concurrency,
-    retry: { attempts: flags.attempts ?? USUAL_RETRY.attempts, backoff: flags.backoff ?? USUAL_RETRY.backoff },
+    retry: { attempts, backoff: flags.backoff ?? USUAL_RETRY.backoff },
     stop: stop.signal,
     async handler(job) {
       try {
-        await runCommand(argv, job, database, claimants, signals.hurry);
+        const text = asText(job);
+        const input = flags.raw || text.endsWith('\n') ? text : `${text}\n`;
+        await runCommand(argv, { ...job, message: input }, database, claimants, signals.hurry);
+        failed.delete(job.id);
       } catch (error) {
         if (hasCode(error, 'CANNOT_RUN')) stop.abort(error);
         if (hasCode(error, 'CANNOT_RUN') || signals.hurry.aborted) throw new Postpone(messageOf(error), 0);
+        if (flags.untilEmpty) failed.add(job.id);
         note(`message ${job.id}, attempt ${job.attempt}: ${messageOf(error).split('\n')[0]}`);
         throw error;
       }
@@ -77,12 +86,13 @@ export async function work(name: string, argv: string[], flags: WorkFlags): Prom
     onError: (error) => note(explain(error)),
   }));
   if (hasCode(stop.signal.reason, 'CANNOT_RUN')) throw stop.signal.reason;
+  return failed.size > 0 ? 1 : 0;
 }
 
 /** The command does not outlive its claim. The end of its stderr becomes the reason for a failure. */
 async function runCommand(
   argv: string[],
-  job: Job,
+  job: Job<string>,
   { leaseMs }: Database,
   claimants: Claimants,
   hurry: AbortSignal,
@@ -97,12 +107,14 @@ async function runCommand(
       lease: { leaseMs, validUntil: () => session.validUntil, sockets: () => [session.socketDescriptor ?? []].flat() },
     });
     let printed = '';
-    command.stdin?.end(asText(job.message));
+    command.stdin?.end(job.message);
     command.stderr?.on('data', (chunk: Buffer) => {
-      process.stderr.write(chunk);
+      // The command waits for a slow reader. Once it has exited, no more than a pipe holds is left to come.
+      if (!command.hasExited) command.stderr?.pause();
+      process.stderr.write(chunk, () => command.stderr?.resume());
       printed = (printed + chunk.toString()).slice(-MAX_REASON_CHARACTERS);
     });
-    const status = await command.exited.finally(() => command.hangUp());
+    const status = await command.exited.finally(() => (command.stderr?.resume(), command.hangUp()));
     if (status === 0) return;
     throw new Error(`${new CommandFailed(argv[0]!, status).message}\n${printed}`.trim());
   } finally {
@@ -127,6 +139,6 @@ function consumeQueue(
   });
 }
 
-function asText(message: unknown): string {
-  return typeof message === 'string' ? message : JSON.stringify(message);
+function asText({ message, json }: Job): string {
+  return typeof message === 'string' ? message : compactJson(json);
 }

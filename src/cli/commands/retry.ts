@@ -15,7 +15,7 @@ import { say } from '../output.js';
 
 export async function retry(
   path: string | undefined,
-  flags: DatabaseFlags & { rule?: string; queue?: string },
+  flags: DatabaseFlags & { rule?: string; queue?: string; force?: boolean },
 ): Promise<void> {
   const { rule, queue } = flags;
   if ((queue === undefined) === (path === undefined && rule === undefined))
@@ -31,12 +31,18 @@ export async function retry(
   const share = given === undefined ? undefined : findShare(given);
   const relative = share && new Locator(share).locate(given!);
   const retryAll = async (database: Database): Promise<void> => {
-    let count = 0;
-    for (const { id } of named(await knownRules(database, share?.id), rule))
-      count += await retryRule(database, id, relative);
-    await say(
-      count === 0 ? 'nothing has failed there' : `${plural(count, 'job')} queued again; an agent takes it from here`,
-    );
+    let [queued, superseded] = [0, 0];
+    for (const { id } of named(await knownRules(database, share?.id), rule)) {
+      const counts = await retryRule(database, id, relative, flags.force);
+      queued += counts.queued;
+      superseded += counts.superseded;
+    }
+    if (queued > 0) await say(`${plural(queued, 'job')} queued again; an agent takes it from here`);
+    if (superseded > 0)
+      await say(
+        `${plural(superseded, 'file')} left, because a later delivery of the same name has succeeded; --force retries those too`,
+      );
+    if (queued + superseded === 0) await say('nothing has failed there');
   };
   await withDatabase(flags, retryAll, share);
 }

@@ -1,64 +1,45 @@
 import { type Change, type EditOptions, refuseEmptying } from '../../files/edit.js';
-import type { Editor } from '../../files/editor.js';
+import type { OpenShare } from '../../files/open-share.js';
 import { editFromStream } from '../../files/spool.js';
-import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
+import { timeLeft } from '../../locks/wait-deadline.js';
 import { Runtime } from '../../runtime/runtime.js';
 import { absoluteFrom } from '../../share/paths.js';
 import { unlessAborted } from '../../support/async.js';
 import { Command } from '../../support/command/command.js';
-import { filterThrough } from '../../support/command/filter.js';
+import { outputOf } from '../../support/command/filter.js';
 import { fileError } from '../../support/errno.js';
-import { PathlockError } from '../../support/errors.js';
+import { invalidArgument } from '../../support/errors.js';
+import { now } from '../../support/time.js';
+import { filterChange, type FilterFlags } from '../filter-change.js';
 import type { DatabaseFlags } from '../options.js';
 import { trapSignals } from '../signals.js';
 import { waitNotice } from '../waiting.js';
 
-interface Flags extends DatabaseFlags {
+interface Flags extends DatabaseFlags, FilterFlags {
   timeout?: number;
-  initial?: string;
-  allowEmpty?: boolean;
 }
-
-const ALLOW_EMPTY =
-  'The file is unchanged. A filter has to print the new content; add --allow-empty if nothing is right.';
 
 export function update(path: string, argv: string[], flags: Flags): Promise<void> {
-  const change: Change = {
-    kind: 'rewrite',
-    async apply({ base, write, signal }) {
-      if (!base && flags.initial === undefined) {
-        throw new PathlockError('CANNOT_OPEN', `${path} does not exist`, {
-          hint: 'Check the path, or give what a new file starts from with --initial TEXT.',
-          path,
-        });
-      }
-      const initial = Buffer.from(flags.initial ?? '');
-      const env = { ...process.env, ...heldEnvironment(outerLocks()) };
-      const start = (stop: AbortSignal): Promise<Command> =>
-        Command.start(argv, { stdio: ['pipe', 'pipe', 'inherit'], env, signal: stop, interactive: true });
-      let written = 0;
-      for await (const chunk of filterThrough(start, base?.chunks() ?? [initial], signal)) {
-        await write(chunk);
-        written += chunk.length;
-      }
-      if (!flags.allowEmpty) refuseEmptying(path, base?.stat.size ?? initial.length, written, ALLOW_EMPTY);
-      return true;
-    },
-  };
-  return withEditor(path, flags, (editor, file, options) => editor.edit(file, change, options));
+  return withShare(path, flags, (share, file, options) =>
+    share.editor.edit(file, filterChange(share, path, argv, flags), options),
+  );
 }
 
-export function append(path: string, flags: Flags): Promise<void> {
-  return withEditor(path, flags, (editor, file, options) => editFromStream(editor, file, 'append', stdin(), options));
+export function append(path: string, argv: string[], flags: Flags): Promise<void> {
+  refuseStrayWords(argv);
+  return withShare(path, flags, ({ editor }, file, options) =>
+    editFromStream(editor, file, 'append', inputFrom(argv, options.signal), options),
+  );
 }
 
-export function write(path: string, flags: Flags): Promise<void> {
-  return withEditor(path, flags, async (editor, file, options) => {
-    const input = stdin();
+export function write(path: string, argv: string[], flags: Flags): Promise<void> {
+  refuseStrayWords(argv);
+  return withShare(path, flags, async ({ editor }, file, options) => {
+    const input = inputFrom(argv, options.signal);
     const first = await unlessAborted(input.next(), options.signal);
     if (!first.done) return editFromStream(editor, file, 'replace', prepend(first.value, input), options);
     // A pipeline whose first command has failed looks just like this.
-    const hint = 'The file is unchanged. Add --allow-empty if that is intended.';
+    const hint = 'Nothing was written. Add --allow-empty if that is intended.';
     const empty: Change = {
       kind: 'rewrite',
       apply: ({ base }) =>
@@ -68,12 +49,25 @@ export function write(path: string, flags: Flags): Promise<void> {
   });
 }
 
-async function* prepend(first: Buffer, rest: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+/** `pathlock append log reboot done` was meant as text, and must not run as a command. */
+function refuseStrayWords(argv: string[]): void {
+  if (argv.length === 0 || process.argv.slice(0, -argv.length).includes('--')) return;
+  throw invalidArgument(
+    'there are words after the path',
+    'Give the content on stdin, or put -- before a command that prints it.',
+  );
+}
+
+async function* prepend(first: Uint8Array, rest: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
   yield first;
   yield* rest;
 }
 
-async function* stdin(): AsyncGenerator<Buffer, void> {
+/** What a command prints, or else stdin. Unlike a pipe, the first ends in an error if the command fails. */
+async function* inputFrom(argv: string[], signal: AbortSignal | undefined): AsyncGenerator<Uint8Array, void> {
+  const start = (stop: AbortSignal): Promise<Command> =>
+    Command.start(argv, { stdio: ['inherit', 'pipe', 'inherit'], signal: stop, interactive: true });
+  if (argv.length > 0) return yield* outputOf(start, [], signal);
   try {
     yield* process.stdin as AsyncIterable<Buffer>;
   } catch (error) {
@@ -81,16 +75,18 @@ async function* stdin(): AsyncGenerator<Buffer, void> {
   }
 }
 
-async function withEditor(
+async function withShare(
   path: string,
   flags: Flags,
-  work: (editor: Editor, file: string, options: EditOptions) => Promise<void>,
+  work: (share: OpenShare, file: string, options: EditOptions) => Promise<void>,
 ): Promise<void> {
   const file = absoluteFrom(process.cwd(), path);
-  const { runtime, share } = await Runtime.forPath(file, flags);
+  const started = now();
+  const signal = trapSignals().stop;
+  const { runtime, share } = await Runtime.forPath(file, flags, { timeout: flags.timeout, signal });
   const notice = waitNotice(runtime.locks, path, async () => [await share.keyOf(file)]);
   try {
-    await work(share.editor, file, { timeout: flags.timeout, signal: trapSignals().stop, onWait: notice.onWait });
+    await work(share, file, { timeout: timeLeft(flags.timeout, started), signal, onWait: notice.onWait });
   } finally {
     notice.cancel();
     await runtime.close();

@@ -1,7 +1,7 @@
 import type { Database } from '../../db/database.js';
 import type { HeldLocks } from '../../locks/held-locks.js';
 import type { OuterLock } from '../../locks/nesting.js';
-import { isSameContent, isSameFile, type LiveStat } from '../../share/file-stat.js';
+import { isSameContent, isSameFile, type LiveStat, windowLeftMs } from '../../share/file-stat.js';
 import type { ShareRoot } from '../../share/marker.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { ignore } from '../../support/async.js';
@@ -51,6 +51,9 @@ export class RetryCommit extends Error {
   }
 }
 
+/** The commit did not land, because its base could not be given a second name. */
+export class CannotRetire extends Error {}
+
 /**
  * - `open`: content is being written.
  * - `sealed`: the staged file is closed, and nobody will ask about it.
@@ -78,6 +81,7 @@ export class Commit {
   #state: State = 'open';
   #sealed: LiveStat | undefined;
   #isNoted = false;
+  #retiresBase = false;
 
   private constructor(
     services: CommitServices,
@@ -127,6 +131,14 @@ export class Commit {
     if (typeof commit !== 'string') await commit.close();
   }
 
+  /** Retires the base when it is replaced, if it was written to within `windowMs`. Gives what is left of that time. */
+  retireBase(windowMs: number): number {
+    const { base, stat } = this.#staged;
+    const leftMs = base ? windowLeftMs(base, stat.ctimeMs, windowMs) : 0;
+    this.#retiresBase = leftMs > 0;
+    return leftMs;
+  }
+
   /** Makes what was written, and then `last`, the file's content. */
   async publish(last: Uint8Array, log?: CommitLog): Promise<void> {
     const { io } = this.#services;
@@ -144,6 +156,7 @@ export class Commit {
 
     const byLink = !staged.base && !log && !staged.backups;
     const result = await this.#rename({ tail, bytes, byLink, closesFolder: !log }, confirmation);
+    if (result.kind === 'cannot retire') throw new CannotRetire();
     if (result.kind === 'changed')
       throw new RetryCommit(conflict(pathOf(staged), 'a program that takes no lock keeps changing or moving it'));
     if (result.kind === 'unsynced') throw outcomeUnknown(pathOf(staged), fromWire(result.error));
@@ -239,6 +252,7 @@ export class Commit {
         tail: this.#state === 'open' ? tail : undefined,
         validUntil,
         lockConfirmed: flag,
+        retiresBase: this.#retiresBase,
         ...how,
       };
       const result = await this.#sealing(() =>

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
-import { type FileStat, isSameContent, isUnchanged } from '../../share/file-stat.js';
-import { childOf } from '../../share/paths.js';
+import { type FileStat, isSameContent, isUnchanged, windowLeftMs } from '../../share/file-stat.js';
+import { childOf, relativeTo } from '../../share/paths.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { driverOf, refuseUnfitMount } from '../fs/drivers.js';
 import {
@@ -18,6 +18,7 @@ import type { Phase, Phased } from '../io/phases.js';
 import { backupsIn } from './backups.js';
 import { DETACHED, keyOfAttempt, namesOf } from './layout.js';
 import { beginMove, fittingName, moveWithoutReplacing } from './move.js';
+import { findLatest, hiddenPlace, retireByRename } from './retire.js';
 import { createInStaging, latestStaging, openStaging, removeEntry, tryRemoveFolder } from './staging.js';
 
 // The steps that remove a file, in order: `prepareDetach`, `detach`, `archiveOrDelete`. A frozen agent's plain unlink
@@ -39,6 +40,8 @@ export interface Destination {
   folder?: string | undefined;
   /** Written beside the file, as `<name>.error`. */
   note?: string | undefined;
+  /** A file that was written to less than this long ago is retired, not just unlinked. */
+  lateWritesMs?: number | undefined;
 }
 
 /** Where things went, share-relative. */
@@ -46,6 +49,8 @@ export interface ArchivedPaths {
   file?: string | undefined;
   readyMarker?: string | undefined;
   note?: string | undefined;
+  /** Present if the file has to be looked at again. Without a hidden name, that is done in the archive. */
+  retired?: { forMs: number; isHidden: boolean } | undefined;
 }
 
 /** A destination that cannot take the file shows here, while the file is still where its owner can see it. */
@@ -126,22 +131,40 @@ export function* archiveOrDelete(
   phase: Phase,
   { detachment, to }: { detachment: Detachment; to: Destination },
 ): Phased<ArchivedPaths> {
+  const { id, folder, name } = detachment;
+  const { lateWritesMs = 0 } = to;
   const holder = openHolder(phase, detachment);
-  if (!holder) return {};
+  // The rename into the holder has set the ctime. If the file has left already, the safe guess is that it was fresh.
+  const stat = holder && lateWritesMs > 0 ? driverOf(holder).statLatest(holder, FILE) : undefined;
+  const forMs = stat ? windowLeftMs(stat, stat.ctimeMs, lateWritesMs) : lateWritesMs;
+  let isHidden = false;
   let archived: ArchivedPaths = {};
-  if (to.folder === undefined) for (const name of [READY_MARKER, FILE]) unlinkIfThere(holder, name);
-  else archived = yield* archive(phase, holder, detachment, to.folder, to.note);
-  const staging = openStaging(phase, detachment.folder);
-  if (staging) removeIfEmpty(staging, detachment.id + DETACHED);
-  return archived;
+  if (holder) {
+    const removeFile = (): void => {
+      if (!stat || forMs === 0 || !statAt(holder, FILE)) return unlinkIfThere(holder, FILE);
+      retireByRename(phase, { folder: holder, name: FILE }, folder, id);
+      isHidden = true;
+    };
+    if (to.folder !== undefined) archived = yield* archive(phase, holder, detachment, to, removeFile);
+    else {
+      unlinkIfThere(holder, READY_MARKER);
+      removeFile();
+    }
+    const staging = openStaging(phase, folder);
+    if (staging) removeIfEmpty(staging, id + DETACHED);
+  }
+  if (forMs === 0) return archived;
+  const path = childOf(relativeTo(phase.share.root, folder.path)!, name);
+  isHidden ||= to.folder === undefined || findLatest(phase, hiddenPlace(path, id)) !== undefined;
+  return { ...archived, retired: { forMs, isHidden } };
 }
 
 function* archive(
   phase: Phase,
   holder: Folder,
   { name, readyMarker }: Detachment,
-  relative: string,
-  noteText: string | undefined,
+  { folder: relative = '', note: noteText }: Destination,
+  removeFile: () => void,
 ): Phased<ArchivedPaths> {
   const folder = writableFolder(phase, relative);
   const move = (from: string, to: string): ReturnType<typeof beginMove> =>
@@ -155,7 +178,8 @@ function* archive(
   // The new names are on disk before the old ones go.
   phase.sync(folder, file?.name);
   if (!note) unlinkIfThere(holder, NOTE);
-  for (const each of [note, marker, file]) each?.removeSource();
+  for (const each of [note, marker]) each?.removeSource();
+  file?.removeSource(removeFile);
   const [filePath, notePath, markerPath] = [file, note, marker].map((each) => each && childOf(relative, each.name));
   return { file: filePath, note: notePath, readyMarker: markerPath };
 }

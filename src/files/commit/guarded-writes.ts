@@ -1,5 +1,4 @@
-import type { Database } from '../../db/database.js';
-import type { Session } from '../../db/session.js';
+import type { Database, Queryable } from '../../db/database.js';
 import { type Key, keyNumber } from '../../share/key.js';
 import { Batcher } from '../../support/batcher.js';
 
@@ -27,22 +26,22 @@ export async function noteGuardedWrite(database: Database, keys: Key[], write: G
   ]);
 }
 
-const lookups = new WeakMap<Session, Batcher<Key[], GuardedWrite[]>>();
+const lookups = new WeakMap<Queryable, Batcher<Key[], GuardedWrite[]>>();
 
 /** Every grant of a lock asks this, so the calls of one tick share a statement. */
-export function listGuardedWrites(session: Session, keys: Key[]): Promise<GuardedWrite[]> {
+export function listGuardedWrites(locks: Queryable, keys: Key[]): Promise<GuardedWrite[]> {
   const text = `
     select lock_key::text as key, attempt as id, share_id as "shareId", path, folder_inode as "folderIno"
     from pathlock.guarded_writes where lock_key = any($1)`;
   const lookUp = async (requests: Key[][]): Promise<GuardedWrite[][]> => {
     const numbers = requests.map((asked) => asked.map((key) => String(keyNumber(key))));
-    const rows = await session.query<GuardedWrite & { key: string }>({ name: 'list guarded writes', text }, [
+    const rows = await locks.query<GuardedWrite & { key: string }>({ name: 'list guarded writes', text }, [
       numbers.flat(),
     ]);
     return numbers.map((asked) => rows.filter(({ key }) => asked.includes(key)));
   };
-  if (!lookups.has(session)) lookups.set(session, new Batcher(lookUp, { overlaps: true }));
-  return lookups.get(session)!.add(keys);
+  if (!lookups.has(locks)) lookups.set(locks, new Batcher(lookUp, { overlaps: true }));
+  return lookups.get(locks)!.add(keys);
 }
 
 /** A note that a crash of the server brings back only costs an eviction, so this does not wait for the disk. */

@@ -7,6 +7,8 @@ import { ignoring } from '../../support/errno.js';
 // The staging layout is a format: hosts of different versions must find and evict each other's files. Each name in a
 // folder's `.pathlock-stage` starts with the id of an attempt, `<key>.<unique>`.
 export const STAGING_FOLDER = '.pathlock-stage';
+/** Beside the staging folder. It has the files that rules have lately removed or replaced, each named by its attempt. */
+export const RETIRED_FOLDER = '.pathlock-retired';
 
 /** The staged file, once it can no longer be published. The id alone names it until then. */
 export const EVICTED = '.evicted';

@@ -11,12 +11,13 @@ import { TRANSFER } from './layout.js';
 import { createInStaging } from './staging.js';
 
 const MAX_NAME_BYTES = 255;
+const RECENT_NAMES = 100;
 
 /** A file that has its new name, and still has its old one. */
 export interface Move {
   name: string;
-  /** Call once the new name is on disk. */
-  removeSource: () => void;
+  /** Call once the new name is on disk. `remove` takes the place of the unlink. */
+  removeSource: (remove?: () => void) => void;
 }
 
 export function moveWithoutReplacing(phase: Phase, from: Entry, to: Entry): string | undefined {
@@ -33,7 +34,7 @@ export function moveWithoutReplacing(phase: Phase, from: Entry, to: Entry): stri
 export function beginMove(phase: Phase, from: Entry, to: Entry): Move | undefined {
   const source = statAt(from.folder, from.name);
   if (!source) return undefined;
-  const removeSource = (): void => unlinkIfThere(from.folder, from.name);
+  const removeSource = (remove = (): void => unlinkIfThere(from.folder, from.name)): void => remove();
   try {
     const name = linkUnderFreeName(from, source, to);
     return name === undefined ? undefined : { name, removeSource };
@@ -43,7 +44,7 @@ export function beginMove(phase: Phase, from: Entry, to: Entry): Move | undefine
   const copy = copyToVolume(phase, from, source, to.folder);
   const move = copy && beginMove(phase, copy, to);
   // The copy's staged name is what tells a second try that the file has arrived, so it goes last.
-  return move && { name: move.name, removeSource: () => (removeSource(), move.removeSource()) };
+  return move && { name: move.name, removeSource: (remove) => (removeSource(remove), move.removeSource()) };
 }
 
 /** Copies a file into the staging folder of another volume, under a name that any try at the same file would choose. */
@@ -69,12 +70,7 @@ function copyToVolume(phase: Phase, from: Entry, source: LiveStat, destination: 
 }
 
 function linkUnderFreeName(from: Entry, source: LiveStat, { folder, name: wanted }: Entry): string | undefined {
-  const { name: stem, ext } = path.parse(wanted);
-  const numbered = (number: number): string => (number === 0 ? wanted : fittingName(stem, `.${number}${ext}`));
-  // A file with one link has no name here yet, so the search can start at the end of the taken numbers.
-  const first = source.nlink > 1 ? 0 : lastTaken((number) => statAt(folder, numbered(number)) !== undefined);
-  for (let number = first; ; number++) {
-    const name = numbered(number);
+  for (const name of namesToTry({ folder, name: wanted }, source.nlink > 1)) {
     const existing = statAt(folder, name);
     if (isSameFile(source, existing)) return name;
     if (existing) continue;
@@ -92,6 +88,15 @@ function linkUnderFreeName(from: Entry, source: LiveStat, { folder, name: wanted
       return ignoring(GONE, () => (fs.renameSync(at(from.folder, from.name), at(folder, name)), name));
     }
   }
+  return undefined;
+}
+
+/** `a.csv`, `a.1.csv` and so on, from the end of the taken ones. A file that may have one of them already got it lately. */
+export function* namesToTry({ folder, name }: Entry, mayHaveOne: boolean): Generator<string> {
+  const { name: stem, ext } = path.parse(name);
+  const numbered = (number: number): string => (number === 0 ? name : fittingName(stem, `.${number}${ext}`));
+  const last = lastTaken((number) => statAt(folder, numbered(number)) !== undefined);
+  for (let number = mayHaveOne ? Math.max(last - RECENT_NAMES, 0) : last; ; number++) yield numbered(number);
 }
 
 export function fittingName(stem: string, ending: string): string {

@@ -39,6 +39,7 @@ import {
 } from './backups.js';
 import { type EndedAttempt, evictAll, receiptName } from './evict.js';
 import { ASIDE, BASE, type FileId, namesOf, NEXT, SPARE, STAGING_FOLDER, TOMBSTONE } from './layout.js';
+import { retireByLink } from './retire.js';
 import { createInStaging, listLatest, openStaging } from './staging.js';
 
 // The steps that replace a file, in order: `stage`, `seal`, `publish`. They run on an I/O thread, and `Commit` drives
@@ -185,6 +186,8 @@ export interface PublishRequest {
   closesFolder: boolean;
   /** Publish a new file by a link, which cannot replace one that a cache has kept from us. */
   byLink: boolean;
+  /** Give the version that is replaced a hidden name first. */
+  retiresBase: boolean;
 }
 
 export type PublishResult =
@@ -193,6 +196,7 @@ export type PublishResult =
   | { kind: 'late' }
   /** The target is not the version that was read, or its folder is no longer at the path. */
   | { kind: 'changed' }
+  | { kind: 'cannot retire' }
   /** The rename or link reported an error, which does not prove that it failed. */
   | { kind: 'doubtful'; error: WireError }
   | { kind: 'unsynced'; error: WireError };
@@ -204,6 +208,11 @@ export function* publish(phase: Phase, request: PublishRequest): Phased<PublishR
   if (Atomics.load(lockConfirmed, 0) === 0) return { kind: 'late' };
   if (!isTargetAsRead(phase, staged)) return { kind: 'changed' };
   if (now() > validUntil) return { kind: 'late' };
+  if (request.retiresBase) {
+    // A link changes the target's ctime, so one from an evicted writer would make its successor start again.
+    fs.lstatSync(stagedPath(staged));
+    if (!retireByLink(phase, staged, staged.id)) return { kind: 'cannot retire' };
+  }
 
   let tidy: () => void;
   try {

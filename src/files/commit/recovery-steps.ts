@@ -74,6 +74,9 @@ export interface FolderSearch {
   relative: string;
   /** The inode that its folder had. An earlier release did not record it. */
   folderIno: string | undefined;
+  /** It is a retired file that is looked for, and not a staged one. */
+  isRetired?: boolean;
+  limitMs?: number;
 }
 
 /** Opens the folder in which an attempt was made, wherever in the share it has been moved since. The caller closes it. */
@@ -85,10 +88,15 @@ export function findFolder(phase: Phase, search: FolderSearch): Folder | undefin
 }
 
 /** Looks below each ancestor in turn, the nearest first, since most folders are renamed in place. */
-function searchOutwards(phase: Phase, from: string, { id }: FolderSearch): Folder | undefined {
+function searchOutwards(
+  phase: Phase,
+  from: string,
+  { id, folderIno, isRetired, limitMs = SEARCH_MS }: FolderSearch,
+): Folder | undefined {
   const searched = new Set<string>();
-  const end = now() + SEARCH_MS;
+  const end = now() + limitMs;
   const holdsAttempt = (folder: Folder): boolean => {
+    if (isRetired) return folder.stat.exactIno === folderIno;
     const staging = openSubfolder(folder, STAGING_FOLDER);
     try {
       return staging !== undefined && list(staging).some((name) => name.startsWith(id));

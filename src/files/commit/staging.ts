@@ -42,14 +42,19 @@ export function latestStaging(phase: Phase, folder: Folder): { staging: Folder; 
   }
 }
 
-/** Runs `create` in a staging folder that is safe to use. It makes the folder as needed: whoever goes idle removes it. */
 export function createInStaging<T>(phase: Phase, folder: Folder, create: (staging: Folder) => T): T {
+  return createInOwnFolder(phase, folder, STAGING_FOLDER, create);
+}
+
+/** Runs `create` in a subfolder of ours that is safe to use. It makes that as needed: whoever finds it empty removes it. */
+export function createInOwnFolder<T>(phase: Phase, folder: Folder, name: string, create: (staging: Folder) => T): T {
+  const open = (): Folder | undefined => phase.closeLater(openSubfolder(folder, name));
   const driver = driverOf(folder);
   for (let tries = 1; ; tries++) {
-    let staging = openStaging(phase, folder);
+    let staging = open();
     if (!staging) {
-      ignoring(['EEXIST'], () => makeFolderLikeParent(folder, STAGING_FOLDER));
-      staging = openStaging(phase, folder);
+      ignoring(['EEXIST'], () => makeFolderLikeParent(folder, name));
+      staging = open();
     }
     let obstacle = staging ? whyUnsafe(folder, staging) : 'is not a folder';
     try {
@@ -58,13 +63,13 @@ export function createInStaging<T>(phase: Phase, folder: Folder, create: (stagin
       if (isErrno(error, 'EACCES')) obstacle = `belongs to uid ${staging?.stat.uid}, and is closed to this user`;
       else if (!isErrno(error, ...GONE) || tries === CREATE_TRIES) throw error;
     }
-    if (tries === CREATE_TRIES) throw blockedStaging(folder, obstacle!);
+    if (tries === CREATE_TRIES) throw blockedStaging(folder, name, obstacle!);
 
     // Most obstacles pass: the folder's maker has yet to open it up, or another host is removing it.
-    if (obstacle && staging) removeIfEmpty(folder, STAGING_FOLDER);
-    if (obstacle && tries >= CLEAR_FROM_TRY) clearObstacle(folder, staging);
+    if (obstacle && staging) removeIfEmpty(folder, name);
+    if (obstacle && tries >= CLEAR_FROM_TRY) clearObstacle(folder, name, staging);
     if (tries > 1) driver.refreshFolder(folder);
-    driver.recheckName(folder, STAGING_FOLDER);
+    driver.recheckName(folder, name);
     blockFor(tries - 1);
   }
 }
@@ -83,19 +88,19 @@ function whyUnsafe(folder: Folder, staging: Folder): string | undefined {
 }
 
 /** Takes away what someone has put in the staging folder's place. A folder with attempts in it is never moved. */
-function clearObstacle(folder: Folder, staging: Folder | undefined): void {
+function clearObstacle(folder: Folder, name: string, staging: Folder | undefined): void {
   ignoring([...GONE, ...NOT_EMPTY, 'EACCES', 'EPERM', 'EISDIR'], () => {
-    if (!staging) return fs.unlinkSync(at(folder, STAGING_FOLDER));
+    if (!staging) return fs.unlinkSync(at(folder, name));
     if (parseNames(listLatest(staging)).length > 0) return;
     // Everyone picks the same new name, so a second rename fails instead of moving the next staging folder.
-    fs.renameSync(at(folder, STAGING_FOLDER), at(folder, `.pathlock-closed-${staging.stat.exactIno}`));
+    fs.renameSync(at(folder, name), at(folder, `.pathlock-closed-${staging.stat.exactIno}`));
   });
 }
 
-function blockedStaging(folder: Folder, obstacle: string): PathlockError {
-  const path = childOf(folder.path, STAGING_FOLDER);
+function blockedStaging(folder: Folder, name: string, obstacle: string): PathlockError {
+  const path = childOf(folder.path, name);
   const hint = isSticky(folder.stat)
-    ? `In a sticky folder, have the owner make one that stays, for all users: mkdir -m 1777 ${STAGING_FOLDER} && touch ${STAGING_FOLDER}/keep`
+    ? `In a sticky folder, have the owner make one that stays, for all users: mkdir -m 1777 ${name} && touch ${name}/keep`
     : 'Give it the owner, group and mode of its parent, or have its owner remove it.';
   return new PathlockError('WRITE_FAILED', `cannot stage a file: ${path} ${obstacle}`, { hint, path });
 }

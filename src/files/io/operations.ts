@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import type { LiveStat } from '../../share/file-stat.js';
 import { MARKER_FILE } from '../../share/marker.js';
+import { childOf, splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { bringBack, checkRestore } from '../commit/bring-back.js';
@@ -12,11 +13,14 @@ import {
   prepareDetach,
   reattach,
 } from '../commit/detach.js';
+import { namesToTry } from '../commit/move.js';
 import { discard, publish, sealForIntent, stage } from '../commit/protocol.js';
 import { dropOwnTombstone, eraseAttempt, evictAttempt, findFolder, statLatest } from '../commit/recovery-steps.js';
+import { findLatest, lookAtRetired, returnRetired } from '../commit/retire.js';
 import { sweep } from '../commit/sweep.js';
 import { copyRange, readStart, writeAll } from '../fs/content-io.js';
 import { driverOf } from '../fs/drivers.js';
+import { assertRoom } from '../fs/room.js';
 import { type Entry, type Folder, list, statAt, statFolderLatest } from '../fs/folder.js';
 import { openLatest, prepareLocked } from './open-latest.js';
 import type { Phase, Phased } from './phases.js';
@@ -26,6 +30,7 @@ export const operations = {
   ...{ openLatest, prepareLocked, statLatest },
   ...{ stage, sealForIntent, publish, discard },
   ...{ prepareDetach, detach, checkDetached, detachReadyMarker, archiveOrDelete, reattach, checkRestore, bringBack },
+  ...{ lookAtRetired, returnRetired },
   ...{ evictAttempt, eraseAttempt, dropOwnTombstone, findFolder, sweep },
 
   locate: (phase: Phase, given: string): string => phase.locator.locate(given),
@@ -42,6 +47,33 @@ export const operations = {
       ...folders.map((each) => each && statFolderLatest(each)),
       folder && driverOf(folder).statLatest(folder, name),
     ];
+  },
+
+  statAtPath: (phase: Phase, relative: string): LiveStat | undefined => findLatest(phase, relative)?.stat,
+
+  /** Only an absence is checked with the server, so that asking about many files is cheap. */
+  isAbsent(phase: Phase, relative: string): boolean {
+    const [place, name] = splitPath(relative);
+    const folder = phase.folder(place);
+    return !(folder && (statAt(folder, name) ?? findLatest(phase, relative)));
+  },
+
+  /** A share-relative path, or a numbered one beside it, that is free or has the file with a certain inode. */
+  freePath(phase: Phase, { path, inode }: { path: string; inode?: string | undefined }): string {
+    const [place, name] = splitPath(path);
+    const folder = phase.folder(place);
+    if (!folder) return path;
+    phase.refresh(folder);
+    for (const each of namesToTry({ folder, name }, inode !== undefined))
+      if ([undefined, inode].includes(findLatest(phase, childOf(place, each))?.stat.exactIno))
+        return childOf(place, each);
+    return path;
+  },
+
+  /** Throws the error that a write would get if the folder's volume is full or read-only. */
+  assertRoom(phase: Phase, relative: string): void {
+    const folder = phase.folder(relative);
+    if (folder) assertRoom(folder);
   },
 
   refreshFolder(phase: Phase, relative: string): void {

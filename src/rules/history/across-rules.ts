@@ -8,21 +8,30 @@ import { requeueSql } from './file-changes.js';
 const ROWS = 'rule_id = any($1::int[]) and path = $2';
 
 export function readSnapshots(database: Database, ruleIds: number[], path: string): Promise<HistorySnapshot[]> {
-  const text = `select rule_id, digest, rewritten, outcome, delivery from pathlock.history where ${ROWS}`;
+  const text = `select rule_id, digest, rewritten, outcome, delivery, handled from pathlock.history where ${ROWS}`;
   return database.query(text, [ruleIds, path]);
 }
 
+/** A rule that had failed on the file starts afresh, under the same job id. */
+export function afterReturn(snapshot: HistorySnapshot): HistorySnapshot {
+  return snapshot.outcome === 'failed' ? { ...snapshot, digest: null, rewritten: null, outcome: null } : snapshot;
+}
+
+/** For a file that is about to return to a path. `only` is a condition that uses $3. */
 export async function restoreSnapshots(
   database: Database,
   path: string,
-  rows: Partial<HistorySnapshot>[],
+  snapshots: HistorySnapshot[],
+  only?: { sql: string; value: string },
 ): Promise<void> {
   await database.query(
-    `insert into pathlock.history (rule_id, path, digest, rewritten, outcome, delivery)
-     select rule_id, $1, digest, rewritten, outcome, delivery from json_populate_recordset(null::pathlock.history, $2)
+    `insert into pathlock.history (rule_id, path, digest, rewritten, outcome, delivery, handled)
+     select rule_id, $1, digest, rewritten, outcome, delivery, handled from json_populate_recordset(null::pathlock.history, $2)
+     where ${only?.sql ?? 'true'}
      on conflict (rule_id, path) do update
-     set digest = excluded.digest, rewritten = excluded.rewritten, outcome = excluded.outcome, delivery = excluded.delivery, owner = null`,
-    [path, JSON.stringify(rows)],
+     set digest = excluded.digest, rewritten = excluded.rewritten, outcome = excluded.outcome, delivery = excluded.delivery,
+         handled = excluded.handled, error = null, owner = null`,
+    [path, JSON.stringify(snapshots.map(afterReturn)), ...(only ? [only.value] : [])],
   );
 }
 

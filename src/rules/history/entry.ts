@@ -6,12 +6,13 @@ import type { CommitIntent } from '../../files/commit/recovery.js';
 import type { FileStat } from '../../share/file-stat.js';
 import { Batcher } from '../../support/batcher.js';
 import { Displaced } from '../jobs.js';
+import { hasSetAsideSql } from '../set-aside-table.js';
 
 export type Outcome = 'succeeded' | 'failed' | 'skipped';
 
 /** A file operation that was about to happen. Paths are share-relative. This is a format. */
 export type Intent =
-  | ({ kind: 'commit'; digest: string } & CommitIntent)
+  | ({ kind: 'commit'; digest: string; bytes?: number } & CommitIntent)
   | {
       kind: 'take';
       id: string;
@@ -23,10 +24,32 @@ export type Intent =
       folder?: string | undefined;
       note?: string | undefined;
       memories?: HistorySnapshot[] | undefined;
+      lateWritesMs?: number | undefined;
     };
 
-/** What one rule knew of a file when it was set aside, so that bringing it back repeats nothing that had succeeded. */
-export type HistorySnapshot = Pick<HistoryRow, 'digest' | 'rewritten' | 'outcome' | 'delivery'> & { rule_id: number };
+/** What one rule knew of a file when it was taken away, so that bringing it back repeats nothing that had succeeded. */
+export type HistorySnapshot = Pick<HistoryRow, 'digest' | 'rewritten' | 'outcome' | 'delivery'> & {
+  rule_id: number;
+  handled?: Handled | null | undefined;
+};
+
+/** The last version of a file that a rule has succeeded with. */
+export interface Handled {
+  digest: string;
+  bytes: number;
+  /** The row's `delivery` at the time. If that differs now, the file has been removed, or an earlier release has had it. */
+  delivery: string;
+  lineage: string;
+}
+
+function validHandled({ handled, delivery }: Pick<HistorySnapshot, 'handled' | 'delivery'>): Handled | undefined {
+  return handled?.delivery === delivery ? handled : undefined;
+}
+
+/** An id that is the same for all the versions of one file, until it is removed. */
+export function lineageOf(row: Pick<HistorySnapshot, 'handled' | 'delivery'>): string {
+  return validHandled(row)?.lineage ?? row.delivery;
+}
 
 /** What a rule knows of one file. */
 export interface HistoryRow {
@@ -41,7 +64,12 @@ export interface HistoryRow {
   /** Counted here as well as in the queue, because a `touch` or `chmod` brings a new job for the same version. */
   failures: { digest: string; count: number } | null;
   intent: Intent | null;
+  handled: Handled | null;
+  /** The runs in a row during which the file has changed. */
+  reruns: number;
 }
+
+type ClaimedRow = HistoryRow & { path: string; hasSetAside: boolean };
 
 type Write = Partial<HistoryRow> & {
   path: string;
@@ -60,12 +88,13 @@ const CLAIM = {
       insert into pathlock.history as history (rule_id, path, owner)
       select $1, path, owner from json_to_recordset($2) as given (path text, owner uuid)
       on conflict (rule_id, path) do update set owner = excluded.owner
-      returning path, digest, rewritten, outcome, error, delivery, failures, intent)
+      returning path, digest, rewritten, outcome, error, delivery, failures, intent, handled, reruns,
+        ${hasSetAsideSql('$1', 'history.path')} as "hasSetAside")
     select json_agg(claimed) as rows, set_config('synchronous_commit', 'off', true) from claimed`,
 };
 
 const GIVEN = `json_to_recordset($2) as given (path text, owner uuid, digest text, rewritten text, outcome text, error text,
-                                                 delivery uuid, failures jsonb, intent jsonb, finished boolean, seen text, host text, moved_to text)`;
+                                                 delivery uuid, failures jsonb, intent jsonb, handled jsonb, reruns int, finished boolean, seen text, host text, moved_to text)`;
 /** Looks each row up by its key, whatever the planner believes about the table's size. */
 const OWN_ROWS = `
   select given.*, (select ctid from pathlock.history where rule_id = $1 and path = given.path collate "C" and owner = given.owner for update) as place
@@ -75,12 +104,13 @@ const SAVE = {
   name: 'save history',
   text: `
     with saved as (
-      insert into pathlock.history as history (rule_id, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, host, finished_at)
-      select $1, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, host, case when finished then now() end
+      insert into pathlock.history as history (rule_id, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, handled, reruns, host, finished_at)
+      select $1, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, handled, reruns, host, case when finished then now() end
       from (${OWN_ROWS} offset 0) as own where place is not null
       on conflict (rule_id, path) do update
       set digest = excluded.digest, rewritten = excluded.rewritten, outcome = excluded.outcome, error = excluded.error,
-          delivery = excluded.delivery, failures = excluded.failures, intent = excluded.intent, host = coalesce(excluded.host, history.host),
+          delivery = excluded.delivery, failures = excluded.failures, intent = excluded.intent,
+          handled = excluded.handled, reruns = excluded.reruns, host = coalesce(excluded.host, history.host),
           finished_at = coalesce(excluded.finished_at, history.finished_at)
       where history.owner = excluded.owner
       returning path)
@@ -106,7 +136,7 @@ const REMOVE = {
 
 /** One rule's history. Its statements are batched over the rule's running jobs. */
 export class History {
-  readonly #claims: Batcher<Write, (HistoryRow & { path: string }) | undefined>;
+  readonly #claims: Batcher<Write, ClaimedRow | undefined>;
   readonly saves: Batcher<Write, { path: string } | undefined>;
   readonly removals: Batcher<Write, { path: string } | undefined>;
 
@@ -139,14 +169,30 @@ export class History {
 export class HistoryEntry {
   readonly path: string;
   row: Readonly<HistoryRow>;
+  /** Whether an earlier file of this name has failed. */
+  readonly hasSetAside: boolean;
   readonly #history: History;
   readonly #owner: string;
 
-  constructor(history: History, path: string, owner: string, row: HistoryRow) {
+  constructor(history: History, path: string, owner: string, { hasSetAside, ...row }: ClaimedRow) {
     this.#history = history;
     this.path = path;
     this.#owner = owner;
     this.row = row;
+    this.hasSetAside = hasSetAside;
+  }
+
+  get handled(): Handled | undefined {
+    return validHandled(this.row);
+  }
+
+  get lineage(): string {
+    return lineageOf(this.row);
+  }
+
+  snapshot(ruleId: number): HistorySnapshot {
+    const { digest, rewritten, outcome, delivery, handled } = this.row;
+    return { rule_id: ruleId, digest, rewritten, outcome, delivery, handled };
   }
 
   /** The change is remembered even if the write fails, because it may have been made all the same. */
@@ -156,13 +202,28 @@ export class HistoryEntry {
       throw new Displaced();
   }
 
+  succeed(digest: string, bytes = 0): Promise<void> {
+    const delivery = randomUUID();
+    return this.#finish({
+      digest,
+      outcome: 'succeeded',
+      delivery,
+      handled: { digest, bytes, delivery, lineage: this.lineage },
+    });
+  }
+
   /** A failed version keeps its delivery, so that `pathlock retry` gives the command the same job id. */
-  finish(digest: string, outcome: Outcome, error: string | null = null): Promise<void> {
-    const delivery = outcome === 'failed' ? this.row.delivery : randomUUID();
-    return this.save(
-      { digest, rewritten: null, outcome, error, failures: null, intent: null, delivery },
-      { finished: true, host: hostname() },
-    );
+  fail(digest: string, error: string): Promise<void> {
+    return this.#finish({ digest, outcome: 'failed', error });
+  }
+
+  skip(digest: string): Promise<void> {
+    return this.#finish({ digest, outcome: 'skipped', delivery: randomUUID() });
+  }
+
+  #finish(change: Partial<HistoryRow>): Promise<void> {
+    const cleared = { rewritten: null, error: null, failures: null, intent: null, reruns: 0 };
+    return this.save({ ...cleared, ...change }, { finished: true, host: hostname() });
   }
 
   /** From now on, any file at this path is a new one. */
@@ -173,6 +234,8 @@ export class HistoryEntry {
       outcome: null,
       error: null,
       failures: null,
+      handled: null,
+      reruns: 0,
       delivery: randomUUID(),
       intent,
     });
@@ -199,7 +262,7 @@ export async function finishedDigests(
   paths: string[],
 ): Promise<Map<string, string[]>> {
   const rows = await database.query<{ path: string; digests: string[] }>(
-    `select path, array_remove(array[digest, rewritten], null) as digests from pathlock.history
+    `select path, to_json(array_remove(array[digest, rewritten], null)) as digests from pathlock.history
      where rule_id = $1 and path = any($2::text[]) and coalesce(digest, rewritten) is not null`,
     [ruleId, paths],
   );

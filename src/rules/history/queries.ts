@@ -32,6 +32,10 @@ export async function readTrace(database: Database, ruleId: number, path: string
   return trace;
 }
 
+export async function hasJobFor(database: Database, ruleId: number, path: string): Promise<boolean> {
+  return ['pending', 'running'].includes((await readTrace(database, ruleId, path))?.job?.status ?? '');
+}
+
 export async function readDeparture(database: Database, ruleId: number, path: string): Promise<Departure | undefined> {
   const text = 'select moved_to as "movedTo", host, at from pathlock.departures where rule_id = $1 and path = $2';
   return (await database.query<Departure>(text, [ruleId, path]))[0];
@@ -50,6 +54,30 @@ export async function pathOfKey(database: Database, shareId: string, key: Key): 
 export async function isIntended(database: Database, attemptId: string): Promise<boolean> {
   return (await database.query('select from pathlock.intended_attempts where attempt = $1', [attemptId])).length > 0;
 }
+
+const RULES_OF_SHARE = 'any(array(select id from pathlock.rules where share_id = $1))';
+
+/** Whether any rule has a file operation at a path that it has not seen through. */
+export async function isIntendedAt(database: Database, shareId: string, path: string): Promise<boolean> {
+  const text = `select from pathlock.history where rule_id = ${RULES_OF_SHARE} and path = $2 and intent is not null`;
+  return (await database.query(text, [shareId, path])).length > 0;
+}
+
+/** Whether the last file that any rule took from a path was archived, and not deleted. */
+export async function wasArchived(
+  database: Database,
+  { shareId, source }: { shareId: string; source: string },
+  since: Date | undefined,
+): Promise<boolean> {
+  const text = `select moved_to as "movedTo", at from pathlock.departures where rule_id = ${RULES_OF_SHARE} and path = $2 order by at desc limit 1`;
+  const [last] = await database.query<Departure>(text, [shareId, source]);
+  return last !== undefined && last.movedTo !== null && (!since || last.at >= since);
+}
+
+/** A condition that holds while a job's message is for the last change that was seen of its file. */
+export const isLatestChangeSql = (ruleId: string, message: string): string => `exists (
+  select from pathlock.history where rule_id = ${ruleId} and path = (${message}->>'path') collate "C"
+    and (seen = coalesce(${message}->>'signature', 'gone') or intent is not null))`;
 
 /** For each rule, how many files that are still in place have failed. */
 export async function countFailedInPlace(database: Database, ruleIds: number[]): Promise<number[]> {

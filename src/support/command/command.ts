@@ -48,7 +48,7 @@ export class Command {
   /** The status as a shell would give it. It settles only once any stop that was asked for is complete. */
   readonly exited: Promise<number>;
   readonly #child: ChildProcess;
-  readonly #run = randomUUID();
+  readonly #run: string;
   readonly #ownGroup: boolean;
   #stopping: Promise<void> | undefined;
 
@@ -60,7 +60,11 @@ export class Command {
       unclaimed = pipes.flatMap(({ read, write }) => [read, write]);
       options.signal?.throwIfAborted();
       const ends = options.stdio.map((kind, index) => (kind === 'pipe' ? endsOf(pipes[index], index) : undefined));
-      const command = new Command(argv, options, ends);
+      const run = randomUUID();
+      const guard = options.lease && new Guard(options.lease, run);
+      const failure = guard?.startFailure;
+      if (failure) await failure;
+      const command = new Command(argv, options, ends, { run, guard });
       unclaimed = unclaimed.filter((descriptor) => !ends.some((end) => end?.ours === descriptor));
       return command;
     } catch (error) {
@@ -74,13 +78,13 @@ export class Command {
     [program = '', ...args]: readonly string[],
     options: CommandOptions,
     ends: ReturnType<typeof endsOf>[],
+    { run, guard }: { run: string; guard: Guard | undefined },
   ) {
-    const { cwd, env = process.env, lease } = options;
-    const guard = lease && new Guard(lease, this.#run);
+    const { cwd, env = process.env } = options;
+    this.#run = run;
     this.program = program;
     this.#ownGroup = !options.interactive || !hasTerminal();
     try {
-      if (guard && !guard.started) throw new Error('/bin/sh, which guards it, did not start');
       const runs = [process.env[RUN_VARIABLE], this.#run].filter(Boolean).join(',');
       const stdio = options.stdio.map((kind, index) => ends[index]?.theirs ?? kind);
       this.#child = spawn(program, args, {
@@ -97,8 +101,9 @@ export class Command {
       ends[index] && new Socket({ fd: ends[index].ours, readable: index > 0, writable: index === 0 });
     // A command that does not read its input has not failed.
     this.stdin = (stream(0) ?? this.#child.stdin)?.on('error', ignore) ?? null;
-    this.stdout = stream(1) ?? this.#child.stdout;
-    this.stderr = stream(2) ?? this.#child.stderr;
+    // A child that could not be started has no streams.
+    this.stdout = stream(1) ?? this.#child.stdout ?? null;
+    this.stderr = stream(2) ?? this.#child.stderr ?? null;
     this.exited = this.#supervise(options, guard).finally(() => guard?.dismiss());
     this.exited.catch(ignore);
   }

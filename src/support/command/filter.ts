@@ -5,24 +5,24 @@ import { type Command, CommandFailed } from './command.js';
 export type Bytes = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 
 /**
- * Pipes `input` through a command and yields what it prints. The output ends normally only if the command exits 0 and
+ * Pipes `input` into a command, if its stdin is a pipe, and yields what it prints. The output ends normally only if the command exits 0 and
  * its input could be read: a filter that saw half a file must not pass for one that saw all of it.
  */
-export async function* filterThrough(
+export async function* outputOf(
   start: (signal: AbortSignal) => Promise<Command>,
   input: Bytes,
   signal?: AbortSignal,
-): AsyncGenerator<Uint8Array> {
+): AsyncGenerator<Uint8Array, void> {
   const stop = linkedController(signal);
   try {
     const command = await start(stop.signal);
-    const { stdin, stdout } = command as { stdin: Writable; stdout: Readable };
-    const feeding = feed(input, stdin).catch((error: unknown) => stop.abort(error));
+    const { stdin, stdout } = command as { stdin: Writable | null; stdout: Readable };
+    const feeding = stdin && feed(input, stdin).catch((error: unknown) => stop.abort(error));
     onAbort(stop.signal, () => stdout.destroy(new Error('stopped')));
     try {
       yield* stdout as AsyncIterable<Uint8Array>;
       const status = await command.exited;
-      if (status !== 0) throw new CommandFailed(command.program, status, 'The file is unchanged.');
+      if (status !== 0) throw new CommandFailed(command.program, status, 'What it printed was not written.');
     } catch (error) {
       throw stop.signal.aborted ? stop.signal.reason : error;
     } finally {

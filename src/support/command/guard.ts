@@ -1,4 +1,5 @@
 import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { ignore } from '../async.js';
 import { bundledProgram } from '../package.js';
 import { now } from '../time.js';
@@ -55,8 +56,9 @@ export class Guard {
     this.#shell.on('error', ignore).stdin?.on('error', ignore);
   }
 
-  get started(): boolean {
-    return this.#shell.pid !== undefined;
+  /** If its shell could not be started, a promise that rejects with the cause. */
+  get startFailure(): Promise<unknown> | undefined {
+    return this.#shell.pid === undefined ? once(this.#shell, 'spawn') : undefined;
   }
 
   /** Whether its timer has run out. That can be before the lease does, if a renewal was held up. */

@@ -17,10 +17,11 @@ const HOLDER = `exec 6<&0; : | { exec 3<&0; : | { exec 4<&0; : | { exec 5<&0; re
  */
 export async function makePipes(): Promise<Pipe[]> {
   const holder = spawn('/bin/sh', ['-c', HOLDER], { stdio: ['pipe', 'pipe', 'ignore'], env: {}, detached: true });
+  // A child that could not be started has no streams.
+  await once(holder, 'spawn');
   holder.stdin.on('error', ignore);
   const opened: number[] = [];
   try {
-    await once(holder, 'spawn');
     const pid = parseInt(String((await holder.stdout[Symbol.asyncIterator]().next()).value));
     const open = (descriptor: number, flags: number): number =>
       opened[opened.push(fs.openSync(`/proc/${pid}/fd/${descriptor}`, flags)) - 1]!;
@@ -35,6 +36,6 @@ export async function makePipes(): Promise<Pipe[]> {
     holder.stdin.end();
     holder.stdout.destroy();
     // Until it has gone, it is a reader of each pipe, and a writer would not learn that the real one has left.
-    if (holder.pid !== undefined && holder.exitCode === null) await once(holder, 'exit');
+    if (holder.exitCode === null) await once(holder, 'exit');
   }
 }

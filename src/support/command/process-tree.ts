@@ -28,19 +28,30 @@ const KILL_WAIT_MS = 500;
 export async function stopTree(tree: ProcessTree, graceMs: number): Promise<void> {
   const known = new Map<number, string>();
   const killAt = now() + graceMs;
-  let runningRules = findMembers(tree, known);
-  signalAll(tree, runningRules, 'SIGTERM');
-  signalAll(tree, runningRules, 'SIGCONT');
-  while (runningRules.length > 0 && now() < killAt + KILL_WAIT_MS) {
+  let members = findMembers(tree, known);
+  signalAll(tree, members, 'SIGTERM');
+  signalAll(tree, members, 'SIGCONT');
+  while (members.length > 0 && now() < killAt + KILL_WAIT_MS) {
     await pause(POLL_MS);
-    runningRules = findMembers(tree, known);
-    if (now() >= killAt) signalAll(tree, runningRules, 'SIGKILL');
+    members = findMembers(tree, known);
+    if (now() >= killAt) signalAll(tree, members, 'SIGKILL');
   }
 }
 
 export function hasTerminal(): boolean {
   const fields = statFields('self');
   return fields ? fields[4] !== '0' : process.stdin.isTTY;
+}
+
+export function zombieChildren(): number[] {
+  return allPids().filter((pid) => statFields(String(pid))?.slice(0, 2).join() === `Z,${process.pid}`);
+}
+
+/** The values that a variable has in the processes which this user may look into. */
+export function valuesOfVariable(name: string): string[] {
+  return allPids()
+    .flatMap((pid) => environmentOf(pid).split('\0'))
+    .flatMap((entry) => (entry.startsWith(`${name}=`) ? entry.slice(name.length + 1) : []));
 }
 
 export function sendSignal(pid: number, signal: NodeJS.Signals): void {
@@ -51,32 +62,37 @@ export function isRunning(pid: number): boolean {
   return ignoring(['ESRCH'], () => ignoring(['EPERM'], () => process.kill(pid, 0)) ?? true) ?? false;
 }
 
-function signalAll(tree: ProcessTree, runningRules: Process[], signal: NodeJS.Signals): void {
+function signalAll(tree: ProcessTree, members: Process[], signal: NodeJS.Signals): void {
   // The group goes as one, which a fork cannot outrun.
-  if (tree.pid && runningRules.some(({ group }) => group === tree.pid)) sendSignal(-tree.pid, signal);
-  for (const { pid, group } of runningRules) if (group !== tree.pid) sendSignal(pid, signal);
+  if (tree.pid && members.some(({ group }) => group === tree.pid)) sendSignal(-tree.pid, signal);
+  for (const { pid, group } of members) if (group !== tree.pid) sendSignal(pid, signal);
 }
 
 /** `known` remembers earlier finds, because a child whose parent has died can no longer be traced to it. */
 function findMembers(tree: ProcessTree, known: Map<number, string>): Process[] {
   const all = liveProcesses();
   // Without /proc (macOS), the process group is all that can be found.
-  if (!all) return tree.pid && isRunning(-tree.pid) ? [{ pid: tree.pid, parent: 0, group: tree.pid, started: '' }] : [];
+  if (all.length === 0)
+    return tree.pid && isRunning(-tree.pid) ? [{ pid: tree.pid, parent: 0, group: tree.pid, started: '' }] : [];
   const isRoot = ({ pid, group, started }: Process): boolean =>
-    pid === tree.pid || group === tree.pid || known.get(pid) === started || carriesRun(pid, tree.run);
-  const runningRules = new Set(all.filter(isRoot));
-  for (const running of runningRules) {
+    pid === tree.pid || group === tree.pid || known.get(pid) === started || environmentOf(pid).includes(tree.run);
+  const members = new Set(all.filter(isRoot));
+  for (const running of members) {
     known.set(running.pid, running.started);
-    for (const other of all) if (other.parent === running.pid) runningRules.add(other);
+    for (const other of all) if (other.parent === running.pid) members.add(other);
   }
-  return [...runningRules];
+  return [...members];
 }
 
-function liveProcesses(): Process[] | undefined {
-  return ignoring(['ENOENT'], () => fs.readdirSync('/proc'))?.flatMap((name) => {
-    const fields = /^\d+$/.test(name) ? statFields(name) : undefined;
+function allPids(): number[] {
+  return (ignoring(['ENOENT'], () => fs.readdirSync('/proc')) ?? []).map(Number).filter(Number.isInteger);
+}
+
+function liveProcesses(): Process[] {
+  return allPids().flatMap((pid) => {
+    const fields = statFields(String(pid));
     if (!fields || fields[0] === 'Z') return [];
-    return { pid: Number(name), parent: Number(fields[1]), group: Number(fields[2]), started: fields[19] ?? '' };
+    return { pid, parent: Number(fields[1]), group: Number(fields[2]), started: fields[19] ?? '' };
   });
 }
 
@@ -86,6 +102,6 @@ function statFields(pid: string): string[] | undefined {
   return stat?.slice(stat.lastIndexOf(')') + 2).split(' ');
 }
 
-function carriesRun(pid: number, run: string): boolean {
-  return ignoring(VANISHED, () => fs.readFileSync(`/proc/${pid}/environ`).includes(run)) ?? false;
+function environmentOf(pid: number): string {
+  return ignoring(VANISHED, () => fs.readFileSync(`/proc/${pid}/environ`).toString('latin1')) ?? '';
 }

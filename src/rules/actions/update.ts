@@ -1,0 +1,43 @@
+import { CannotRetire, type CommitLog } from '../../files/commit/commit.js';
+import { hiddenPlace } from '../../files/commit/retire.js';
+import { refuseEmptying, type RewriteContext } from '../../files/edit.js';
+import { Postpone } from '../../queue/job.js';
+import { isUnchanged } from '../../share/file-stat.js';
+import { Superseded, WAITING } from '../jobs.js';
+import { ALLOW_EMPTY, filter, recordSuccess, type Work } from './work.js';
+
+/** Rewrites the file, and resolves to the digest that it has afterwards. */
+export async function update(work: Work): Promise<string> {
+  const { context, entry, version, digest } = work;
+  const { allowEmpty, lateWritesMs } = context.rule.config;
+  const { stat } = version.content;
+  let result = digest;
+  let forMs = 0;
+
+  const apply = async (rewrite: RewriteContext): Promise<boolean> => {
+    if (!isUnchanged(stat, rewrite.base?.stat)) throw new Superseded();
+    forMs = rewrite.retireBase(lateWritesMs);
+    const output = await filter(work, rewrite.base!, rewrite);
+    if (output && !allowEmpty) refuseEmptying(entry.path, stat.size, output.bytes, ALLOW_EMPTY);
+    result = output?.value ?? digest;
+    return result !== digest;
+  };
+  const log: CommitLog = {
+    async recordIntent(intent) {
+      const { id, folderIno = '' } = intent;
+      const file = { folderIno, place: hiddenPlace(entry.path, id), stat, windowMs: lateWritesMs };
+      if (forMs > 0) await context.retirements.add({ id, path: entry.path, file, forMs, rewrite: [digest, result] });
+      await entry.save({ intent: { kind: 'commit', ...intent, digest: result } });
+      await context.overlapping.announceRewrite(entry.path, digest, result);
+    },
+    recordLanded: () => recordSuccess(work, result),
+  };
+
+  try {
+    await context.share.editor.edit(entry.path, { kind: 'rewrite', apply }, { fromRule: true, log });
+  } catch (error) {
+    if (!(error instanceof CannotRetire)) throw error;
+    throw new Postpone(`${WAITING} its writer must have finished, since it cannot be given a second name`, forMs);
+  }
+  return result;
+}

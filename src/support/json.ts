@@ -1,0 +1,68 @@
+import { randomUUID } from 'node:crypto';
+import { createScanner } from 'jsonc-parser';
+
+// JSON whose numbers keep their digits. Node 20's parser does not show a number's text, so a number that needs care
+// passes through it as a string that starts with a random mark.
+
+const MARK = randomUUID();
+const MARKED = new RegExp(`"${MARK}([^"]*)"`, 'g');
+const MAY_BE_ROUNDED = /(?<![\d.])\d{16}/;
+const MAX_INTEGER_DIGITS = 1000;
+
+/** Like `JSON.parse`, but an integer that would come back with other digits is a `bigint`. */
+export function parseExactly(text: string): unknown {
+  const plain: unknown = JSON.parse(text);
+  if (!MAY_BE_ROUNDED.test(text)) return plain;
+  const marked = mapTokens(text, (token) => (isRoundedInteger(token) ? `"${MARK}${token}"` : token));
+  if (!marked.includes(MARK)) return plain;
+  return JSON.parse(marked, (_, value: unknown) =>
+    typeof value === 'string' && value.startsWith(MARK) ? BigInt(value.slice(MARK.length)) : value,
+  );
+}
+
+function isRoundedInteger(token: string): boolean {
+  return token.length <= MAX_INTEGER_DIGITS && /^-?\d{16,}$/.test(token) && String(Number(token)) !== token;
+}
+
+export interface StringifyOptions {
+  indent?: string | undefined;
+  /** Sees each bigint, and may throw. */
+  checkBigint?: (value: bigint) => void;
+  /** Sees each other value, and may throw, or give the text of a number. */
+  textOf?: (value: unknown) => string | undefined;
+}
+
+/** Like `JSON.stringify`, but a `bigint` is written as an integer. */
+export function stringifyExactly(
+  value: unknown,
+  { indent, checkBigint, textOf }: StringifyOptions = {},
+): string | undefined {
+  try {
+    if (!textOf) return JSON.stringify(value, undefined, indent);
+  } catch {
+    // It has a bigint in it, or else it fails again below. A replacer makes every value several times slower.
+  }
+  const mark = (_: string, inner: unknown): unknown => {
+    if (typeof inner === 'bigint') checkBigint?.(inner);
+    const text = typeof inner === 'bigint' ? String(inner) : textOf?.(inner);
+    return text === undefined ? inner : MARK + text;
+  };
+  return (JSON.stringify(value, mark, indent) as string | undefined)?.replace(MARKED, '$1');
+}
+
+/** Valid JSON without the space between its tokens. */
+export function compactJson(text: string): string {
+  return mapTokens(text, (token) => token);
+}
+
+function mapTokens(text: string, map: (token: string) => string): string {
+  let mapped = '';
+  for (const token of tokensOf(text)) mapped += map(token);
+  return mapped;
+}
+
+export function* tokensOf(text: string): Generator<string> {
+  const scanner = createScanner(text, true);
+  for (scanner.scan(); scanner.getTokenLength() > 0; scanner.scan())
+    yield text.slice(scanner.getTokenOffset(), scanner.getPosition());
+}
