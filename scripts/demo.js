@@ -93,7 +93,9 @@ async function demo() {
   console.log(
     `Woke the frozen writer. Its stale write was dropped; it ${frozen.output.trim().split('\n').at(-1)} and tried again.`,
   );
-  await until('the inbox is empty', () => fs.readdirSync(path.join(share, 'inbox')).length === 0);
+  await until('the inbox is empty', () =>
+    fs.readdirSync(path.join(share, 'inbox')).every((name) => name === '.pathlock-retired'),
+  );
   await until('the list is sorted', () => read('lists/hosts.txt') === 'db1\nweb1\nweb2\n');
 
   assert.equal(Number(read('counter')), WRITERS * INCREMENTS + 1);

@@ -24,7 +24,7 @@ export default async function scale(bench, only) {
       count,
       () =>
         fs.statSync(ledger, { throwIfNoEntry: false })?.size >= bytes &&
-        fs.readdirSync(`${place.root}/in`).length === 0,
+        fs.readdirSync(`${place.root}/in`).every((name) => name === '.pathlock-retired'),
     );
     assert.deepEqual(fs.readFileSync(ledger, 'utf8').trim().split('\n').sort(), expected.sort());
     rows.push([`${figure(count)} files, ${agentCount} agents`, ms / 1000, (1000 * count) / ms, peak(agents)]);

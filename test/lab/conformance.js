@@ -65,7 +65,11 @@ function stored(file) {
   return fs.existsSync(`${TRUTH}/${file}`) ? fs.readFileSync(`${TRUTH}/${file}`).toString() : undefined;
 }
 
-const listed = (folder) => fs.readdirSync(`${TRUTH}/${folder}`).sort();
+const listed = (folder) =>
+  fs
+    .readdirSync(`${TRUTH}/${folder}`)
+    .filter((name) => name !== '.pathlock-retired')
+    .sort();
 
 function closeStale(descriptor) {
   try {
