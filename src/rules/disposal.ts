@@ -76,7 +76,9 @@ export async function dispose(
 export async function resumeDisposal(context: RuleContext, entry: HistoryEntry, intent: DetachIntent): Promise<void> {
   const { io, recovery, sweeper } = context.share;
   await recovery.inFolderOf({ id: intent.id, relative: entry.path, folderIno: intent.folderIno }, async (folder) => {
-    const detachment = folder && detachmentOf(entry, intent, folder);
+    // Its version is forgotten once it has been found detached. Only a rule that retires it will see it again.
+    const wasChecked = entry.row.digest === null && Boolean(intent.lateWritesMs);
+    const detachment = folder && { ...detachmentOf(entry, intent, folder), wasChecked };
     if (detachment && (await io.call('checkDetached', detachment)))
       await finishDisposal(context, entry, intent, detachment);
     else if (detachment && entry.row.digest === null) {

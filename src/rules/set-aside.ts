@@ -5,9 +5,11 @@ import { childOf } from '../share/paths.js';
 import type { RuleContext } from './context.js';
 import { restoreSnapshots } from './history/across-rules.js';
 import { type HistorySnapshot, type Intent, lineageOf } from './history/entry.js';
+import { recordChanges } from './history/file-changes.js';
 import { hasJobFor } from './history/queries.js';
 import type { BringBackMessage } from './jobs.js';
 import { addSetAside, type Companions, listPlaces, markGone, readSetAside, type SetAside } from './set-aside-table.js';
+import { Version } from './version.js';
 
 /** Between one failed delivery and the next of the same name. */
 const NEXT_RETURN_MS = 500;
@@ -38,7 +40,7 @@ export async function noteDeletions({ database, id, share }: RuleContext): Promi
   );
 }
 
-/** Returns set-aside files to where they came from, the oldest first. The watcher takes it from there. */
+/** Returns set-aside files to where they came from, the oldest first. */
 export async function bringBack(
   context: RuleContext,
   { bringBack: first, attempts, force }: BringBackMessage,
@@ -49,6 +51,7 @@ export async function bringBack(
   // The one before has the name for as long as its own job takes.
   if (row.id === first || !(await hasJobFor(context.database, context.id, row.path))) {
     await returnFile(context, row);
+    await queueJobFor(context, row.path);
     if (waiting.length === 0) return;
   }
   throw new Postpone('a later delivery of the same name is next', NEXT_RETURN_MS);
@@ -70,6 +73,13 @@ async function returnFile({ database, id, share }: RuleContext, row: SetAside): 
   } finally {
     await held.release();
   }
+}
+
+/** A watcher may be slow to notice the file, and the next one of its name waits only while it has a job. */
+async function queueJobFor({ database, id, rule, share }: RuleContext, relative: string): Promise<void> {
+  const version = await Version.open(share, relative, { markerName: rule.selector.markerFor(path.basename(relative)) });
+  await version?.close();
+  if (version) await recordChanges(database, id, [[relative, version.signature, 0]]);
 }
 
 function ownLineage(ruleId: number, memories: HistorySnapshot[]): string | undefined {

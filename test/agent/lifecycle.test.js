@@ -1,9 +1,10 @@
 import fs from 'node:fs';
 import { expect } from 'vitest';
 import { createShare } from '../../dist/share/init.js';
-import { CLI } from '../support/child.js';
-import { freePort } from '../support/cluster.js';
-import { newDatabase, test, until } from '../support/world.js';
+import { CLI, isAlive } from '../support/child.js';
+import { freePort, isRoot } from '../support/cluster.js';
+import { Proxy } from '../support/proxy.js';
+import { newDatabase, range, test, until } from '../support/world.js';
 
 const LEDGER = { mergeInto: 'ledger', onSuccess: 'delete' };
 const status = async (world) => JSON.parse((await world.cli(['status', '--json'])).stdout);
@@ -181,4 +182,38 @@ test('metrics and health are served on loopback, with no path in them', async ({
   await expect(get('/healthz', '127.0.0.2')).rejects.toThrow();
   fs.renameSync(world.path('.pathlock'), world.path('.gone'));
   await until('it is unhealthy', async () => (await get('/healthz')).status === 503);
+});
+
+test('the statements that an agent starts with grow no faster than its rules', async ({ world }) => {
+  const proxy = await Proxy.to(world.url);
+  world.defer(() => proxy.close());
+  const bytesToStart = async (count) => {
+    let bytes = 0;
+    proxy.onRequest = (chunk) => (bytes += chunk.length);
+    const rules = range(count).map((index) => ({
+      name: `${count}-${index}`,
+      watch: `${count}/${index}`,
+      run: ['true'],
+    }));
+    const agent = await world.agent(world.config(rules), { env: { PATHLOCK_DATABASE_URL: proxy.url } });
+    await until('all rules are watching', () => (agent.stdout + agent.stderr).split('"watching').length > count);
+    await agent.kill();
+    expect(agent.stdout + agent.stderr).not.toContain('Warning');
+    return bytes / count;
+  };
+  const [few, many] = [await bytesToStart(50), await bytesToStart(500)];
+  expect(many / few, 'bytes for each rule').toBeLessThan(3);
+});
+
+test.runIf(isRoot)('an agent that is PID 1 collects the processes that its commands leave', async ({ world }) => {
+  const config = world.config({ run: world.recorder('ran', '(true &)'), onSuccess: 'delete' });
+  const container = ['unshare', '--pid', '--fork', '--kill-child', '--mount-proc'];
+  const outer = world.spawn([...container, process.execPath, CLI, 'agent', '--config', config]);
+  await outer.prints('"watching');
+  const childrenOf = (pid) => fs.readFileSync(`/proc/${pid}/task/${pid}/children`, 'latin1').match(/\d+/g) ?? [];
+  const [agent] = childrenOf(outer.pid);
+  for (const index of range(5)) world.deliver(`in/${index}`, 'x');
+  await until('all are done', () => world.list('in').length === 0);
+  await until('no zombie is left', () => childrenOf(agent).every(isAlive));
+  expect(world.runs()).toHaveLength(5);
 });

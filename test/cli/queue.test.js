@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { isAlive } from '../support/child.js';
+import { isAlive, memoryOf } from '../support/child.js';
 import { test, until } from '../support/world.js';
 
 test('push takes an argument or lines as people save them, and pop prints one at a time', async ({ world }) => {
@@ -77,4 +77,31 @@ test('a missing command costs no attempt, and a killed worker takes its command 
   const [, pid] = await worker.prints(/pid (\d+) attempt 1/);
   await worker.kill();
   await until('the command is gone', () => !isAlive(pid));
+});
+
+test.for([
+  ['ends a string with one newline', [], 'a\nb\n{"id":12345678901234567890,"price":1.10}\n'],
+  ['adds nothing with --raw', ['--raw'], 'ab\n{"id":12345678901234567890,"price":1.10}'],
+])('work keeps every digit, and %s', async ([, flags, printed], { world }) => {
+  await (await world.queue()).pushMany(['a', 'b\n']);
+  await world.cli(['queue', 'push', '--json', 'jobs', '{ "id": 12345678901234567890, "price": 1.10 }']);
+  expect(await world.cli(['queue', 'work', '--until-empty', ...flags, 'jobs', '--', 'cat'])).toMatchObject({
+    status: 0,
+    stdout: printed,
+  });
+});
+
+test('work --until-empty exits 1 if a message has failed', async ({ world }) => {
+  await (await world.queue()).pushMany(['bad', 'good']);
+  const work = ['queue', 'work', '--until-empty', '--attempts', '1', 'jobs', '--', 'grep', 'good'];
+  expect(await world.cli(work)).toMatchObject({ status: 1, stdout: 'good\n' });
+});
+
+test("work holds little of a command's stderr, even while nobody reads its own", async ({ world }) => {
+  await (await world.queue()).push('job');
+  const script = 'timeout 1 head -c 400M /dev/zero >&2; echo "exit $?"; exec sleep 60';
+  const worker = world.start(['queue', 'work', 'jobs', '--', 'sh', '-c', script]);
+  worker.process.stderr.pause();
+  await worker.prints('exit 124');
+  expect(memoryOf(worker.pid), 'megabytes').toBeLessThan(150);
 });

@@ -132,3 +132,38 @@ test('a name that would be taken for another is refused', async ({ world }) => {
   });
   expect(world.list()).toEqual([]);
 });
+
+test('--initial applies to an empty file', async ({ world }) => {
+  world.write('f', '');
+  await world.cli(['update', '--initial', 'seed', 'f', '--', 'tr', 'a-z', 'A-Z']);
+  expect(world.read('f')).toBe('SEED');
+});
+
+test.for([
+  ['write', 'new'],
+  ['append', 'oldnew'],
+])('%s publishes what a command prints only if it exits 0', async ([verb, result], { world }) => {
+  world.write('f', 'old');
+  const publish = (script) => world.cli([verb, 'f', '--', 'sh', '-c', script]);
+  expect((await publish('printf half; exit 3')).status).toBe(3);
+  expect(world.read('f')).toBe('old');
+  expect((await publish('printf new')).status).toBe(0);
+  expect(world.read('f')).toBe(result);
+});
+
+test('words after the path are not run without --', async ({ world }) => {
+  expect((await world.cli(['append', 'log', 'touch', 'ran'])).status).toBe(64);
+  expect(world.list()).toEqual([]);
+});
+
+test.for([
+  ['prints nothing', ['sed', '-i', 's/^/x/', 'f']],
+  ['prints the result too', ['sh', '-c', 'sed -i s/^/x/ "$1"; cat "$1"', 'sh', 'f']],
+])('a filter that edits the file itself and %s runs once, and is told so', async ([, filter], { world }) => {
+  world.write('f', 'a\n');
+  const { status, stderr } = await world.cli(['update', 'f', '--', ...filter]);
+  expect(status).toBe(74);
+  expect(stderr).toContain('That change stands');
+  expect(stderr).not.toContain('unchanged');
+  expect(world.read('f')).toBe('xa\n');
+});

@@ -121,3 +121,18 @@ test('a duration needs its unit, and is never guessed', () => {
 test('the shipped JSON Schema is the one that the validator generates', () => {
   expect(JSON.parse(fs.readFileSync(`${PROJECT}/config/config.schema.json`))).toEqual(configJsonSchema());
 });
+
+test('one anchor serves 500 rules', () => {
+  const others = Array.from({ length: 499 }, (_, index) => `  - { <<: *base, name: r${index}, watch: in${index} }`);
+  const first = '  - &base { name: first, watch: in, run: &command [cat], retry: { attempts: 7 } }';
+  const { rules } = load(['rules:', first, ...others].join('\n'));
+  expect(rules.filter(({ retry }) => retry.attempts === 7)).toHaveLength(500);
+});
+
+test.for([
+  ['lists', (level) => `[${Array(9).fill(`*a${level}`)}]`, '[x]'],
+  ['merge keys', (level) => `{ <<: [${Array(9).fill(`*a${level}`)}] }`, '{ k: v }'],
+])('anchors that multiply through %s are refused', ([, multiply, seed]) => {
+  const levels = Array.from({ length: 30 }, (_, level) => `a${level + 1}: &a${level + 1} ${multiply(level)}`);
+  expect(() => load([`a0: &a0 ${seed}`, ...levels].join('\n'))).toThrow(/alias/);
+});

@@ -1,5 +1,6 @@
+import { once } from 'node:events';
 import { expect } from 'vitest';
-import { Cluster, sql } from '../support/cluster.js';
+import { Cluster, freePort, sql } from '../support/cluster.js';
 import { Proxy } from '../support/proxy.js';
 import { range, test, until } from '../support/world.js';
 
@@ -102,4 +103,51 @@ test('an agent that starts before its database waits for it', async ({ world }) 
   await world.start(['agent', '--config', config]).prints('waiting for the database');
   await cluster.start();
   await until('it is merged', () => world.read('ledger') === 'a\n');
+});
+
+test.for([
+  ['is down', (cluster) => cluster.stop()],
+  ['does not answer', (_, proxy) => proxy.silence()],
+])('-w and timeout end the wait for a database that %s', async ([, upset], { world }) => {
+  const cluster = await ownCluster(world);
+  const proxy = await Proxy.to(world.url);
+  world.defer(() => proxy.close());
+  // Without the timeouts, these calls would wait for a part of the lease, and so outlast the test.
+  const share = await world.open({ database: proxy.url, lease: 3_600_000 });
+  await upset(cluster, proxy);
+  const env = { PATHLOCK_DATABASE_URL: `${proxy.url}?connect_timeout=0`, PATHLOCK_LEASE: '1h' };
+  const away = { code: 'DATABASE_UNREACHABLE' };
+  await expect(share.write('f', 'x', { timeout: 200 })).rejects.toMatchObject(away);
+  await expect(share.lock('f', { timeout: 200 })).rejects.toMatchObject(away);
+  for (const command of [
+    ['lock', '-w', '0.2', 'f', 'true'],
+    ['append', '-w', '0.2', 'f'],
+  ])
+    expect((await world.cli(command, { env })).status, command[0]).toBe(75);
+});
+
+test('-w sits out an outage that is shorter than it', async ({ world }) => {
+  const cluster = await ownCluster(world);
+  const proxy = await Proxy.to(world.url);
+  world.defer(() => proxy.close());
+  await cluster.stop();
+  const writer = world.start(['append', '-w', '50', '--database', proxy.url, 'f'], { input: 'patient' });
+  await once(proxy.server, 'connection');
+  await cluster.start();
+  expect(await writer.exited).toBe(0);
+  expect(world.read('f')).toBe('patient');
+});
+
+test('several hosts are tried in turn, past one that is down and a standby', async ({ world }) => {
+  const primary = await ownCluster(world);
+  const standby = await primary.standby();
+  world.defer(() => standby.destroy());
+  const hosts = [await freePort(), standby.port, primary.port].map((port) => `127.0.0.1:${port}`).join();
+  const database = `${world.url.replace(/127[^/]+/, hosts)}?target_session_attrs=read-write`;
+  const share = await world.open({ database, lease: 1000 });
+  await share.append('f', 'primary\n');
+  await primary.stop();
+  await standby.promote();
+  await share.append('f', 'promoted\n', { timeout: 30_000 });
+  expect(world.lines('f')).toEqual(['primary', 'promoted']);
 });

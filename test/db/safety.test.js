@@ -8,13 +8,13 @@ import { freePort, serverAccount, serverFolder, sql } from '../support/cluster.j
 import { Proxy } from '../support/proxy.js';
 import { range, test, until } from '../support/world.js';
 
-async function pgbouncer(world, mode) {
+async function pgbouncer(world, mode, moreSettings = '') {
   const { port, pathname } = new URL(world.url);
   const [folder, listen] = [serverFolder('pgbouncer'), await freePort()];
   fs.writeFileSync(
     `${folder}/ini`,
     `[databases]\npooled = host=127.0.0.1 port=${port} dbname=${pathname.slice(1)} user=app\n[pgbouncer]
-listen_addr = 127.0.0.1\nlisten_port = ${listen}\nunix_socket_dir =\nauth_type = any\npool_mode = ${mode}\n`,
+listen_addr = 127.0.0.1\nlisten_port = ${listen}\nunix_socket_dir =\nauth_type = any\npool_mode = ${mode}\n${moreSettings}\n`,
   );
   const server = new Child(['pgbouncer', `${folder}/ini`], {
     ...serverAccount,
@@ -30,6 +30,12 @@ listen_addr = 127.0.0.1\nlisten_port = ${listen}\nunix_socket_dir =\nauth_type =
 test.for(['transaction', 'statement'])('PgBouncer in %s mode is refused', async (mode, { world }) => {
   const result = await world.cli(['lock', '--database', await pgbouncer(world, mode), 'f', 'echo', 'ran']);
   expect(result).toEqual({ status: 78, stdout: '', stderr: expect.stringContaining('pool_mode = session') });
+});
+
+test('PgBouncer that does not reset its sessions is refused', async ({ world }) => {
+  const database = await pgbouncer(world, 'session', 'server_reset_query =');
+  const result = await world.cli(['lock', '--database', database, 'f', 'echo', 'ran']);
+  expect(result).toEqual({ status: 78, stdout: '', stderr: expect.stringContaining('DISCARD ALL') });
 });
 
 test('PgBouncer in session mode works, waits and timeouts included', async ({ world }) => {

@@ -262,3 +262,26 @@ test('a stream that stalls gives up its lock on an abort, or when its input fail
   ).rejects.toThrow('stale');
   expect(await share.update('f', (text) => text)).toBe('old');
 });
+
+test('close lets the calls under way finish, with the calls that they make, and refuses new ones', async ({
+  world,
+}) => {
+  const [holder, share] = [await world.open(), await world.open()];
+  const lock = await holder.lock('busy');
+  const calls = [
+    ...range(20).map((index) => share.append(`log${index % 4}`, 'x')),
+    share.withLock('busy', () => share.write('nested', 'x')),
+  ];
+  const closing = share.close();
+  await expect(share.write('late', 'x')).rejects.toMatchObject({ code: 'CLOSED' });
+  await lock.release();
+  await closing;
+  expect(['log0', 'log3', 'nested'].map((name) => world.read(name))).toEqual(['xxxxx', 'xxxxx', 'x']);
+  await Promise.all(calls);
+});
+
+test('updateBytes rejects a function that changes its argument and returns nothing', async ({ world }) => {
+  world.write('f', 'abc');
+  const changing = (await world.open()).updateBytes('f', (bytes) => void bytes.fill(0));
+  await expect(changing).rejects.toMatchObject({ code: 'INVALID_ARGUMENT' });
+});

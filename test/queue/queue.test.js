@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import fc from 'fast-check';
 import pg from 'pg';
 import { expect } from 'vitest';
+import { CHANNEL } from '../../dist/queue/limits.js';
 import { deferred } from '../../dist/support/async.js';
 import { Proxy } from '../support/proxy.js';
 import { range, test, until } from '../support/world.js';
@@ -239,4 +240,49 @@ test('a consumer that has lost its claim cannot finish the job', async ({ world 
   await working;
   expect(await rows(world)).toMatchObject([{ status: 'running', attempts: 2 }]);
   finish.resolve();
+});
+
+test('an integer that a number would round arrives as a bigint', async ({ world }) => {
+  const queue = await world.queue();
+  await queue.push({ id: 2n ** 64n + 1n });
+  await world.sql(`select pathlock.push('jobs', '[9007199254740993, 0.10]')`);
+  const [own, foreign] = await drain(queue);
+  expect(own.message).toEqual({ id: 2n ** 64n + 1n });
+  expect(foreign).toMatchObject({ message: [9007199254740993n, 0.1], json: '[9007199254740993, 0.10]' });
+});
+
+test('pushes with the key of a running job give one more run, after it', async ({ world }) => {
+  const [queue, events, bystander] = [await world.queue(), [], deferred()];
+  await queue.push('first', { dedupKey: 'site' });
+  const handle = async ({ message }) => {
+    events.push(`${message} starts`);
+    if (message === 'bystander') return bystander.resolve();
+    if (message !== 'first') return;
+    for (const again of ['second', 'third']) await queue.push(again, { dedupKey: 'site' });
+    // A free slot has passed over the second message once it has taken this later one.
+    await queue.push('bystander');
+    await bystander.promise;
+    events.push('first ends');
+  };
+  const stop = new AbortController();
+  const working = queue.work(handle, { concurrency: 3, signal: stop.signal });
+  await until('all are done', async () => (await rows(world)).filter(({ status }) => status === 'done').length >= 3);
+  stop.abort();
+  await working;
+  expect(events).toEqual(['first starts', 'bystander starts', 'first ends', 'second starts']);
+});
+
+test('a frozen consumer loses its job although notifications fill its socket', async ({ world }) => {
+  const queue = await world.queue();
+  await queue.push('job');
+  const freezing = async ({ openQueue }) => {
+    await (
+      await openQueue('jobs', { lease: 3000 })
+    ).work(() => new Promise(() => process.kill(process.pid, 'SIGSTOP')));
+  };
+  await world.script(freezing).stopped();
+  await world.sql(`select count(pg_notify($1, n || repeat('x', 7000))) from generate_series(1, 3000) as n`, [CHANNEL]);
+  const taken = deferred();
+  void queue.work((job) => taken.resolve(job.message));
+  expect(await taken.promise).toBe('job');
 });

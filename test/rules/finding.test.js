@@ -28,6 +28,10 @@ test('junk is never touched or walked, and a finished name runs once', async ({ 
     'a.part',
     'a.CRDOWNLOAD',
     'a.tmp',
+    'a.iso.aria2',
+    'a.mkv.!qB',
+    'a.csv._COPYING_',
+    'a.zip.opdownload',
     '.a.csv.Xy12zq',
     '.a.swp',
     'a~',
@@ -281,4 +285,11 @@ test('a marker that stands for two files leaves with the second', async ({ world
   for (const name of ['a.csv', 'a.xml', 'a.done']) world.write(`in/${name}`, 'x');
   await world.settled(config);
   expect([world.runs().sort(), world.list('in')]).toEqual([['a.csv x', 'a.xml x'], []]);
+});
+
+test('an ending on the junk list is taken where include spells it out', async ({ world }) => {
+  const config = world.config({ ...LEDGER, include: ['*.temp'] });
+  world.write('in/sensor.temp', '21.5\n');
+  await world.settled(config);
+  expect(world.read('ledger')).toBe('21.5\n');
 });

@@ -81,3 +81,35 @@ test('a marker opens however it was saved, and a damaged or later one is named',
   fs.writeFileSync(file, text.slice(0, 40));
   expect(await world.cli(['key', 'f'])).toMatchObject({ status: 78, stderr: expect.stringContaining('damaged') });
 });
+
+test('--rebind needs a database that is named, and a missing variable gets no hint of it', async ({ world }) => {
+  const before = markerOf(world.root);
+  const env = { PATHLOCK_DATABASE_URL: '' };
+  expect((await world.cli(['init', '--rebind', '.'], { env })).status).toBe(64);
+  const { port, pathname } = new URL(await newDatabase());
+  const leftOver = { ...env, PGHOST: '127.0.0.1', PGPORT: port, PGUSER: 'app', PGDATABASE: pathname.slice(1) };
+  for (const variables of [env, leftOver]) {
+    const { status, stderr } = await world.cli(['lock', 'f', 'true'], { env: variables });
+    expect(status).toBe(78);
+    expect(stderr).not.toContain('rebind');
+  }
+  expect(markerOf(world.root)).toEqual(before);
+});
+
+test.for([
+  ['an agent', (world) => world.agent(world.config({ run: ['true'] })), {}],
+  ['a holder', async (world) => (await world.open()).lock('f'), {}],
+  [
+    'a command on this host, when nothing names the old database',
+    (world) => world.start(['lock', 'f', 'sh', '-c', 'echo locked; exec sleep 60']).prints('locked'),
+    { PATHLOCK_DATABASE_URL: '' },
+  ],
+])('--rebind is refused while the old database is in use by %s', async ([, use, env], { world }) => {
+  const before = markerOf(world.root);
+  await use(world);
+  expect(await world.cli(['init', '--rebind', '--database', await newDatabase(), '.'], { env })).toMatchObject({
+    status: 78,
+    stderr: expect.stringContaining('is in use'),
+  });
+  expect(markerOf(world.root)).toEqual(before);
+});

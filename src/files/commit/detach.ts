@@ -1,5 +1,5 @@
 import fs from 'node:fs';
-import { type FileStat, isSameContent, isUnchanged, windowLeftMs } from '../../share/file-stat.js';
+import { type FileStat, isSameContent, isSameInode, isUnchanged, windowLeftMs } from '../../share/file-stat.js';
 import { childOf, relativeTo } from '../../share/paths.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { driverOf, refuseUnfitMount } from '../fs/drivers.js';
@@ -31,6 +31,8 @@ export interface Detachment extends Entry {
   id: string;
   /** The version to remove. Anything else is put back. */
   stat: FileStat;
+  /** An earlier try has found that version detached. What has been written to it since is a late write. */
+  wasChecked?: boolean;
   /** A file beside the target that goes with it. */
   readyMarker?: { name: string; stat: FileStat } | undefined;
 }
@@ -78,7 +80,7 @@ export function* detach(phase: Phase, detachment: Detachment): Phased<boolean> {
 
 /** Ends an attempt that has detached nothing or the wrong thing. Gives whether it has the right version. */
 export function* checkDetached(phase: Phase, detachment: Detachment): Phased<boolean> {
-  const { id, folder, stat } = detachment;
+  const { id, folder, stat, wasChecked } = detachment;
   const driver = driverOf(folder);
   const cached = openHolder(phase, detachment);
   const staging = cached && statAt(cached, FILE) ? openStaging(phase, folder) : latestStaging(phase, folder)?.staging;
@@ -88,7 +90,7 @@ export function* checkDetached(phase: Phase, detachment: Detachment): Phased<boo
 
   ignoring(GONE, () => driver.refreshFolder(holder));
   const detached = driver.statLatest(holder, FILE);
-  const isRight = detached !== undefined && isSameContent(stat, detached);
+  const isRight = detached !== undefined && (wasChecked ? isSameInode : isSameContent)(stat, detached);
   if (detached && !isRight) moveWithoutReplacing(phase, { folder: holder, name: FILE }, detachment);
   if (isRight) dropBackups(phase, staging, detachment);
   else removeIfEmpty(staging, id + DETACHED);
@@ -134,9 +136,10 @@ export function* archiveOrDelete(
   const { id, folder, name } = detachment;
   const { lateWritesMs = 0 } = to;
   const holder = openHolder(phase, detachment);
-  // The rename into the holder has set the ctime. If the file has left already, the safe guess is that it was fresh.
+  // The rename into the holder has set the ctime. A file that has changed since, or has left already, counts as fresh.
   const stat = holder && lateWritesMs > 0 ? driverOf(holder).statLatest(holder, FILE) : undefined;
-  const forMs = stat ? windowLeftMs(stat, stat.ctimeMs, lateWritesMs) : lateWritesMs;
+  const isAsHandled = stat && isSameContent(detachment.stat, stat);
+  const forMs = isAsHandled ? windowLeftMs(stat, stat.ctimeMs, lateWritesMs) : lateWritesMs;
   let isHidden = false;
   let archived: ArchivedPaths = {};
   if (holder) {

@@ -41,7 +41,8 @@ export async function lookAtDue(share: OpenShare, listener: LookListener, stop: 
 
 function look({ io }: OpenShare, { path, file, isExpired }: RetiredRow, isUnwanted: boolean): Promise<LookResult> {
   const release = isUnwanted ? 'always' : isExpired ? 'if unchanged' : 'never';
-  return io.call('lookAtRetired', { file: { ...file, path }, release });
+  const { folderIno, place, stat } = file;
+  return io.call('lookAtRetired', { file: { path, folderIno, place, stat }, release });
 }
 
 /** Resolves to whether the row has no more use. */

@@ -112,7 +112,7 @@ export async function findRole(database: Database, id: string): Promise<'own' | 
     `select case
        when exists (select from pathlock.retired_files as other where ${SAME_INODE} and other.rule_id = own.rule_id
                     and other.file->'folderIno' = own.file->'folderIno' and other.retired_at > own.retired_at) then 'outdated'
-       when ${CAME_FROM_ANOTHER_RULE} then 'downstream' else 'own' end as role
+       when is_passive or ${CAME_FROM_ANOTHER_RULE} then 'downstream' else 'own' end as role
      from pathlock.retired_files as own where id = $1`,
     [id],
   );

@@ -1,0 +1,139 @@
+import fs from 'node:fs';
+import { expect } from 'vitest';
+import { test, until } from '../support/world.js';
+
+/** Starts an upload that keeps its file open, and gives the function that writes more to it. */
+function upload(world, relative, start) {
+  const descriptor = fs.openSync(world.write(relative, start), 'a');
+  world.defer(() => fs.closeSync(descriptor));
+  return (more) => fs.writeSync(descriptor, more);
+}
+
+const retiredIn = (world, folder) =>
+  fs.readdirSync(world.path(folder), { recursive: true }).filter((name) => name.includes('.pathlock-retired'));
+
+test.for([
+  ['deleted', 'delete'],
+  ['archived', { moveTo: 'done' }],
+])('what is written to a file that has been %s is merged once, across a restart', async ([, onSuccess], { world }) => {
+  const config = world.config({ mergeInto: 'ledger', onSuccess });
+  const write = upload(world, 'in/f', 'early\n');
+  await world.settled(config);
+  expect(world.read('ledger')).toBe('early\n');
+  expect(world.list('in')).toEqual([]);
+  write('late\n');
+  await world.settled(config);
+  expect(world.read('ledger')).toBe('early\nlate\n');
+  expect(world.list('in')).toEqual([]);
+});
+
+test('a running agent notices each late write to a file that a scanner created empty', async ({ world }) => {
+  const agent = await world.agent(world.config({ run: world.recorder('[$(cat "$1")]'), onSuccess: 'delete' }));
+  const write = upload(world, 'in/scan.pdf', '');
+  const handled = (runs) => until(`run ${runs} is over`, () => world.runs()[runs - 1] && world.list('in').length === 0);
+  await handled(1);
+  write('page 1');
+  await handled(2);
+  write(', page 2');
+  await handled(3);
+  expect(world.runs()).toEqual(['[]', '[page 1]', '[page 1, page 2]']);
+  await agent.prints('written to after it had been handled');
+});
+
+test('an update is made again from the whole file, each time that its writer goes on', async ({ world }) => {
+  const config = world.config({ update: ['sed', 's/^/> /'] });
+  const write = upload(world, 'in/f', 'one\n');
+  await world.settled(config);
+  for (const line of ['two\n', 'three\n']) {
+    write(line);
+    await world.settled(config);
+  }
+  expect(world.read('in/f')).toBe('> one\n> two\n> three\n');
+  expect(world.list('in')).toEqual(['f']);
+});
+
+test('a late write does not replace a newer delivery of the same name', async ({ world }) => {
+  const config = world.config({ update: ['tr', 'a-z', 'A-Z'] });
+  const write = upload(world, 'in/f.txt', 'slow ');
+  await world.settled(config);
+  world.deliver('in/f.txt', 'newer');
+  write('upload');
+  await world.settled(config);
+  expect(world.read('in/f.txt')).toBe('NEWER');
+  expect(world.read('in/f.1.txt')).toBe('SLOW UPLOAD');
+});
+
+test('a file that failed while it was incomplete is handled once it is whole', async ({ world }) => {
+  const config = world.config({
+    run: ['grep', '-q', 'END', '{path}'],
+    retry: { attempts: 1 },
+    onSuccess: { moveTo: 'done' },
+    onFailure: { moveTo: 'failed' },
+  });
+  const write = upload(world, 'in/f', 'BEGIN ');
+  await world.once(config);
+  expect(world.list('failed')).toEqual(['f', 'f.error']);
+  write('END');
+  await world.settled(config);
+  expect(world.read('done/f')).toBe('BEGIN END');
+  expect(world.list('failed')).toEqual([]);
+});
+
+test('a late write is found after its folder has been renamed', async ({ world }) => {
+  const config = world.config({ mergeInto: 'ledger', onSuccess: 'delete' });
+  const write = upload(world, 'in/monday/f', 'early\n');
+  await world.settled(config);
+  fs.renameSync(world.path('in/monday'), world.path('in/tuesday'));
+  write('late\n');
+  await world.agent(config);
+  await until('the rest is merged', () => world.read('ledger').includes('late'));
+  expect(world.read('ledger')).toBe('early\nlate\n');
+});
+
+test('a late write goes through a chain of rules, and each merges it once', async ({ world }) => {
+  const config = world.config([
+    { mergeInto: 'first', onSuccess: { moveTo: 'next' } },
+    { watch: 'next', mergeInto: 'second', onSuccess: 'delete' },
+  ]);
+  const write = upload(world, 'in/f', 'early\n');
+  await world.settled(config);
+  write('late\n');
+  await world.settled(config);
+  expect(world.read('first')).toBe('early\nlate\n');
+  expect(world.read('second')).toBe('early\nlate\n');
+});
+
+test.for(['kill', 'killAfter'])(
+  'a %s at the rename that retires a file loses no late write',
+  async (then, { world }) => {
+    const config = world.config({ mergeInto: 'ledger', onSuccess: 'delete' });
+    const write = upload(world, 'in/f', 'early\n');
+    expect((await world.once(config, { faults: [{ call: 'rename', path: 'pathlock-retired', then }] })).status).toBe(
+      'SIGKILL',
+    );
+    write('late\n');
+    await world.settled(config);
+    expect(world.read('ledger')).toBe('early\nlate\n');
+  },
+);
+
+test('a retired file goes once its time is up, and its folder with it', async ({ world }) => {
+  const config = world.config({ run: ['true'], onSuccess: 'delete', ready: { stableFor: '20ms', lateWrites: '4s' } });
+  await world.agent(config);
+  world.write('in/f', 'x');
+  await until('it is retired', () => retiredIn(world, 'in').length === 2);
+  await until('nothing is left', () => fs.readdirSync(world.path('in')).length === 0);
+  await until('it is forgotten', async () => (await world.sql('select from pathlock.retired_files')).length === 0);
+});
+
+test('a file that has long been quiet is not retired', async ({ world }) => {
+  const config = world.config({
+    run: ['true'],
+    onSuccess: 'delete',
+    ready: { stableFor: '300ms', lateWrites: '100ms' },
+  });
+  world.write('in/f', 'x');
+  const { status, stderr } = await world.once(config, { faults: [{ path: 'pathlock-retired', then: 'kill' }] });
+  expect(status, stderr).toBe(0);
+  expect(world.list('in')).toEqual([]);
+});

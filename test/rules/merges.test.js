@@ -1,0 +1,103 @@
+import fs from 'node:fs';
+import { expect } from 'vitest';
+import { test } from '../support/world.js';
+
+const KEPT = { mergeInto: 'ledger', onSuccess: 'keep' };
+const DELETED = { mergeInto: 'ledger', onSuccess: 'delete', retry: { attempts: 1 } };
+
+/** Lets a kept file grow by each piece in turn, with a merge after each. */
+async function mergeGrowing(world, rule, pieces) {
+  const config = world.config({ ...KEPT, ...rule });
+  for (const piece of pieces) {
+    fs.appendFileSync(world.path('in/log'), piece);
+    await world.settled(config);
+  }
+}
+
+test.for([
+  ['at the end of a line', ['a\n', 'b\n', 'c\n'], 'a\nb\nc\n'],
+  ['just before a newline', ['a', '\nb', '\r\nc\n'], 'a\nb\nc\n'],
+  ['within a line', ['a\nfirst ha', 'lf\nb\n'], 'a\nfirst half\nb\n'],
+  ['after a BOM', ['\ufeff', 'a\n'], 'a\n'],
+])('a file that grows from a pause %s gives each record once', async ([, pieces, ledger], { world }) => {
+  await mergeGrowing(world, {}, pieces);
+  expect(world.read('ledger')).toBe(ledger);
+});
+
+test('the rest of a line is not glued to a record that was merged in between', async ({ world }) => {
+  await mergeGrowing(world, {}, ['first ha']);
+  await world.cli(['append', 'ledger'], { input: 'other\n' });
+  await mergeGrowing(world, {}, ['lf\n']);
+  expect(world.lines('ledger')).toEqual(['first ha', 'other', 'first half']);
+});
+
+test('a version that does not start with the merged one is merged whole', async ({ world }) => {
+  await mergeGrowing(world, {}, ['monday\n']);
+  world.write('in/log', 'tuesday\nwednesday\n');
+  await world.settled(world.config(KEPT));
+  expect(world.lines('ledger')).toEqual(['monday', 'tuesday', 'wednesday']);
+});
+
+test('a file that is delivered again after its deletion is merged whole', async ({ world }) => {
+  for (const content of ['a\n', 'a\nb\n']) {
+    world.write('in/f', content);
+    await world.settled(world.config(DELETED));
+  }
+  expect(world.lines('ledger')).toEqual(['a', 'a', 'b']);
+});
+
+test('a merge glues no records, and puts no BOM in mid-file', async ({ world }) => {
+  world.write('ledger', 'one');
+  world.write('in/f', '\ufefftwo');
+  await world.settled(world.config(DELETED));
+  expect(world.read('ledger')).toBe('one\ntwo\n');
+});
+
+test('text in a one-byte encoding is merged as it is', async ({ world }) => {
+  world.write('in/f', Buffer.from('Müller\r\n', 'latin1'));
+  await world.settled(world.config(DELETED));
+  expect(fs.readFileSync(world.path('ledger'), 'latin1')).toBe('Müller\r\n');
+});
+
+test.for([
+  ['binary', Buffer.from([0x89, 0x50, 0x4e, 0x47, 0x1a, 0x0a])],
+  ['UTF-16', Buffer.from('\ufeffid\n', 'utf16le')],
+  ['binary only far from its start', Buffer.from(`${'text\n'.repeat(1_000_000)}\0`)],
+])('an arrival that is %s is refused, and stays', async ([, content], { world }) => {
+  world.write('ledger', 'before\n');
+  world.write('in/f', content);
+  const { stdout, stderr } = await world.once(world.config(DELETED));
+  expect(stdout + stderr).toContain('format: bytes');
+  expect(world.list('in')).toEqual(['f']);
+  expect(world.read('ledger')).toBe('before\n');
+});
+
+test('format: bytes appends exactly the new bytes', async ({ world }) => {
+  await mergeGrowing(world, { format: 'bytes' }, ['\ufeffa\0', 'b']);
+  expect(world.read('ledger')).toBe('\ufeffa\0b');
+});
+
+test('a filter is told how much of a growing file it has merged', async ({ world }) => {
+  const script = 'cat; tail -c +$((PATHLOCK_MERGED_BYTES + 1)) "$1"';
+  await mergeGrowing(world, { with: ['sh', '-c', script, 'sh', '{path}'] }, ['a\n', 'b\n']);
+  expect(world.read('ledger')).toBe('a\nb\n');
+});
+
+test.for([
+  ['an append', { initial: 'header' }, 'header\n7\n'],
+  ['a filter', { initial: '[]', with: ['jq', '-c', '--slurpfile', 'new', '{path}', '. + $new'] }, '[7]\n'],
+])('%s starts an empty target from initial', async ([, rule, ledger], { world }) => {
+  world.write('ledger', '');
+  world.write('in/f', '7\n');
+  await world.settled(world.config({ ...DELETED, ...rule }));
+  expect(world.read('ledger')).toBe(ledger);
+});
+
+test('a filter that prints nothing has not merged its arrival', async ({ world }) => {
+  world.write('in/f', '7\n');
+  const config = world.config({ ...DELETED, with: ['jq', '--slurpfile', 'new', '{path}', '. + $new'] });
+  const { status, stdout, stderr } = await world.once(config);
+  expect(status).toBe(1);
+  expect(stdout + stderr).toContain('initial');
+  expect(world.list('in')).toEqual(['f']);
+});
