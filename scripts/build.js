@@ -9,7 +9,7 @@ process.chdir(new URL('..', import.meta.url).pathname);
 const manifest = JSON.parse(fs.readFileSync('package.json'));
 
 /** What every command needs at once. The other dependencies are loaded from node_modules, on demand. */
-const inlined = ['commander', 'parse-duration', 'pg', 'pgpass'];
+const inlined = ['commander', 'parse-duration', 'pg'];
 
 fs.rmSync('dist', { recursive: true, force: true });
 execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], { stdio: 'inherit' });

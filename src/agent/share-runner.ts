@@ -10,7 +10,7 @@ import type { RuleMessage } from '../rules/jobs.js';
 import { lookAtDue, type LookListener } from '../rules/late-writes/look.js';
 import { makeAllDue, retirementsOf } from '../rules/late-writes/retired-files.js';
 import { Obstruction } from '../rules/obstruction.js';
-import { pruneOutputs } from '../rules/outputs.js';
+import { KEEP_OUTPUTS_DAYS, makesOutputs, pruneOutputs } from '../rules/outputs.js';
 import { OverlappingRules, RunningRules } from '../rules/overlapping-rules.js';
 import { loadHandler } from '../rules/program.js';
 import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/registry.js';
@@ -160,6 +160,7 @@ export class ShareRunner {
         const message = `it was written to after it had been handled, and is back${isTakenByRule ? ' as a new version' : ', where its rule does not take it'}`;
         log.log({ level: isTakenByRule ? 'info' : 'warn', message, path });
       },
+      left: (path) => log.warn({ message: 'it was changed after it had been merged, and is not merged again', path }),
       failed: (path, error) => log.warn({ message: `cannot check it for late writes: ${explain(error)}`, path }),
     };
     await lookAtDue(this.#share, listener, this.#stop.signal);
@@ -172,7 +173,7 @@ export class ShareRunner {
     const isFirst = running.learnedAt === -Infinity;
     if (now() - running.learnedAt > RELEARN_MS) {
       await this.#watcher.know(index, knownSignatures(database, known.id));
-      await pruneDepartures(database, known.id);
+      await pruneDepartures(database, known.id, makesOutputs(context.rule.config) ? KEEP_OUTPUTS_DAYS : 7);
       if (index === 0) await pruneOutputs(database);
       running.learnedAt = now();
     }

@@ -27,7 +27,9 @@ export function filterChange(share: OpenShare, path: string, argv: string[], fla
     const [place, name] = splitPath(relative);
     if (isUnchanged(base?.stat, await share.io.call('statLatest', { place, name }))) return;
     await held.confirm();
-    const isNamed = argv.some((word) => [resolve(path), childOf(share.info.root, relative)].includes(resolve(word)));
+    // A shell's script may have the name in it.
+    const words = [...argv, ...argv.flatMap((argument) => argument.split(/[\s<>|&;()'"]+/))];
+    const isNamed = words.some((word) => [resolve(path), childOf(share.info.root, relative)].includes(resolve(word)));
     if (held.lost || (hasResult && !isNamed && ++disturbedRuns < MAX_DISTURBED_RUNS)) return;
     throw new PathlockError(
       'WRITE_FAILED',

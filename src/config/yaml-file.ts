@@ -1,5 +1,5 @@
 import fs from 'node:fs';
-import { isMap, isNode, isScalar, isSeq, LineCounter, parseDocument } from 'yaml';
+import { isAlias, isCollection, isMap, isNode, isPair, isScalar, isSeq, LineCounter, parseDocument } from 'yaml';
 import { fileError } from '../support/errno.js';
 import { messageOf, PathlockError } from '../support/errors.js';
 import { decodeUtf8 } from '../support/text.js';
@@ -13,8 +13,7 @@ export interface YamlFile {
 }
 
 const MAX_BYTES = 1 << 20;
-/** An anchor's uses are multiplied by those of the anchors inside it, and 500 rules may use each. */
-const MAX_ALIAS_USES = 1_000_000;
+const MAX_VALUES = 1_000_000;
 
 export function readYamlFile(file: string): YamlFile {
   const lineCounter = new LineCounter();
@@ -44,11 +43,24 @@ export function readYamlFile(file: string): YamlFile {
     }
     return at(offset);
   };
+  if (countValues(document.contents) > MAX_VALUES) {
+    const message = `${file} has over a million values once its aliases are filled in`;
+    throw new PathlockError('BAD_CONFIG', message, { hint: 'Nest fewer anchors within each other.', path: file });
+  }
   try {
-    return { value: document.toJS({ maxAliasCount: MAX_ALIAS_USES }), locate };
+    return { value: document.toJS({ maxAliasCount: -1 }), locate };
   } catch (cause) {
     throw new PathlockError('BAD_CONFIG', `${file}: ${messageOf(cause)}`, { hint, path: file });
   }
+}
+
+/** The library's own limit counts the uses of an anchor, which 500 rules may share, and does not see through merge keys. */
+function countValues(node: unknown, anchors = new Map<string, number>()): number {
+  if (isAlias(node)) return anchors.get(node.source) ?? 1;
+  const children: unknown[] = isPair(node) ? [node.key, node.value] : isCollection(node) ? node.items : [];
+  const count = children.reduce<number>((sum, child) => sum + countValues(child, anchors), 1);
+  if (isNode(node) && node.anchor) anchors.set(node.anchor, count);
+  return count;
 }
 
 /** A small text file that a person has saved. */

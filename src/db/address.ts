@@ -64,6 +64,8 @@ function serversOf({ host, hostaddr, port = '' }: Settings, from: string): Serve
       hint: 'Give one port for all hosts, or one for each.',
     });
   }
+  if (ports.some((each) => Number(each) > 65535))
+    throw new PathlockError('BAD_CONFIG', `the port in ${from} is not valid`, { hint: 'A port goes up to 65535.' });
   return hosts.flatMap((name, index): Server[] => {
     const [ip, port] = [ips?.[index] || undefined, Number((ports[index] ?? ports[0]) || 5432)];
     if (name || ip) return [{ host: name || ip!, ip, port }];

@@ -1,11 +1,11 @@
 import net from 'node:net';
 import { hostname } from 'node:os';
 import pg from 'pg';
-import pgpass from 'pgpass';
 import { ignore, onAbort } from '../support/async.js';
 import { missingInternal, PathlockError } from '../support/errors.js';
 import { type Address, type Server, USUAL_SOCKET_FOLDER } from './address.js';
 import { connectError, sqlState } from './errors.js';
+import { passwordFromFile } from './password-file.js';
 import { connectSocket, type Encryption, encryptionsFor, startTls } from './transport.js';
 
 /** A pg client that has logged in, and the socket beneath it and any TLS. */
@@ -77,7 +77,7 @@ async function logIn(address: Address, server: Server, stream: net.Socket, isEnc
     options: settings.options,
     // `status` reads the pid and the host from this.
     application_name: [`pathlock:${process.pid}:${hostname()}`, settings.application_name].filter(Boolean).join(' '),
-    password: async () => (assertBinding(binding.isOffered), settings.password ?? findPassword(address, server)),
+    password: () => (assertBinding(binding.isOffered), settings.password ?? findPassword(address, server)),
     enableChannelBinding: isEncrypted && settings.channel_binding !== 'disable',
     types: { getTypeParser: (type: number) => PARSERS.get(type) ?? String },
     pipeline: true,
@@ -97,10 +97,8 @@ async function logIn(address: Address, server: Server, stream: net.Socket, isEnc
   return client;
 }
 
-async function findPassword({ settings, label }: Address, { host, port }: Server): Promise<string> {
-  const { user, dbname: database } = settings;
-  const entry = { host: host === USUAL_SOCKET_FOLDER ? 'localhost' : host, port, database, user };
-  const password = await new Promise<string | undefined>((resolve) => pgpass(entry, resolve));
+function findPassword({ settings: { dbname, user }, label }: Address, { host, port }: Server): string {
+  const password = passwordFromFile([host === USUAL_SOCKET_FOLDER ? 'localhost' : host, String(port), dbname, user]);
   if (password !== undefined) return password;
   throw new PathlockError('BAD_CONFIG', `the database ${label} asks for a password, and none is given`, {
     hint: 'Put it in the URL, in PGPASSWORD or in ~/.pgpass.',

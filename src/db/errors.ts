@@ -31,6 +31,8 @@ export function connectError(label: string, cause: unknown): PathlockError {
   const message = messageOf(cause);
   let hint: string | undefined;
   if (state === '3D000') hint = 'Create that database, or correct its name.';
+  else if (['42704', '42601', '22023', '55P02'].includes(state))
+    hint = 'Correct the options setting, or PGOPTIONS. In a URL, a space is %20.';
   else if (/^(28|42501)/.test(state) || /password|SASL|no such (user|database)/.test(message)) {
     hint = "Check the role, its password and the server's pg_hba.conf.";
   } else if (/altnames/.test(message)) {

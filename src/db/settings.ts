@@ -24,7 +24,7 @@ const TLS_VERSION = oneOf('TLSv1', 'TLSv1.1', 'TLSv1.2', 'TLSv1.3');
 const HONOURED = {
   host: { variable: 'PGHOST', allowed: NAME },
   hostaddr: { variable: 'PGHOSTADDR', allowed: [/^[\da-f.:,]+$/i, 'an IP address'] },
-  port: { variable: 'PGPORT', allowed: [/^(?!.*\d{6})[\d,]+$/, 'a port number'] },
+  port: { variable: 'PGPORT', allowed: [/^[\d,]+$/, 'a port number'] },
   dbname: { variable: 'PGDATABASE', allowed: NAME },
   user: { variable: 'PGUSER', allowed: NAME },
   password: {},
@@ -92,13 +92,10 @@ export function parseUrl(url: string, from: string): Settings {
     return isSslFlag ? ['sslmode', 'require'] : [keyword, value];
   });
   const pairs = [...Object.entries({ user, password, host, port, dbname }), ...parameters];
-  const settings = checked(
+  return checked(
     pairs.map(([keyword, value]) => [decode(keyword), decode(value)]),
     () => from,
   );
-  // Whoever names a certificate in the URL must not end up on a connection that does not use it.
-  if (settings.sslrootcert ?? settings.sslcert ?? settings.sslkey) settings.sslmode ??= 'verify-full';
-  return settings;
 }
 
 /** Fills in what a URL leaves open. */
@@ -109,7 +106,13 @@ export function withEnvironment(given: Settings): Settings {
   const settings = { ...(service && readService(service)), ...given };
   const open = (Object.keys(HONOURED) as (keyof Settings)[]).filter((keyword) => settings[keyword] === undefined);
   // A password is not trimmed.
-  return { password: process.env.PGPASSWORD || undefined, ...variablesFor(open), ...settings };
+  const all = { password: process.env.PGPASSWORD || undefined, ...variablesFor(open), ...settings };
+  // Whoever names a certificate in the URL, or asks for the system's, must not end up on a connection that does without.
+  if (all.sslrootcert === 'system' || (given.sslrootcert ?? given.sslcert ?? given.sslkey))
+    all.sslmode ??= 'verify-full';
+  if (all.sslrootcert === 'system' && ['disable', 'allow', 'no-verify'].includes(all.sslmode!))
+    throw unsupported(`sslrootcert=system does not go with sslmode=${all.sslmode}`, 'Use verify-full.');
+  return all;
 }
 
 function variablesFor(keywords: (keyof Settings)[]): Settings {

@@ -1,5 +1,5 @@
 import { invalidArgument, messageOf, PathlockError } from '../support/errors.js';
-import { parseExactly } from '../support/json.js';
+import { isUnsafe, parseExactly } from '../support/json.js';
 import { changedButNotReturned } from './formats.js';
 import { isContainer, isSameJson, JsonRewriter } from './json-rewriter.js';
 
@@ -14,7 +14,7 @@ export class JsonDocument {
     this.#bom = text.startsWith('\ufeff') ? '\ufeff' : '';
     this.#text = text.slice(this.#bom.length);
     try {
-      this.value = this.#text.trim() ? parseExactly(this.#text) : undefined;
+      this.value = this.#text.trim() ? parseExactly(this.#text, isUnsafe) : undefined;
     } catch (cause) {
       const hint = 'Mend the file, or change it as text with update.';
       const message = `${path} cannot be read as JSON: ${messageOf(cause)}`;
@@ -26,7 +26,7 @@ export class JsonDocument {
   textFor(after: unknown): string | undefined {
     if (this.value === undefined)
       return after === undefined ? undefined : this.#bom + new JsonRewriter('').formatFile(after);
-    const before = parseExactly(this.#text);
+    const before = parseExactly(this.#text, isUnsafe);
     if (after === undefined) {
       if (!isSameJson(before, this.value)) throw changedButNotReturned();
       return undefined;

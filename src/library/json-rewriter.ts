@@ -22,12 +22,16 @@ interface Pairing {
   old: Member | undefined;
 }
 
+/** A property's value that JavaScript would write in another way, such as 1.50 or 1e3. */
+const ODD_NUMBER = /"\s*:\s*-?\d+(\.\d*0\b|(\.\d+)?[eE])/;
+
 /** Writes a new value into the text of the old one. It looks only into the containers in which something has changed. */
 export class JsonRewriter {
   readonly #text: string;
   readonly #indent: string | undefined;
   readonly #newline: string;
-  #longNumbers: Map<number, string | undefined> | undefined;
+  #hasOddNumbers: boolean | undefined;
+  #literals: Map<string, string | undefined> | undefined;
 
   constructor(text: string) {
     this.#text = text;
@@ -97,8 +101,8 @@ export class JsonRewriter {
   /** A new value goes on one line, unless its neighbours have lines of their own. */
   #format(value: unknown, margin: string): string {
     const lineStart = /\r?\n[ \t]*$/.exec(margin)?.[0];
-    const textOf = (inner: unknown): string | undefined => {
-      const literal = typeof inner === 'number' ? this.#literalOf(inner) : undefined;
+    const textOf = (inner: unknown, key: string): string | undefined => {
+      const literal = typeof inner === 'number' ? this.#literalOf(inner, key) : undefined;
       if (literal === undefined) refuseUnwritable(inner);
       return literal;
     };
@@ -107,18 +111,22 @@ export class JsonRewriter {
     return json.replaceAll('\n', lineStart ?? '');
   }
 
-  /** A number with more digits than JavaScript keeps may have been moved. It is known by what it was rounded to. */
-  #literalOf(number: number): string | undefined {
-    if (Number.isFinite(number) && String(number).length < 16) return undefined;
-    if (!this.#longNumbers) {
-      const known = (this.#longNumbers = new Map<number, string | undefined>());
+  /** A number may have been moved. It is known by its key and its value or, if that has been rounded, by the value alone. */
+  #literalOf(number: number, key: string): string | undefined {
+    const isLong = (value: number): boolean => !Number.isFinite(value) || String(value).length >= 16;
+    if (!isLong(number) && (key === '' || !(this.#hasOddNumbers ??= ODD_NUMBER.test(this.#text)))) return undefined;
+    const idOf = (value: number, name: string): string => (isLong(value) ? String(value) : `${name}:${value}`);
+    if (!this.#literals) {
+      const known = (this.#literals = new Map<string, string | undefined>());
+      let name = '';
       for (const token of tokensOf(this.#text)) {
-        if (!/^-?\d+[.eE]/.test(token)) continue;
-        const isAmbiguous = known.has(Number(token)) && known.get(Number(token)) !== token;
-        known.set(Number(token), isAmbiguous ? undefined : token);
+        if (token.startsWith('"')) name = token;
+        if (!/^-?\d/.test(token)) continue;
+        const id = idOf(Number(token), name);
+        known.set(id, known.has(id) && known.get(id) !== token ? undefined : token);
       }
     }
-    return this.#longNumbers.get(number);
+    return this.#literals.get(idOf(number, JSON.stringify(key)));
   }
 }
 
@@ -146,7 +154,7 @@ function pairProperties(members: Member[], after: Record<string, unknown>): Pair
   return [...kept, ...added, ...numbered];
 }
 
-/** An item builds on an equal old one, or else on one with the same first property, or else on the next that is left. */
+/** An item builds on the old one that it is most like: an equal one, a near one in its place, one that starts alike, or any. */
 function pairItems(members: Member[], before: unknown[], after: unknown[]): Pairing[] {
   const pairings = Array.from(after, (item): Pairing => ({ key: '', value: itemValue(item), old: undefined }));
   const unused = new Set(members.keys());
@@ -157,7 +165,7 @@ function pairItems(members: Member[], before: unknown[], after: unknown[]): Pair
     pair(pairings[index]!, index);
 
   const firstProperty = (item: unknown): unknown => (isContainer(item) ? Object.entries(item)[0] : item);
-  for (const likeness of [(item: unknown) => item, firstProperty, isContainer]) {
+  const pairAlike = (likeness: (item: unknown) => unknown): void => {
     const describe = (item: unknown): string | undefined => stringifyExactly(likeness(item));
     const alike = new Map<string | undefined, number[]>();
     for (const index of [...unused].reverse()) {
@@ -166,8 +174,20 @@ function pairItems(members: Member[], before: unknown[], after: unknown[]): Pair
     }
     for (const pairing of pairings)
       if (!pairing.old && unused.size > 0) pair(pairing, alike.get(describe(pairing.value))?.pop());
-  }
+  };
+  pairAlike((item) => item);
+  for (const [index, pairing] of before.length === after.length ? pairings.entries() : [])
+    if (!pairing.old && isMostlySame(before[index], pairing.value)) pair(pairing, index);
+  pairAlike(firstProperty);
+  pairAlike(isContainer);
   return pairings;
+}
+
+function isMostlySame(before: unknown, after: unknown): boolean {
+  if (!isContainer(before) || !isContainer(after)) return false;
+  const members = Object.entries(before);
+  const same = members.filter(([key, value]) => isSameJson(value, (after as Record<string, unknown>)[key]));
+  return 2 * same.length >= members.length;
 }
 
 /** Whether `given` would be written as the value that `before` was read from. The order of keys does not count. */

@@ -7,10 +7,12 @@ export class LockHandle implements Lock {
   readonly #held: HeldLocks;
   readonly #enclosingLocks: OuterLock[];
   readonly #manager: LockManager;
+  readonly #onRelease: (() => void) | undefined;
   #hasChildren = false;
   #released: Promise<void> | undefined;
 
-  constructor(manager: LockManager, held: HeldLocks, enclosingLocks: OuterLock[]) {
+  constructor(manager: LockManager, held: HeldLocks, enclosingLocks: OuterLock[], onRelease?: () => void) {
+    this.#onRelease = onRelease;
     this.#manager = manager;
     this.#held = held;
     this.#enclosingLocks = enclosingLocks;
@@ -32,6 +34,7 @@ export class LockHandle implements Lock {
   }
 
   release(): Promise<void> {
+    this.#onRelease?.();
     return (this.#released ??= this.#hasChildren
       ? this.#manager.releaseAfterChildren(this.#held)
       : this.#held.release());

@@ -25,6 +25,7 @@ class ShareHandle implements Share {
   readonly #runtime: Runtime;
   readonly #share: OpenShare;
   readonly #calls = new InFlight();
+  readonly #openLocks = new Set<HeldLocks>();
   #closing: Promise<void> | undefined;
   #isClosed = false;
 
@@ -128,12 +129,19 @@ class ShareHandle implements Share {
   }
 
   readBytes(path: string): Promise<Buffer | undefined> {
-    return this.#track(() => this.#share.read(path));
+    // The stream of a write that is under way may read.
+    return this.#calls.track(() =>
+      this.#isClosed ? Promise.reject(closedError('the share')) : this.#share.read(path),
+    );
   }
 
   async lock(paths: Paths, options: LockOptions = {}): Promise<Lock> {
     const enclosingLocks = outerLocks();
-    return new LockHandle(this.#runtime.locks, await this.#held(paths, options, 'handle'), enclosingLocks);
+    const held = await this.#held(paths, options, 'handle');
+    // A lock that is taken inside another belongs to a call under way.
+    const open = enclosingLocks.length === 0 ? this.#openLocks.add(held) : undefined;
+    if (open && this.#closing) this.#revokeLocks();
+    return new LockHandle(this.#runtime.locks, held, enclosingLocks, () => open?.delete(held));
   }
 
   tryLock(paths: Paths, options: LockOptions = {}): Promise<Lock | undefined> {
@@ -173,9 +181,16 @@ class ShareHandle implements Share {
   }
 
   async #close(): Promise<void> {
+    this.#revokeLocks();
     await this.#calls.idle();
     this.#isClosed = true;
     await this.#runtime.close();
+  }
+
+  /** A call that waits for a lock which nobody is going to release would keep `close` waiting for ever. */
+  #revokeLocks(): void {
+    for (const held of this.#openLocks) held.revoke('its share was closed');
+    this.#openLocks.clear();
   }
 
   #held(paths: Paths, { shared, timeout, signal }: LockOptions, heldFor: 'handle' | 'function'): Promise<HeldLocks> {

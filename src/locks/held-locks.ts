@@ -30,6 +30,7 @@ export class HeldLocks implements Lease {
   #loss: { controller: AbortController; stops: (() => void)[] } | undefined;
   #innerSalt: string | undefined;
   #outerLoss: PathlockError | undefined;
+  #revocation: PathlockError | undefined;
   #outerWatch: NodeJS.Timeout | undefined;
 
   constructor(keys: HeldKey[], shared: boolean, database: Database, giveBack: () => Promise<void>) {
@@ -159,8 +160,17 @@ export class HeldLocks implements Lease {
     return (this.#released ??= this.#leave());
   }
 
+  /** Takes the locks from their holder. The nested calls that are under way finish first. */
+  revoke(why: string): void {
+    this.#revocation = lockLost(this.#keys[0]!.target.path, why);
+    this.release().catch(ignore);
+  }
+
   #leave(): Promise<void> {
-    return --this.#users === 0 ? this.#giveBack() : Promise.resolve();
+    if (--this.#users > 0) return Promise.resolve();
+    this.#outerLoss ??= this.#revocation;
+    if (this.#revocation) this.#loss?.controller.abort(this.#revocation);
+    return this.#giveBack();
   }
 
   #sessions(): Session[] {

@@ -8,8 +8,8 @@ import { WaiterQueue } from './waiter-queue.js';
 export class LocalLock {
   readonly key: Key;
   readonly path: string;
-  /** The level of the caller that first wanted it. */
-  readonly depth: number;
+  /** The level that it is counted on: the shallowest of its callers'. */
+  depth: number;
   /** When it was first wanted or last granted. */
   since = now();
   callers = 0;
@@ -46,7 +46,7 @@ const RESERVE = 16;
 
 interface Level {
   waiters: WaiterQueue;
-  /** The keys that its callers were the first to want. */
+  /** The keys that are counted on it. */
   keys: number;
 }
 
@@ -68,7 +68,7 @@ export class LocalLocks {
   reserve(targets: LockTarget[], depth: number, deadline: WaitDeadline): LocalLock[] | Promise<LocalLock[]> {
     if (!this.#levels.has(depth)) this.#levels.set(depth, { waiters: new WaiterQueue(), keys: 0 });
     const level = this.#levels.get(depth)!;
-    const fits = (): boolean => (depth > 0 && level.keys < RESERVE) || this.#fitsCap(targets);
+    const fits = (): boolean => (depth > 0 && level.keys < RESERVE) || this.#fitsCap(targets, depth);
     if (level.waiters.isEmpty && fits()) return this.#take(targets, depth);
     let taken: LocalLock[] = [];
     const tryTake = (): boolean => fits() && (taken = this.#take(targets, depth)).length > 0;
@@ -84,18 +84,20 @@ export class LocalLocks {
     for (const { waiters } of this.#levels.values()) if (!waiters.isEmpty) waiters.advance();
   }
 
-  #fitsCap(targets: LockTarget[]): boolean {
+  #fitsCap(targets: LockTarget[], depth: number): boolean {
     const room = Math.max(this.#capacity - this.inUse.size, 0);
-    return targets.length <= room || targets.filter(({ key }) => !this.inUse.has(key)).length <= room;
+    // A caller that held a key on the reserve of a deeper level could leave its own calls without one.
+    const needsRoom = ({ key }: LockTarget): boolean => (this.inUse.get(key)?.depth ?? Infinity) > depth;
+    return targets.length <= room || targets.filter(needsRoom).length <= room;
   }
 
   #take(targets: LockTarget[], depth: number): LocalLock[] {
     return targets.map((target) => {
       let lock = this.inUse.get(target.key);
-      if (!lock) {
-        this.inUse.set(target.key, (lock = new LocalLock(target, depth)));
-        this.#levels.get(depth)!.keys++;
-      }
+      if (lock) this.#levels.get(lock.depth)!.keys--;
+      else this.inUse.set(target.key, (lock = new LocalLock(target, depth)));
+      lock.depth = Math.min(lock.depth, depth);
+      this.#levels.get(lock.depth)!.keys++;
       lock.callers++;
       return lock;
     });

@@ -188,8 +188,9 @@ export class LockManager {
   /** A full server is waited for like a busy lock: its connections may all be those of other waiters. */
   async #connected(deadline: WaitDeadline, { timeout, outlastsOutage }: AcquireOptions): Promise<MainSession> {
     for (; ; await pause(OVERFLOW_RETRY_MS, deadline.start())) {
+      const signal = deadline.start();
       try {
-        return await unlessAborted(this.#main.get(), deadline.start());
+        return await unlessAborted(this.#main.get(), signal);
       } catch (error) {
         const isFull = sqlState(error) === TOO_MANY_CONNECTIONS && timeout !== 0;
         if (!hasCode(error, 'DATABASE_UNREACHABLE') || !(isFull || (outlastsOutage ?? timeout))) throw error;

@@ -1,6 +1,6 @@
 import type { WakeSignal } from '../support/async.js';
 import { explain } from '../support/errors.js';
-import { parseExactly } from '../support/json.js';
+import { isRounded, parseExactly } from '../support/json.js';
 import { now } from '../support/time.js';
 import type { Claim, Claims, PutBack } from './claims.js';
 import { backoffMs, GiveUp, type Handler, Postpone, type RetryPolicy } from './job.js';
@@ -182,7 +182,7 @@ export class ConsumerLoop {
       await this.#options.handler({
         id,
         attempt,
-        message: parseExactly(json),
+        message: parseExactly(json, isRounded),
         json,
         signal: this.#claims.claimant.signal,
       });

@@ -3,16 +3,23 @@ import type { Action } from '../config/config.js';
 import { rulePlaceholders } from '../config/placeholders.js';
 import { dropFailedSql, pushSql } from '../queue/embedded.js';
 import { GiveUp, type Job, Postpone } from '../queue/job.js';
+import { childOf } from '../share/paths.js';
+import { explain } from '../support/errors.js';
 import { asPostponement } from './classify-error.js';
 import type { RuleContext } from './context.js';
+import type { HistoryEntry } from './history/entry.js';
 import { withJobLock } from './job-lock.js';
 import { AttemptFailed } from './jobs.js';
 import { Invocation } from './program.js';
 import { queueOf } from './registry.js';
+import { changesItsInput, MAX_RUNS, noteRerun } from './reruns.js';
+import type { Version } from './version.js';
 
 // A batch rule counts changes. Each one queues a job that bears its number, and a job yields to a later one unless
 // `maxWait` has run out. A run covers the changes counted before it began.
 
+/** A file's times come from a coarse clock, which lags behind ours. */
+const CLOCK_TICK_MS = 20;
 const DUE_AT = `least(changed_at + $2 * interval '1 ms', changed_since + $3 * interval '1 ms')`;
 
 function timing({ id, rule }: RuleContext): number[] {
@@ -29,6 +36,26 @@ export async function noteChange(context: RuleContext): Promise<void> {
   await context.database.query({ name: 'note change', text }, [...timing(context), queueOf(context.id)]);
 }
 
+/** A file's new version calls for a run, unless the runs themselves keep changing that file. */
+export async function noteVersion(
+  context: RuleContext,
+  entry: HistoryEntry,
+  version: Version,
+  digest: string,
+): Promise<void> {
+  const text = `select from pathlock.rules where id = $1 and $2 between run_from - ${CLOCK_TICK_MS} and coalesce(run_until, $2)`;
+  const during = await context.database.query({ name: 'during run', text }, [context.id, version.content.stat.ctimeMs]);
+  const runs = during.length > 0 ? (entry.row.reruns?.count ?? 0) + 1 : 0;
+  if (runs >= MAX_RUNS) {
+    const error = explain(changesItsInput('batch', runs));
+    context.report({ kind: 'failed', path: childOf(context.share.info.root, entry.path), attempt: runs, error });
+    return entry.fail(digest, error);
+  }
+  await noteChange(context);
+  await entry.succeed(digest);
+  if (runs > 0) await noteRerun(entry, runs, digest);
+}
+
 export async function runBatchJob(context: RuleContext, job: Job<{ burst: number }>): Promise<void> {
   const { rule, share } = context;
   if (!rule.published.batch || (await changesDue(context, job)) === undefined) return;
@@ -38,6 +65,10 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
     await share.io.call('refreshFolder', rule.published.watch);
     const jobId = hash('sha256', `${share.info.id}:${rule.config.name}:${job.id}`).slice(0, 32);
     const invocation = new Invocation(context, held, rulePlaceholders(rule.dir), { jobId, attempt: job.attempt });
+    await context.database.query('update pathlock.rules set run_from = $2, run_until = null where id = $1', [
+      context.id,
+      Date.now(),
+    ]);
     try {
       await invocation.perform();
     } catch (error) {
@@ -57,9 +88,9 @@ async function cover({ database, id }: RuleContext, changes: number, failedJob: 
   await database.query(
     `with outdated as (${dropFailedSql('$4', `message->>'burst' is not null`)})
      update pathlock.rules
-     set changes_run = greatest(changes_run, $2), changed_since = case when changes > $2 then changed_at end, owed_by = $3
+     set changes_run = greatest(changes_run, $2), changed_since = case when changes > $2 then changed_at end, owed_by = $3, run_until = $5
      where id = $1`,
-    [id, changes, failedJob, queueOf(id)],
+    [id, changes, failedJob, queueOf(id), Date.now()],
   );
 }
 

@@ -1,4 +1,3 @@
-import type { Action } from '../config/config.js';
 import { Postpone } from '../queue/job.js';
 import { MARKER_FILE } from '../share/marker.js';
 import { childOf } from '../share/paths.js';
@@ -42,19 +41,6 @@ export function asPostponement({ shutdown, share: { info } }: RuleContext, error
   const isUnmounted =
     hasCode(error, 'NOT_A_SHARE') && [info.root, childOf(info.root, MARKER_FILE)].includes(error.path ?? '');
   return isUnmounted || hasCode(error, ...outages) ? new Postpone(error.message, OUTAGE_RETRY_MS) : undefined;
-}
-
-export function changesItsInput(kind: Action['kind'], runs: number): PathlockError {
-  const when = runs === 1 ? 'while the command ran' : `during each of ${runs} runs in a row`;
-  const hint =
-    kind === 'update'
-      ? 'That change stands. A filter reads stdin and prints the new content: leave out -i and {path}.'
-      : 'To rewrite a file, use update. If it is an upload that pauses, raise ready.stableFor.';
-  return new PathlockError(
-    'CONFLICT',
-    `the file changed ${when}, most likely because the command changes its own input`,
-    { hint },
-  );
 }
 
 /** A failure, with the end of what the command printed. */

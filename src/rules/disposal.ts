@@ -47,6 +47,7 @@ export async function intendDisposal(
     folder,
     memories: await context.overlapping.snapshot(entry),
     lateWritesMs: rule.config.lateWritesMs,
+    wasLinked: version.content.stat.nlink > 1,
     note: error === null ? undefined : `${error}\n`,
   };
 }
@@ -133,7 +134,16 @@ async function noteWhereItWent(
   if (!archived.retired) return;
   const path = childOf(relativeTo(context.share.info.root, folder.path)!, name);
   const place = archived.retired.isHidden ? hiddenPlace(path, id) : archivedAs!;
-  const file = { folderIno: folder.stat.exactIno, place, stat, archivedAs, note, memories };
+  // An intent that asks for this has the rule's own memory first.
+  const handled = { stat, digest: memories![0]!.digest!, wasLinked: intent.wasLinked ?? false, memories };
+  const file = {
+    folderIno: folder.stat.exactIno,
+    place,
+    archivedAs,
+    archivedMarker: archived.readyMarker,
+    note,
+    ...handled,
+  };
   await context.retirements.add({ id, path, file, forMs: archived.retired.forMs });
 }
 

@@ -9,23 +9,22 @@ import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, messageOf } from '../support/errors.js';
 import { act, type ActionResult } from './actions/act.js';
-import { noteChange } from './batch-job.js';
-import { asPostponement, changesItsInput } from './classify-error.js';
+import { noteChange, noteVersion } from './batch-job.js';
+import { asPostponement } from './classify-error.js';
 import type { RuleContext } from './context.js';
 import { dispose, intendDisposal, resumeDisposal } from './disposal.js';
-import { afterReturn } from './history/across-rules.js';
 import type { HistoryEntry } from './history/entry.js';
 import { recordChanges, withdrawChange } from './history/file-changes.js';
 import { readTrace } from './history/queries.js';
 import { withJobLock } from './job-lock.js';
 import { AttemptFailed, type FileMessage, Superseded, WAITING } from './jobs.js';
-import { recallPassive } from './late-writes/retired-files.js';
+import { recallEarlierVisit } from './late-writes/put-back.js';
 import { findDisagreements, listAgents } from './presence.js';
 import { Invocation } from './program.js';
+import { awaitRerun, changesItsInput, MAX_RUNS, noteRerun } from './reruns.js';
 import { supersedeFailures } from './set-aside-table.js';
 import { Version } from './version.js';
 
-const MAX_RERUNS = 3;
 const LOOK_AGAIN_MS = 100;
 const DISPUTED_RETRY_MS = 1000;
 const UNREADABLE_RETRY_MS = 2000;
@@ -90,35 +89,27 @@ class FileJob {
   async #handle(version: Version): Promise<void> {
     const entry = this.#entry;
     const digest = await version.digest();
-    if (entry.row.digest === null && version.content.stat.nlink > 1) await this.#recallEarlierVisit(version);
+    if (entry.row.digest === null && version.content.stat.nlink > 1)
+      await recallEarlierVisit(this.#context, entry, version);
     if (digest === entry.row.digest || digest === entry.row.rewritten) {
       // Once the rewrite has been seen, the content from before it would be an outside edit.
       if (digest !== entry.row.digest) await entry.save({ digest, rewritten: null });
     } else if (this.#job.message.skip) {
       await entry.skip(digest);
     } else if (this.#context.rule.published.batch) {
-      await noteChange(this.#context);
-      return entry.succeed(digest);
+      return noteVersion(this.#context, entry, version, digest);
     } else if (!(await this.#attempt(version, digest))) {
       return this.#lookAgain();
     }
     await this.#conclude(version, digest);
   }
 
-  /** Another rule may be moving the file here for the second time, because it was written to after the first. */
-  async #recallEarlierVisit({ content: { stat } }: Version): Promise<void> {
-    const { database, share, id } = this.#context;
-    const memory = await recallPassive(database, { shareId: share.info.id, ruleId: id, inode: stat.exactIno });
-    if (!memory) return;
-    const { digest, rewritten, outcome, delivery, handled = null } = afterReturn(memory);
-    await this.#entry.save({ digest, rewritten, outcome, delivery, handled });
-  }
-
   /** Resolves to whether the version's outcome is on record, and it is still the one at the path. */
   async #attempt(version: Version, digest: string): Promise<boolean> {
     const context = this.#context;
     const entry = this.#entry;
-    const { failures, reruns } = entry.row;
+    const reruns = await awaitRerun(entry, digest);
+    const { failures } = entry.row;
     const attempt = Math.max(this.#job.attempt, failures?.digest === digest ? failures.count + 1 : 1);
     const jobId = hash('sha256', `${entry.row.delivery}:${digest}`).slice(0, 32);
     const invocation = new Invocation(context, this.#held, this.#values, { jobId, attempt }, version);
@@ -137,18 +128,17 @@ class FileJob {
       await invocation.excuse(error);
       const { failure, isLast } = invocation.reportFailure(this.#file, error);
       if (isLast) return entry.fail(digest, failure).then(() => true);
-      await entry.save({ failures: { digest, count: attempt }, reruns: 0 });
+      await entry.save({ failures: { digest, count: attempt }, reruns: null });
       throw new AttemptFailed(failure);
     }
     invocation.reportSuccess(this.#file);
-    if (!result.isRecorded) await entry.succeed(result.digest, version.content.stat.size);
+    if (!result.isRecorded) await entry.succeed(result.digest, result.merged);
     // A rewritten file is another one to the filesystem, and gets its own job, which finds it done.
     if (result.digest !== digest) return false;
     // A commit has checked the file just before it landed.
     return result.isRecorded || !(await this.#changedDuringRun(version, invocation, reruns));
   }
 
-  /** Each change gives a new version, so a program that changes its own input would run for ever. This ends that. */
   async #changedDuringRun(
     version: Version,
     invocation: Invocation,
@@ -160,7 +150,8 @@ class FileJob {
     if (!successor) return false;
     const runs = earlierRuns + 1;
     const editsInPlace = kind === 'update' && error instanceof WouldEmpty;
-    if (runs < MAX_RERUNS && !editsInPlace) return this.#entry.save({ reruns: runs }).then(() => true);
+    if (runs < MAX_RUNS && !editsInPlace)
+      return noteRerun(this.#entry, runs, successor, invocation.elapsedMs).then(() => true);
     const cause = changesItsInput(kind, runs);
     await this.#entry.fail(successor, invocation.reportFailure(this.#file, cause, { isFinal: true }).failure);
     return true;
@@ -205,7 +196,8 @@ class FileJob {
       const version = await this.#open();
       if ((await version?.digestAndClose()) === intent.digest) outcome = 'landed';
     }
-    if (outcome === 'landed') await entry.succeed(intent.digest, intent.bytes);
+    const merged = intent.bytes === undefined ? undefined : { bytes: intent.bytes, target: intent.target };
+    if (outcome === 'landed') await entry.succeed(intent.digest, merged);
     // An output or a rewrite can simply be made again. A second merge could double the file's content.
     else if (outcome === 'unknown' && rule.config.action.kind === 'merge') {
       const error = `cannot tell whether it was merged into ${intent.target}: the attempt was cut short, and its evidence has been moved or removed. Look there, and then remove this file or run pathlock retry.`;

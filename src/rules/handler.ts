@@ -28,7 +28,7 @@ export interface FileContext extends BatchContext {
 export interface FilterContext extends FileContext {
   /** What is being rewritten: the file itself for `update`, and the target for `with`. */
   content: Buffer;
-  /** For `with`: the length of the version that was merged before, if the arrival starts with it. Otherwise 0. */
+  /** For `with`: how many bytes of a growing file were merged before. `path` then has only the rest. */
   mergedBytes?: number;
 }
 

@@ -1,8 +1,13 @@
-import type { Disposal } from '../config/config.js';
+import type { Disposal, RuleConfig } from '../config/config.js';
 import type { Database } from '../db/database.js';
 import { hashKey, keyNumber, keyOf } from '../share/key.js';
 
 // Which source each output was made from. This file owns the table `outputs`.
+
+/** A yearly delivery still finds its record, and that of where its last source went. */
+export const KEEP_OUTPUTS_DAYS = 400;
+
+export const makesOutputs = ({ action }: RuleConfig): boolean => action.kind === 'run' && action.output !== undefined;
 
 /** Paths are share-relative. */
 export interface Origin {
@@ -83,7 +88,6 @@ export async function recordOutput(
   await database.query({ name: 'record output', text }, values);
 }
 
-/** A yearly delivery still finds its record. */
 export async function pruneOutputs(database: Database): Promise<void> {
-  await database.query(`delete from pathlock.outputs where at < now() - interval '400 days'`);
+  await database.query(`delete from pathlock.outputs where at < now() - interval '${KEEP_OUTPUTS_DAYS} days'`);
 }

@@ -95,8 +95,8 @@ export class OverlappingRules {
    * Keeps a rewrite from triggering the rules that have already handled the file. It does no harm if the rewrite never lands.
    * A batch rule is not told: any change to its folder calls for a run.
    */
-  async announceRewrite(path: string, from: string, to: string): Promise<void> {
-    await history.noteRewrite(this.#database, this.#own, path, [from, to]);
+  async announceRewrite(path: string, from: string, to: { digest: string; bytes: number }): Promise<void> {
+    await history.noteRewrite(this.#database, this.#own, path, from, to);
   }
 
   /** Makes the other rules forget a removed file, so that the same content at this path is a new delivery to them too. */

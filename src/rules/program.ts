@@ -1,3 +1,4 @@
+import fs from 'node:fs';
 import { pathToFileURL } from 'node:url';
 import type { RuleConfig } from '../config/config.js';
 import { environmentWithoutSecrets } from '../config/environment.js';
@@ -47,7 +48,7 @@ export class Invocation {
   /** The end of what the command printed. */
   #printed = '';
   /** For a merge's filter: how much of the arrival it has merged before, as an earlier version. */
-  mergedBytes: number | undefined;
+  #mergedBytes: number | undefined;
 
   constructor(
     context: RuleContext,
@@ -80,6 +81,23 @@ export class Invocation {
     });
   }
 
+  /** Runs `work` with `{path}` leading to the part of the input that has not been merged yet. */
+  async onBytesFrom(mergedBytes: number, work: () => Promise<void>): Promise<void> {
+    this.#mergedBytes = mergedBytes;
+    if (mergedBytes === 0) return work();
+    const whole = this.#values;
+    await withScratchFolder(async (scratch) => {
+      const path = `${scratch}/${whole.name}`;
+      await fs.promises.writeFile(path, this.#input!.content.chunks(mergedBytes));
+      this.#values = { ...whole, path };
+      await work().finally(() => (this.#values = whole));
+    });
+  }
+
+  get elapsedMs(): number {
+    return now() - this.#started;
+  }
+
   /** The command's arguments, or nothing for a module. */
   get argv(): string[] | undefined {
     const { program } = this.#context.rule.config.action;
@@ -104,7 +122,7 @@ export class Invocation {
         env: rule.config.env,
         signal,
         ...this.#job,
-        ...(this.mergedBytes !== undefined && { mergedBytes: this.mergedBytes }),
+        ...(this.#mergedBytes !== undefined && { mergedBytes: this.#mergedBytes }),
         ...extra,
       };
       return unlessAborted(Promise.resolve(handler?.(given)), signal);
@@ -131,7 +149,7 @@ export class Invocation {
   reportSuccess(path: string): void {
     const text = this.#printed.trim();
     if (text) this.#context.report({ kind: 'printed', path, text });
-    this.#context.report({ kind: 'succeeded', path, durationMs: now() - this.#started });
+    this.#context.report({ kind: 'succeeded', path, durationMs: this.elapsedMs });
   }
 
   /** A command shows a full or read-only share only by its exit code. This throws the cause, if the share has one. */
@@ -204,7 +222,7 @@ export class Invocation {
           PATHLOCK_RULE: name,
           PATHLOCK_JOB_ID: this.#job.jobId,
           PATHLOCK_ATTEMPT: String(this.#job.attempt),
-          PATHLOCK_MERGED_BYTES: this.mergedBytes?.toString(),
+          PATHLOCK_MERGED_BYTES: this.#mergedBytes?.toString(),
         },
       },
     );

@@ -4,6 +4,9 @@ import type { OpenShare } from '../files/open-share.js';
 import { childOf, splitPath } from '../share/paths.js';
 import { isIntended, pathOfKey } from './history/queries.js';
 
+/** The ending of a file that has been put back for a person to look at. It is on the junk list. */
+export const RECOVERED = '.recovered~';
+
 /**
  * Puts a detached file back in its folder if no intent names it, since no job will then finish its move or deletion.
  * An intent is recorded before a file is detached and cleared after it has left, so a job at work is never mistaken for
@@ -15,7 +18,7 @@ export async function restoreStranded(share: OpenShare, folder: string, id: stri
   const key = keyOfAttempt(id);
   const origin = await pathOfKey(database, info.id, key);
   // Its action has most likely been done. No rule takes a name that ends in a tilde, so that is not repeated.
-  const name = fittingName(origin === undefined ? key : splitPath(origin)[1], '.recovered~');
+  const name = fittingName(origin === undefined ? key : splitPath(origin)[1], RECOVERED);
   const restored = await io.call('reattach', { id, place: folder, name });
   return restored && childOf(info.root, childOf(folder, restored));
 }

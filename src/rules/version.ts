@@ -39,6 +39,10 @@ export async function digestOf(
   return digest.value;
 }
 
+export async function startsWith(content: Content, start: { digest: string; bytes: number }): Promise<boolean> {
+  return start.bytes <= content.stat.size && (await digestOf(content.chunks(0, start.bytes))) === start.digest;
+}
+
 /** A watched file as its job found it, with its folder held open. The caller closes it. */
 export class Version {
   /** Share-relative. */

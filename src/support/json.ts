@@ -9,19 +9,21 @@ const MARKED = new RegExp(`"${MARK}([^"]*)"`, 'g');
 const MAY_BE_ROUNDED = /(?<![\d.])\d{16}/;
 const MAX_INTEGER_DIGITS = 1000;
 
-/** Like `JSON.parse`, but an integer that would come back with other digits is a `bigint`. */
-export function parseExactly(text: string): unknown {
+/** For a value that is only passed on: an integer that a number would print with other digits. */
+export const isRounded = (digits: string): boolean => String(Number(digits)) !== digits;
+/** For a value that is calculated with: any integer to which a number cannot add 1. */
+export const isUnsafe = (digits: string): boolean => !Number.isSafeInteger(Number(digits));
+
+/** Like `JSON.parse`, but the integers that `needsBigint` picks are of that type. */
+export function parseExactly(text: string, needsBigint: (digits: string) => boolean): unknown {
   const plain: unknown = JSON.parse(text);
   if (!MAY_BE_ROUNDED.test(text)) return plain;
-  const marked = mapTokens(text, (token) => (isRoundedInteger(token) ? `"${MARK}${token}"` : token));
+  const isLong = (token: string): boolean => token.length <= MAX_INTEGER_DIGITS && /^-?\d{16,}$/.test(token);
+  const marked = mapTokens(text, (token) => (isLong(token) && needsBigint(token) ? `"${MARK}${token}"` : token));
   if (!marked.includes(MARK)) return plain;
   return JSON.parse(marked, (_, value: unknown) =>
     typeof value === 'string' && value.startsWith(MARK) ? BigInt(value.slice(MARK.length)) : value,
   );
-}
-
-function isRoundedInteger(token: string): boolean {
-  return token.length <= MAX_INTEGER_DIGITS && /^-?\d{16,}$/.test(token) && String(Number(token)) !== token;
 }
 
 export interface StringifyOptions {
@@ -29,7 +31,7 @@ export interface StringifyOptions {
   /** Sees each bigint, and may throw. */
   checkBigint?: (value: bigint) => void;
   /** Sees each other value, and may throw, or give the text of a number. */
-  textOf?: (value: unknown) => string | undefined;
+  textOf?: (value: unknown, key: string) => string | undefined;
 }
 
 /** Like `JSON.stringify`, but a `bigint` is written as an integer. */
@@ -42,9 +44,9 @@ export function stringifyExactly(
   } catch {
     // It has a bigint in it, or else it fails again below. A replacer makes every value several times slower.
   }
-  const mark = (_: string, inner: unknown): unknown => {
+  const mark = (key: string, inner: unknown): unknown => {
     if (typeof inner === 'bigint') checkBigint?.(inner);
-    const text = typeof inner === 'bigint' ? String(inner) : textOf?.(inner);
+    const text = typeof inner === 'bigint' ? String(inner) : textOf?.(inner, key);
     return text === undefined ? inner : MARK + text;
   };
   return (JSON.stringify(value, mark, indent) as string | undefined)?.replace(MARKED, '$1');

@@ -8,12 +8,14 @@ export function printable(text: string): string {
 
 /**
  * A database's URL or settings can be pasted where a path or a name belongs, and messages quote those. Resolving the
- * URL as a path has left it one slash, and its password may have any character in it.
+ * URL as a path has left it one slash, and its user and password may have any character in them.
  */
 export function hidePasswords(text: string): string {
   return text
-    .replace(/(:\/+[^\s:@/]{0,200}:)(?!PASSWORD@).{0,500}@/g, '$1...@')
-    .replace(/(password ?= ?)('[^'\n]{0,500}'|[^\s&]+)/gi, '$1...');
+    .replace(/(postgres(?:ql)?:\/+[^\s:/]{0,200}:)(?!PASSWORD@).{0,500}@/gi, '$1...@')
+    .replace(/(:\/+[^\s:@/]{0,200}:)(?!PASSWORD@)[^\s/]{1,500}@/g, '$1...@')
+    .replace(/(?<![\w.%+-])([\w.%+-]{1,200}:)(?!PASSWORD@)[^\s/@]{1,500}@(?=[\w.-]+[:/])/g, '$1...@')
+    .replace(/(\b(?:pg|ssl)?password ?= ?)('[^'\n]{0,500}'|[^\s&]+)/gi, '$1...');
 }
 
 /** A replacer for `JSON.stringify`. */

@@ -158,7 +158,7 @@ test('words after the path are not run without --', async ({ world }) => {
 
 test.for([
   ['prints nothing', ['sed', '-i', 's/^/x/', 'f']],
-  ['prints the result too', ['sh', '-c', 'sed -i s/^/x/ "$1"; cat "$1"', 'sh', 'f']],
+  ['prints the result too', ['sh', '-c', 'sed -i s/^/x/ f; cat f']],
 ])('a filter that edits the file itself and %s runs once, and is told so', async ([, filter], { world }) => {
   world.write('f', 'a\n');
   const { status, stderr } = await world.cli(['update', 'f', '--', ...filter]);

@@ -134,5 +134,5 @@ test.for([
   ['merge keys', (level) => `{ <<: [${Array(9).fill(`*a${level}`)}] }`, '{ k: v }'],
 ])('anchors that multiply through %s are refused', ([, multiply, seed]) => {
   const levels = Array.from({ length: 30 }, (_, level) => `a${level + 1}: &a${level + 1} ${multiply(level)}`);
-  expect(() => load([`a0: &a0 ${seed}`, ...levels].join('\n'))).toThrow(/alias/);
+  expect(() => load([`a0: &a0 ${seed}`, ...levels].join('\n'))).toThrow('a million values');
 });

@@ -73,3 +73,10 @@ test.for([
   expect(most).toBeGreaterThan(100);
   expect(most).toBeLessThan(600);
 });
+
+test('2,000 callers that lock a child and then its parent all finish', async ({ world }) => {
+  const share = await world.open();
+  const nodes = range(2000).map((index) => 2000 - index);
+  const finished = nodes.map((node) => share.withLock(`${node}`, () => share.withLock(`${node >> 1}`, () => node)));
+  expect(await Promise.all(finished)).toEqual(nodes);
+});

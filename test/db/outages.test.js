@@ -126,16 +126,19 @@ test.for([
     expect((await world.cli(command, { env })).status, command[0]).toBe(75);
 });
 
-test('-w sits out an outage that is shorter than it', async ({ world }) => {
+test.for([
+  ['append', ['append', '-w', '50', 'f']],
+  ['queue pop', ['queue', 'pop', '-w', '50', 'jobs']],
+])('%s -w sits out a shorter outage', async ([, command], { world }) => {
   const cluster = await ownCluster(world);
+  await world.cli(['queue', 'push', 'jobs', 'job']);
   const proxy = await Proxy.to(world.url);
   world.defer(() => proxy.close());
   await cluster.stop();
-  const writer = world.start(['append', '-w', '50', '--database', proxy.url, 'f'], { input: 'patient' });
+  const waiter = world.start(command, { input: 'x', env: { PATHLOCK_DATABASE_URL: proxy.url } });
   await once(proxy.server, 'connection');
   await cluster.start();
-  expect(await writer.exited).toBe(0);
-  expect(world.read('f')).toBe('patient');
+  expect(await waiter.exited, waiter.stderr).toBe(0);
 });
 
 test('several hosts are tried in turn, past one that is down and a standby', async ({ world }) => {

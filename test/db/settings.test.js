@@ -2,6 +2,7 @@ import fs from 'node:fs';
 import pg from 'pg';
 import { expect } from 'vitest';
 import { Database } from '../../dist/db/database.js';
+import { hidePasswords } from '../../dist/support/text.js';
 import { CLI, PROJECT } from '../support/child.js';
 import { test } from '../support/world.js';
 
@@ -21,6 +22,9 @@ test.for([
   ['?sslmdoe=require', {}, 'sslmdoe'],
   ['?target_session_attrs=standby', {}, 'target_session_attrs'],
   ['?gssencmode=require', {}, 'gssencmode'],
+  ['?options=-c+jit%3Doff', {}, '%20'],
+  ['?port=99999', {}, 'port'],
+  ['', { PGSSLROOTCERT: 'system' }, 'SSL'],
   ['', { PGREQUIREAUTH: 'scram-sha-256' }, 'PGREQUIREAUTH'],
   ['', { PGSSLMODE: 'strict' }, 'PGSSLMODE'],
   ['', { PGSSLMODE: 'require' }, 'SSL'],
@@ -69,8 +73,10 @@ test.for([
   ['PATHLOCK_CONFIG', ['status'], { ...NO_URL, PATHLOCK_CONFIG: PASTED }],
   ['PATHLOCK_LEASE', ['status'], { PATHLOCK_LEASE: PASTED }],
   ['a URL with an unescaped slash', ['status', '--database', PASTED.replace('app:', 'app:a/')], {}],
+  ['--config, with an @ in the user', ['agent', '--config', PASTED.replace('app', 'app@server')], {}],
+  ['--config, with no scheme', ['agent', '--config', PASTED.replace('postgres://', '')], {}],
   ['a mistyped option', ['status', `--databse=${PASTED}`], {}],
-  ['the path', ['init', `/proc/${PASTED}`], {}],
+  ['the path', ['why', `/${PASTED}`], {}],
 ])('a password that is pasted into %s is not echoed', async ([, args, env], { world }) => {
   const { status, stdout, stderr } = await world.cli(args, { env });
   expect(status).not.toBe(0);
@@ -87,3 +93,12 @@ test.for(['databaseFile', 'logLevel', 'scanEvery'])(
     expect(stdout + stderr).not.toContain(PASSWORD);
   },
 );
+
+test.for([
+  'http://files:9000/in/a.csv failed; write to ops@example.com',
+  'http://localhost:4873/@scope/package',
+  'reset_password=1',
+  'mailto:ops@example.com',
+])('%s is not taken for a password', (text) => {
+  expect(hidePasswords(text)).toBe(text);
+});

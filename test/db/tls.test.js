@@ -88,6 +88,7 @@ test('TLS settings mean what they mean to psql', async ({ world }) => {
     [true, `${plainUrl}?sslmode=verify-full`, { PGSSLROOTCERT: ca }],
     [false, plainUrl, { PGSSLMODE: 'verify-full', PGSSLROOTCERT: stranger }],
     [false, byAddress, { PGSSLMODE: 'verify-full', PGSSLROOTCERT: ca }],
+    [true, `${byAddress}?sslrootcert=${ca}`, { PGSSLMODE: 'verify-ca' }],
     [true, `${plainUrl}?channel_binding=require`, {}],
   ];
   for (const [connects, url, env] of cases) {
@@ -121,8 +122,13 @@ test.for(['trust', 'password'])(
 
 test('.pgpass gives the password, without a warning', async ({ world }) => {
   const { cluster, plainUrl } = await tlsServer(world);
-  const status = () => world.cli(['status', '--database', plainUrl.replace(`:${PASSWORD}`, '')]);
+  const status = () =>
+    world.cli(['status', '--database', plainUrl.replace(`:${PASSWORD}`, '')], { env: { PGPASSWORD: '' } });
   expect(await status()).toMatchObject({ status: 78, stderr: expect.stringContaining('.pgpass') });
-  fs.chmodSync(world.write('../.pgpass', `localhost:${cluster.port}:*:app:${PASSWORD}\n`), 0o600);
+  const lines = ['# ours', '*:*:*:other:wrong', `localhost:${cluster.port}:*:app:\\${PASSWORD}`, ''];
+  const file = world.write('../.pgpass', lines.join('\r\n'));
+  fs.chmodSync(file, 0o644);
+  expect(await status()).toMatchObject({ status: 78, stderr: expect.stringContaining('mode 600') });
+  fs.chmodSync(file, 0o600);
   expect(await status()).toMatchObject({ status: 0, stderr: '' });
 });

@@ -34,6 +34,19 @@ test.for([
     ({ todo }) => ({ todo: [], done: todo }),
     '{"todo": [], "done": [9007199254740993]}',
   ],
+  [
+    'the other fields of items whose first field changes',
+    '[{"n":1,"p":2.50},{"n":2,"p":3.10}]',
+    (list) => list.map((item) => ({ ...item, n: item.n + 1 })),
+    '[{"n":2,"p":2.50},{"n":3,"p":3.10}]',
+  ],
+  [
+    'the decimals of an item that it moves',
+    '{"todo":[{"price":19.90}],"done":[]}',
+    ({ todo }) => ({ todo: [], done: todo }),
+    '{"todo":[],"done":[{"price":19.90}]}',
+  ],
+  ['a large counter exact', '{"id":1234567890123456800}', (value) => (value.id++, value), '{"id":1234567890123456801}'],
 ])('updateJson keeps %s', async ([, before, change, after], { world }) => {
   world.write('f', before);
   await (await world.open()).updateJson('f', change);

@@ -285,3 +285,13 @@ test('updateBytes rejects a function that changes its argument and returns nothi
   const changing = (await world.open()).updateBytes('f', (bytes) => void bytes.fill(0));
   await expect(changing).rejects.toMatchObject({ code: 'INVALID_ARGUMENT' });
 });
+
+test('close takes away a lock that was never released, so that the calls behind it finish', async ({ world }) => {
+  const share = await world.open();
+  const lock = await share.lock('f');
+  const appending = share.append('f', 'x');
+  await share.close();
+  await appending;
+  expect(lock.signal.aborted).toBe(true);
+  expect(world.read('f')).toBe('x');
+});

@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { expect } from 'vitest';
 import { freePort, isRoot } from '../support/cluster.js';
-import { test, until } from '../support/world.js';
+import { range, test, until } from '../support/world.js';
 
 /** It fails on content with "bad" in it, until the file `mended` exists. */
 const picky = (world) => ({
@@ -79,6 +79,33 @@ test.for([
   await (await world.agent(config)).prints('changes its own input');
   await world.once(config);
   expect(world.runs()).toHaveLength(3);
+});
+
+test('a batch command that changes a file in its folder stops after three runs, with the cause', async ({ world }) => {
+  const run = ['sh', '-c', `echo run >> ${world.top}/runs; echo built >> "$1/index"`, 'sh', '{dir}'];
+  const config = world.config({ run, batch: { quietFor: '50ms' } });
+  world.write('in/f', 'a');
+  await (await world.agent(config)).prints('changes its own input');
+  await world.once(config);
+  expect(world.runs()).toHaveLength(3);
+});
+
+test('an upload that goes on during runs, and between them too, is not blamed on the command', async ({ world }) => {
+  const gate = world.gate();
+  const config = world.config({ run: world.recorder('$(wc -c < "$1")', `${gate.wait}; rm ${world.top}/gate*`) });
+  world.write('in/f', 'x');
+  for (const round of range(4)) {
+    const agent = await world.agent(config);
+    await gate.reached();
+    if (round < 3) fs.appendFileSync(world.path('in/f'), 'x');
+    const stopped = agent.kill('SIGTERM');
+    await agent.prints('stopping once');
+    gate.open();
+    await stopped;
+    expect(agent.stdout + agent.stderr).not.toContain('its own input');
+    fs.appendFileSync(world.path('in/f'), 'x');
+  }
+  expect(world.runs()).toEqual(['1', '3', '5', '7']);
 });
 
 test('an update whose filter edits the file itself runs once, and names -i', async ({ world }) => {

@@ -137,3 +137,95 @@ test('a file that has long been quiet is not retired', async ({ world }) => {
   expect(status, stderr).toBe(0);
   expect(world.list('in')).toEqual([]);
 });
+
+test('a late write goes through an update and then a merge, which takes each record once', async ({ world }) => {
+  const config = world.config([
+    { update: ['tr', 'a-z', 'A-Z'], onSuccess: { moveTo: 'next' } },
+    { watch: 'next', mergeInto: 'ledger', onSuccess: 'delete' },
+  ]);
+  const write = upload(world, 'in/f', 'early\n');
+  await world.settled(config);
+  write('late\n');
+  await world.settled(config);
+  expect(world.lines('ledger')).toEqual(['EARLY', 'LATE']);
+
+  world.write('in/f', 'early\n');
+  await world.settled(config);
+  expect(world.lines('ledger'), 'with another delivery').toEqual(['EARLY', 'LATE', 'EARLY']);
+});
+
+test('a file that was given its full size first is handled again once it is filled', async ({ world }) => {
+  const config = world.config({ run: ['cat', '{path}'], output: 'out/{name}', onSuccess: { moveTo: 'done' } });
+  const descriptor = fs.openSync(world.write('in/f', Buffer.alloc(4)), 'r+');
+  world.defer(() => fs.closeSync(descriptor));
+  await world.settled(config);
+  fs.writeSync(descriptor, 'full');
+  await world.settled(config);
+  expect(world.read('out/f')).toBe('full');
+  expect(world.list('done')).toEqual(['f']);
+});
+
+test('a file that comes back takes its marker along, and leaves no second one', async ({ world }) => {
+  const ready = { stableFor: '20ms', marker: '{name}.ok' };
+  const config = world.config({ mergeInto: 'ledger', onSuccess: { moveTo: 'done' }, ready });
+  const write = upload(world, 'in/f', 'early\n');
+  world.write('in/f.ok', '');
+  await world.settled(config);
+  write('late\n');
+  await world.settled(config);
+  expect(world.lines('ledger')).toEqual(['early', 'late']);
+  expect(world.list('done')).toEqual(['f', 'f.ok']);
+});
+
+const PICKY = {
+  run: ['grep', 'END', '{path}'],
+  output: 'out/{name}',
+  retry: { attempts: 1 },
+  onSuccess: { moveTo: 'done' },
+  onFailure: { moveTo: 'failed' },
+};
+
+test.for([
+  ['stays among the failed', () => {}, 'failed/f'],
+  ['is kept apart if it has been deleted there', (world) => fs.rmSync(world.path('failed/f')), 'in/f.recovered~'],
+])('a failed upload that ends after a later one has succeeded %s', async ([, meanwhile, place], { world }) => {
+  const config = world.config(PICKY);
+  const write = upload(world, 'in/f', 'old ');
+  await world.once(config);
+  world.deliver('in/f', 'new END\n');
+  await world.settled(config);
+  meanwhile(world);
+  write('END\n');
+  await world.settled(config);
+  expect(world.read('out/f')).toBe('new END\n');
+  expect(world.read(place)).toBe('old END\n');
+});
+
+test('a failed file that is mended and copied back is handled once', async ({ world }) => {
+  const config = world.config(PICKY);
+  world.write('in/f', 'no end\n');
+  await world.once(config);
+  fs.copyFileSync(world.write('failed/f', 'END\n'), world.path('in/f'));
+  await world.settled(config);
+  expect(world.list('done')).toEqual(['f']);
+});
+
+test('a work file that is delivered by hard links gives each of its contents once', async ({ world }) => {
+  const config = world.config({ run: world.recorder(), onSuccess: 'delete' });
+  for (const day of ['mon', 'tue']) {
+    fs.linkSync(world.write('work', day), world.path(`in/${day}`));
+    await world.settled(config);
+  }
+  expect(world.runs()).toEqual(['mon mon', 'tue tue']);
+});
+
+test('a merged file that is edited in its archive is not merged again', async ({ world }) => {
+  const config = world.config({ mergeInto: 'ledger', onSuccess: { moveTo: 'done' } });
+  world.write('in/f', 'a\r\n');
+  await world.settled(config);
+  world.write('done/f', 'a\nb\n');
+  const { stdout, stderr } = await world.once(config);
+  expect(stdout + stderr).toContain('not merged again');
+  expect(world.read('ledger')).toBe('a\r\n');
+  expect(world.read('done/f')).toBe('a\nb\n');
+});

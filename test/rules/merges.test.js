@@ -24,11 +24,11 @@ test.for([
   expect(world.read('ledger')).toBe(ledger);
 });
 
-test('the rest of a line is not glued to a record that was merged in between', async ({ world }) => {
+test('the start of a line gives way to the whole line, even after other records', async ({ world }) => {
   await mergeGrowing(world, {}, ['first ha']);
   await world.cli(['append', 'ledger'], { input: 'other\n' });
   await mergeGrowing(world, {}, ['lf\n']);
-  expect(world.lines('ledger')).toEqual(['first ha', 'other', 'first half']);
+  expect(world.lines('ledger')).toEqual(['other', 'first half']);
 });
 
 test('a version that does not start with the merged one is merged whole', async ({ world }) => {
@@ -77,10 +77,17 @@ test('format: bytes appends exactly the new bytes', async ({ world }) => {
   expect(world.read('ledger')).toBe('\ufeffa\0b');
 });
 
-test('a filter is told how much of a growing file it has merged', async ({ world }) => {
-  const script = 'cat; tail -c +$((PATHLOCK_MERGED_BYTES + 1)) "$1"';
-  await mergeGrowing(world, { with: ['sh', '-c', script, 'sh', '{path}'] }, ['a\n', 'b\n']);
-  expect(world.read('ledger')).toBe('a\nb\n');
+test('a filter gets only what is new in a growing file, and is told where that starts', async ({ world }) => {
+  const filter = ['jq', '-c', '--slurpfile', 'new', '{path}', '. + [[$ENV.PATHLOCK_MERGED_BYTES, $new[]]]'];
+  await mergeGrowing(world, { with: filter, initial: '[]' }, ['{"a":1}', '\n', '{"b":2}\n']);
+  expect(world.read('ledger')).toBe('[["0",{"a":1}],["8",{"b":2}]]\n');
+});
+
+test("a file that grows after another rule's rewrite gives only its new bytes", async ({ world }) => {
+  await mergeGrowing(world, {}, ['one\n']);
+  await world.settled(world.config([KEPT, { update: ['sed', 's/^/> /'] }]));
+  await mergeGrowing(world, {}, ['two\n']);
+  expect(world.lines('ledger')).toEqual(['one', 'two']);
 });
 
 test.for([

@@ -1,3 +1,4 @@
+import fs from 'node:fs';
 import { expect } from 'vitest';
 import { range, test, until } from '../support/world.js';
 
@@ -48,6 +49,14 @@ test.for([
     ['f', 'second'],
   ]);
   expect(outputsOf(world)).toEqual(outputs);
+});
+
+test('the output of a source that has been deleted from its archive stays', async ({ world }) => {
+  const rule = { onSuccess: { moveTo: 'done' } };
+  await deliverInTurn(world, rule, [['f', 'first']]);
+  fs.rmSync(world.path('done/f'));
+  await deliverInTurn(world, rule, [['f', 'second']]);
+  expect(outputsOf(world)).toEqual({ 'f.txt': 'first', 'f.1.txt': 'second' });
 });
 
 test('a file that no rule made is not replaced', async ({ world }) => {

@@ -85,10 +85,10 @@ test('a marker opens however it was saved, and a damaged or later one is named',
 test('--rebind needs a database that is named, and a missing variable gets no hint of it', async ({ world }) => {
   const before = markerOf(world.root);
   const env = { PATHLOCK_DATABASE_URL: '' };
-  expect((await world.cli(['init', '--rebind', '.'], { env })).status).toBe(64);
   const { port, pathname } = new URL(await newDatabase());
   const leftOver = { ...env, PGHOST: '127.0.0.1', PGPORT: port, PGUSER: 'app', PGDATABASE: pathname.slice(1) };
   for (const variables of [env, leftOver]) {
+    expect((await world.cli(['init', '--rebind', '.'], { env: variables })).status).toBe(64);
     const { status, stderr } = await world.cli(['lock', 'f', 'true'], { env: variables });
     expect(status).toBe(78);
     expect(stderr).not.toContain('rebind');

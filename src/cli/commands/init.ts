@@ -21,7 +21,8 @@ export async function init(dir: string, flags: DatabaseFlags & { rebind?: boolea
       path: folder,
     });
   }
-  if (flags.rebind && !(await findDatabaseSetting(flags))) {
+  // The PG* variables may be meant for another program.
+  if (flags.rebind && (await findDatabaseSetting(flags))?.url === undefined) {
     throw invalidArgument(
       '--rebind needs the new database, and none is named',
       'Name it with --database. If it is only that a variable is missing here, as under cron or sudo, do not rebind.',

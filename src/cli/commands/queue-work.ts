@@ -5,10 +5,10 @@ import { type Job, Postpone, USUAL_KEEP_DONE_MS, USUAL_RETRY } from '../../queue
 import { checkQueueName } from '../../queue/limits.js';
 import { linkedController } from '../../support/async.js';
 import { Command, CommandFailed } from '../../support/command/command.js';
-import { explain, hasCode, messageOf } from '../../support/errors.js';
+import { explain, hasCode, messageOf, PathlockError } from '../../support/errors.js';
 import { compactJson } from '../../support/json.js';
 import { printableLines } from '../../support/text.js';
-import { MAX_TIMER_MS, now } from '../../support/time.js';
+import { MAX_TIMER_MS, now, pause } from '../../support/time.js';
 import { withDatabase } from '../database.js';
 import type { DatabaseFlags } from '../options.js';
 import { note, write } from '../output.js';
@@ -23,13 +23,29 @@ interface WorkFlags extends DatabaseFlags {
 }
 
 const MAX_REASON_CHARACTERS = 2000;
+const RECONNECT_MS = 200;
 
-/** The message is finished only once it has been printed. */
 export async function pop(name: string, flags: DatabaseFlags & { timeout?: number | true }): Promise<number> {
   const interrupted = trapSignals().stop;
+  const deadline = now() + (flags.timeout === true ? Infinity : (flags.timeout ?? 0));
+  for (; ; await pause(RECONNECT_MS, interrupted)) {
+    interrupted.throwIfAborted();
+    try {
+      return await popUntil(deadline, name, flags, interrupted);
+    } catch (error) {
+      if (!hasCode(error, 'DATABASE_UNREACHABLE') || now() >= deadline) throw error;
+    }
+  }
+}
+
+/** The message is finished only once it has been printed. */
+async function popUntil(
+  deadline: number,
+  name: string,
+  flags: DatabaseFlags,
+  interrupted: AbortSignal,
+): Promise<number> {
   const stop = linkedController(interrupted);
-  const waitMs = flags.timeout === true ? Infinity : (flags.timeout ?? 0);
-  const deadline = now() + waitMs;
   let timer: NodeJS.Timeout | undefined;
   let popped = false;
   let failure: { error: unknown } | undefined;
@@ -49,13 +65,20 @@ export async function pop(name: string, flags: DatabaseFlags & { timeout?: numbe
       popped = true;
     },
     onIdle() {
-      if (waitMs <= MAX_TIMER_MS) timer ??= setTimeout(() => stop.abort(), Math.max(deadline - now(), 0));
+      if (deadline - now() <= MAX_TIMER_MS) timer ??= setTimeout(() => stop.abort(), Math.max(deadline - now(), 0));
     },
     onError: fail,
   })).finally(() => clearTimeout(timer));
+  // Trying again would print a second message.
+  if (failure && popped && hasCode(failure.error, 'DATABASE_UNREACHABLE')) throw notFinished(failure.error);
   if (failure) throw failure.error;
   if (!popped) interrupted.throwIfAborted();
   return popped ? 0 : 1;
+}
+
+function notFinished(cause: Error): PathlockError {
+  const hint = 'It may be delivered again.';
+  return new PathlockError('OUTCOME_UNKNOWN', `the message was printed, but: ${cause.message}`, { hint, cause });
 }
 
 export async function work(name: string, argv: string[], flags: WorkFlags): Promise<number> {

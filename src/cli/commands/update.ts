@@ -39,7 +39,10 @@ export function write(path: string, argv: string[], flags: Flags): Promise<void>
     const first = await unlessAborted(input.next(), options.signal);
     if (!first.done) return editFromStream(editor, file, 'replace', prepend(first.value, input), options);
     // A pipeline whose first command has failed looks just like this.
-    const hint = 'Nothing was written. Add --allow-empty if that is intended.';
+    const hint =
+      argv.length > 0
+        ? 'The command has to print the new content, and not edit the file as sed -i does. To empty the file, add --allow-empty.'
+        : 'Nothing was written. Add --allow-empty if that is intended.';
     const empty: Change = {
       kind: 'rewrite',
       apply: ({ base }) =>

@@ -24,12 +24,15 @@ begin
 end $$;
 
 alter table pathlock.history
-  add column handled jsonb,                    -- the last version that succeeded
-  add column reruns int not null default 0;    -- runs in a row during which the file changed
+  add column handled jsonb,  -- the last version that succeeded
+  add column reruns jsonb;   -- runs in a row during which the file changed
 -- The size comes from the last signature. If that was of a later version, the digest does not match, and nothing is assumed.
 update pathlock.history
 set handled = jsonb_build_object('digest', digest, 'bytes', split_part(seen, ':', 2)::bigint, 'delivery', delivery, 'lineage', delivery)
 where outcome = 'succeeded' and digest is not null and seen ~ '^[^:]+:\d+:';
+
+-- When a batch rule's latest run began and ended, in milliseconds on the clock of its host.
+alter table pathlock.rules add column run_from float8, add column run_until float8;
 
 alter table pathlock.set_aside
   add column lineage uuid,
@@ -72,5 +75,6 @@ create table pathlock.retired_files (
 );
 create index retired_files_due on pathlock.retired_files (share_id, look_at);
 create index retired_files_inode on pathlock.retired_files (share_id, inode);
+create index retired_files_passive on pathlock.retired_files (rule_id, path) where is_passive;
 create index retired_files_rewritten on pathlock.retired_files (share_id, path) where rewrites <> '{}';
 `;

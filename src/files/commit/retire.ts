@@ -3,7 +3,7 @@ import { type FileStat, isSameContent, isSameInode, type LiveStat } from '../../
 import { childOf, splitPath } from '../../share/paths.js';
 import { GONE, ignoring, isErrno, NO_HARD_LINKS } from '../../support/errno.js';
 import { driverOf } from '../fs/drivers.js';
-import { at, createEmpty, type Entry, type Folder, removeIfEmpty, unlinkIfThere } from '../fs/folder.js';
+import { at, createEmpty, type Entry, type Folder, removeIfEmpty, statAt, unlinkIfThere } from '../fs/folder.js';
 import type { Phase, Phased } from '../io/phases.js';
 import { RETIRED_FOLDER } from './layout.js';
 import { moveWithoutReplacing } from './move.js';
@@ -78,7 +78,8 @@ export interface ReturnPlan {
   file: RetiredFile;
   /** Its name from now on, in the folder that it was taken from. */
   name: string;
-  readyMarker: string | undefined;
+  /** The marker that its rule waits for, and where the earlier one went. */
+  readyMarker: { name: string; archivedAs: string | undefined } | undefined;
   /** Where it was set aside as a failure, and the note beside it. */
   setAside: [file: string, note: string] | undefined;
 }
@@ -90,7 +91,11 @@ export function returnRetired(phase: Phase, { file, name, readyMarker, setAside 
   const folder = phase.makeFolder(splitPath(file.path)[0]);
   const given = moveWithoutReplacing(phase, found, { folder, name });
   removeIfEmpty(folder, RETIRED_FOLDER);
-  if (given === name && readyMarker !== undefined) createEmpty(folder, readyMarker);
+  if (given === name && readyMarker && !statAt(folder, readyMarker.name)) {
+    const archived = readyMarker.archivedAs === undefined ? undefined : findLatest(phase, readyMarker.archivedAs);
+    if (archived) moveWithoutReplacing(phase, archived, { folder, name: readyMarker.name });
+    else createEmpty(folder, readyMarker.name);
+  }
   const [failed, note] = setAside?.map((path) => findLatest(phase, path)) ?? [];
   // A copy on another volume stays, with its note.
   if (failed && !isSameInode(file.stat, failed.stat)) return given;

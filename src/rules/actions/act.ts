@@ -1,3 +1,4 @@
+import type { Merged } from '../history/entry.js';
 import { merge } from './merge.js';
 import { produce } from './output.js';
 import { update } from './update.js';
@@ -8,6 +9,7 @@ export interface ActionResult {
   digest: string;
   /** Whether the history already says that the version has succeeded. */
   isRecorded: boolean;
+  merged: Merged | undefined;
 }
 
 /** Does what the rule says to one version. */
@@ -18,5 +20,5 @@ export async function act(work: Work): Promise<ActionResult> {
   else if (action.kind === 'merge') await merge(work, action);
   else if (action.kind === 'run' && action.output !== undefined) await produce(work, action.output, action.ifExists);
   else await work.invocation.perform();
-  return { digest, isRecorded: work.isRecorded ?? false };
+  return { digest, isRecorded: work.isRecorded ?? false, merged: work.merged };
 }

@@ -9,6 +9,8 @@ const BOM = Buffer.from('\ufeff');
 const SAMPLE_BYTES = 8192;
 /** Of a longer line, only the new part is merged. */
 const MAX_FRAGMENT_BYTES = 16 << 20;
+/** How far from a target's end a line is looked for. */
+const MAX_SEARCH_BYTES = 32 << 20;
 
 export interface LineStart {
   /** Where in the source to go on. */
@@ -30,6 +32,15 @@ export async function findLineStart(source: Content, mergedBytes: number): Promi
   const partial = merged.subarray(merged.lastIndexOf(NEWLINE) + 1);
   if (partial.length === MAX_FRAGMENT_BYTES) return { from: mergedBytes };
   return { from: mergedBytes - partial.length, fragment: Buffer.concat([partial, Uint8Array.of(NEWLINE)]) };
+}
+
+/** Where the last of a target's lines starts that equals `line`, which has its newline. */
+export async function findLastLine(target: Content, line: Buffer): Promise<number | undefined> {
+  const end = await target.tail(MAX_SEARCH_BYTES);
+  const skipped = target.stat.size - end.length;
+  const before = end.lastIndexOf(Buffer.concat([Uint8Array.of(NEWLINE), line]));
+  if (before >= 0) return skipped + before + 1;
+  return skipped === 0 && end.subarray(0, line.length).equals(line) ? 0 : undefined;
 }
 
 /** The source from a position on, ending in a newline. It fails if the source is not text. */

@@ -2,21 +2,34 @@ import type { Action } from '../../config/config.js';
 import type { Content } from '../../files/content.js';
 import { Absent, type Change, refuseEmptying, type RewriteContext } from '../../files/edit.js';
 import { joined, toBytes } from '../../support/bytes.js';
-import { digestOf } from '../version.js';
-import { asLines, findLineStart, NEWLINE } from './lines.js';
+import { startsWith } from '../version.js';
+import { asLines, findLastLine, findLineStart, NEWLINE } from './lines.js';
 import { ALLOW_EMPTY, callFilter, committing, filter, TARGET_TIMEOUT_MS, type Work } from './work.js';
 
 type Merge = Action & { kind: 'merge' };
 
+/** An addition of no more than this is checked for being mere white space. */
+const MAX_BLANK_BYTES = 4096;
+
 export async function merge(work: Work, action: Merge): Promise<void> {
-  const { context, version, values } = work;
-  const { editor } = context.share;
+  const { context, entry, version, values, invocation } = work;
+  const { content } = version;
   const target = context.rule.place(action.target, values);
   const mergedBytes = await bytesMergedBefore(work);
-  work.invocation.mergedBytes = mergedBytes;
-  const change = action.program
-    ? filtering(work, action, target)
-    : await appending(version.content, mergedBytes, action);
+  work.merged = { bytes: content.stat.size, target };
+  if (!action.program) {
+    const earlier = { mergedBytes, isSameTarget: entry.handled?.target === target };
+    return commit(work, action, target, await appending(content, earlier, action));
+  }
+  // A final newline that comes late is no record, and most filters would fail on it.
+  const isShort = mergedBytes > 0 && content.stat.size - mergedBytes <= MAX_BLANK_BYTES;
+  if (isShort && !String(await content.slice(mergedBytes, content.stat.size)).trim()) return;
+  await invocation.onBytesFrom(mergedBytes, () => commit(work, action, target, filtering(work, action, target)));
+}
+
+async function commit(work: Work, action: Merge, target: string, change: Change): Promise<void> {
+  const { context, version } = work;
+  const { editor } = context.share;
   // Where the source is read again after its digest was taken, it must still be the same.
   const options = committing(work, change.kind === 'extend' ? undefined : () => version.assertCurrent());
 
@@ -34,8 +47,10 @@ export async function merge(work: Work, action: Merge): Promise<void> {
 
 /** The length of the last version that was merged, if this one starts with it. */
 async function bytesMergedBefore({ entry: { handled }, version: { content } }: Work): Promise<number> {
-  if (!handled || handled.bytes > content.stat.size) return 0;
-  return (await digestOf(content.chunks(0, handled.bytes))) === handled.digest ? handled.bytes : 0;
+  if (!handled?.bytes) return 0;
+  for (const start of [handled.rewritten, { digest: handled.digest, bytes: handled.bytes }])
+    if (start && (await startsWith(content, start))) return start.bytes;
+  return 0;
 }
 
 function filtering(work: Work, { initial }: Merge, target: string): Change {
@@ -66,7 +81,11 @@ function filtering(work: Work, { initial }: Merge, target: string): Change {
   return { kind: 'transform', apply };
 }
 
-async function appending(source: Content, mergedBytes: number, { format, initial }: Merge): Promise<Change> {
+async function appending(
+  source: Content,
+  { mergedBytes, isSameTarget }: { mergedBytes: number; isSameTarget: boolean },
+  { format, initial }: Merge,
+): Promise<Change> {
   const isLines = format === 'lines';
   const { from, fragment } = isLines ? await findLineStart(source, mergedBytes) : { from: mergedBytes };
   const arrival = (): AsyncIterable<Uint8Array> => (isLines ? asLines(source, from) : source.chunks(from));
@@ -84,16 +103,13 @@ async function appending(source: Content, mergedBytes: number, { format, initial
     return { kind: 'extend', apply: (lastByte) => joined(pieces.length > 0 ? [...lead(lastByte), ...pieces] : []) };
   }
   const apply = async ({ base, copyBase, write }: RewriteContext): Promise<boolean> => {
-    // The start of a line that was merged before the rest had come gives way to the whole line, if it is still the last.
-    const { size } = base!.stat;
-    const end = await base!.tail((fragment?.length ?? 0) + 1);
-    const isOwnLine = fragment && (size === fragment.length || end[0] === NEWLINE);
-    if (isOwnLine && end.subarray(-fragment.length).equals(fragment)) {
-      for await (const chunk of base!.chunks(0, size - fragment.length)) await write(chunk);
-    } else {
-      await copyBase();
-      for (const piece of lead(end.at(-1))) await write(piece);
-    }
+    // The start of a line that was merged before the rest had come gives way to the whole line.
+    const cut = fragment && isSameTarget ? await findLastLine(base!, fragment) : undefined;
+    if (cut === undefined) await copyBase();
+    else
+      for (const part of [base!.chunks(0, cut), base!.chunks(cut + fragment!.length)])
+        for await (const chunk of part) await write(chunk);
+    for (const piece of lead((await base!.tail(1))[0])) await write(piece);
     for await (const chunk of arrival()) await write(chunk);
     return true;
   };

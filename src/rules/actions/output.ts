@@ -5,7 +5,7 @@ import type { Content } from '../../files/content.js';
 import { refuseEmptying, type RewriteContext } from '../../files/edit.js';
 import { childOf } from '../../share/paths.js';
 import { PathlockError } from '../../support/errors.js';
-import { wasArchived } from '../history/queries.js';
+import { findArchived } from '../history/queries.js';
 import { findOtherPlace, type Origin, readClaims, recordOutput } from '../outputs.js';
 import { withScratchOutput } from '../scratch.js';
 import { digestOf } from '../version.js';
@@ -85,7 +85,10 @@ async function mayReplace(
   if (ifExists === 'replace') return true;
   const { entry, digest, context } = work;
   const { own, hasOthers } = await readClaims(context.database, origin, target);
-  const isArchivedSince = (time: Date | undefined): Promise<boolean> => wasArchived(context.database, origin, time);
+  const isArchivedSince = async (time: Date | undefined): Promise<boolean> => {
+    const archived = await findArchived(context.database, origin, time);
+    return archived !== undefined && !(await context.share.io.call('isAbsent', archived));
+  };
 
   if (!own) {
     if (hasOthers || ifExists) return false;
@@ -98,8 +101,7 @@ async function mayReplace(
   const isSameContent = own.sourceDigest === digest;
   // A file that has been handled before, and is not the one on record, is older than that one: it has been put back.
   const isSourceSafe = async (): Promise<boolean> =>
-    !entry.handled &&
-    (own.sourceFate === 'move' || (own.sourceFate === 'keep' && (isSameContent || (await isArchivedSince(own.at)))));
+    !entry.handled && ((isSameContent && own.sourceFate !== 'delete') || (await isArchivedSince(own.at)));
   if (!(ifExists ? isSameFile && isSameContent : isSameFile || (await isSourceSafe()))) return false;
   if (!hasOthers) return true;
   // Other sources have had this path too, so only the content tells whose the file is.

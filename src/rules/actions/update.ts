@@ -11,7 +11,7 @@ export async function update(work: Work): Promise<string> {
   const { context, entry, version, digest } = work;
   const { allowEmpty, lateWritesMs } = context.rule.config;
   const { stat } = version.content;
-  let result = digest;
+  let result = { digest, bytes: stat.size };
   let forMs = 0;
 
   const apply = async (rewrite: RewriteContext): Promise<boolean> => {
@@ -19,18 +19,20 @@ export async function update(work: Work): Promise<string> {
     forMs = rewrite.retireBase(lateWritesMs);
     const output = await filter(work, rewrite.base!, rewrite);
     if (output && !allowEmpty) refuseEmptying(entry.path, stat.size, output.bytes, ALLOW_EMPTY);
-    result = output?.value ?? digest;
-    return result !== digest;
+    result = { digest: output?.value ?? digest, bytes: output?.bytes ?? stat.size };
+    return result.digest !== digest;
   };
   const log: CommitLog = {
     async recordIntent(intent) {
       const { id, folderIno = '' } = intent;
-      const file = { folderIno, place: hiddenPlace(entry.path, id), stat, windowMs: lateWritesMs };
-      if (forMs > 0) await context.retirements.add({ id, path: entry.path, file, forMs, rewrite: [digest, result] });
-      await entry.save({ intent: { kind: 'commit', ...intent, digest: result } });
+      const place = hiddenPlace(entry.path, id);
+      const file = { folderIno, place, stat, digest, wasLinked: stat.nlink > 1, windowMs: lateWritesMs };
+      if (forMs > 0)
+        await context.retirements.add({ id, path: entry.path, file, forMs, rewrite: [digest, result.digest] });
+      await entry.save({ intent: { kind: 'commit', ...intent, digest: result.digest } });
       await context.overlapping.announceRewrite(entry.path, digest, result);
     },
-    recordLanded: () => recordSuccess(work, result),
+    recordLanded: () => recordSuccess(work, result.digest),
   };
 
   try {
@@ -39,5 +41,5 @@ export async function update(work: Work): Promise<string> {
     if (!(error instanceof CannotRetire)) throw error;
     throw new Postpone(`${WAITING} its writer must have finished, since it cannot be given a second name`, forMs);
   }
-  return result;
+  return result.digest;
 }

@@ -2,7 +2,7 @@ import type { Placeholders } from '../../config/placeholders.js';
 import type { EditOptions, RewriteContext } from '../../files/edit.js';
 import { toBytes } from '../../support/bytes.js';
 import type { RuleContext } from '../context.js';
-import type { HistoryEntry } from '../history/entry.js';
+import type { HistoryEntry, Merged } from '../history/entry.js';
 import type { Invocation } from '../program.js';
 import { Digest, type Version } from '../version.js';
 
@@ -14,6 +14,8 @@ export interface Work {
   digest: string;
   values: Placeholders;
   invocation: Invocation;
+  /** Set by a merge, for the history. */
+  merged?: Merged;
   isRecorded?: true;
 }
 
@@ -46,7 +48,7 @@ export async function callFilter(invocation: Invocation, content: Buffer): Promi
 
 /** For a commit to another file than the source. `beforeIntent` may throw to drop it. */
 export function committing(work: Work, beforeIntent?: () => Promise<unknown>): EditOptions {
-  const { entry, digest, version } = work;
+  const { entry, digest } = work;
   return {
     timeout: TARGET_TIMEOUT_MS,
     makeFolder: true,
@@ -54,7 +56,7 @@ export function committing(work: Work, beforeIntent?: () => Promise<unknown>): E
     log: {
       async recordIntent(intent) {
         await beforeIntent?.();
-        await entry.save({ intent: { kind: 'commit', ...intent, digest, bytes: version.content.stat.size } });
+        await entry.save({ intent: { kind: 'commit', ...intent, digest, bytes: work.merged?.bytes } });
       },
       recordLanded: () => recordSuccess(work, digest),
     },
@@ -62,6 +64,6 @@ export function committing(work: Work, beforeIntent?: () => Promise<unknown>): E
 }
 
 export async function recordSuccess(work: Work, digest: string): Promise<void> {
-  await work.entry.succeed(digest, work.version.content.stat.size);
+  await work.entry.succeed(digest, work.merged);
   work.isRecorded = true;
 }

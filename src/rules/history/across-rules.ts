@@ -62,13 +62,15 @@ export async function noteRewrite(
   database: Database,
   rule: { id: number; shareId: string },
   path: string,
-  [from, to]: [string, string],
+  from: string,
+  to: { digest: string; bytes: number },
 ): Promise<void> {
   const text = `
-    update pathlock.history set digest = $4, rewritten = $5, owner = null
+    update pathlock.history set digest = $4, rewritten = $5, owner = null,
+      handled = case when outcome = 'succeeded' then handled || jsonb_build_object('rewritten', $6::jsonb) else handled end
     where rule_id = any(array(select id from pathlock.rules where share_id = $1 and id <> $2 and selection->>'batch' = 'false'))
       and path = $3 and $4 in (digest, rewritten)`;
-  await database.query({ name: 'note rewrite', text }, [rule.shareId, rule.id, path, from, to]);
+  await database.query({ name: 'note rewrite', text }, [rule.shareId, rule.id, path, from, to.digest, to]);
 }
 
 export async function forgetFile(database: Database, ruleIds: number[], path: string): Promise<void> {

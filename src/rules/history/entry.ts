@@ -12,7 +12,7 @@ export type Outcome = 'succeeded' | 'failed' | 'skipped';
 
 /** A file operation that was about to happen. Paths are share-relative. This is a format. */
 export type Intent =
-  | ({ kind: 'commit'; digest: string; bytes?: number } & CommitIntent)
+  | ({ kind: 'commit'; digest: string; bytes?: number | undefined } & CommitIntent)
   | {
       kind: 'take';
       id: string;
@@ -25,6 +25,7 @@ export type Intent =
       note?: string | undefined;
       memories?: HistorySnapshot[] | undefined;
       lateWritesMs?: number | undefined;
+      wasLinked?: boolean;
     };
 
 /** What one rule knew of a file when it was taken away, so that bringing it back repeats nothing that had succeeded. */
@@ -33,10 +34,17 @@ export type HistorySnapshot = Pick<HistoryRow, 'digest' | 'rewritten' | 'outcome
   handled?: Handled | null | undefined;
 };
 
-/** The last version of a file that a rule has succeeded with. */
-export interface Handled {
-  digest: string;
+/** How much of a file has been merged, and where to. */
+export interface Merged {
   bytes: number;
+  target?: string;
+}
+
+/** The last version of a file that a rule has succeeded with. */
+export interface Handled extends Partial<Merged> {
+  digest: string;
+  /** What another rule has made of that version since. */
+  rewritten?: { digest: string; bytes: number };
   /** The row's `delivery` at the time. If that differs now, the file has been removed, or an earlier release has had it. */
   delivery: string;
   lineage: string;
@@ -65,8 +73,8 @@ export interface HistoryRow {
   failures: { digest: string; count: number } | null;
   intent: Intent | null;
   handled: Handled | null;
-  /** The runs in a row during which the file has changed. */
-  reruns: number;
+  /** The runs in a row during which the file has changed, what the last has left, and how long to put off the next. */
+  reruns: { count: number; digest: string; waitMs: number } | null;
 }
 
 type ClaimedRow = HistoryRow & { path: string; hasSetAside: boolean };
@@ -94,7 +102,7 @@ const CLAIM = {
 };
 
 const GIVEN = `json_to_recordset($2) as given (path text, owner uuid, digest text, rewritten text, outcome text, error text,
-                                                 delivery uuid, failures jsonb, intent jsonb, handled jsonb, reruns int, finished boolean, seen text, host text, moved_to text)`;
+                                                 delivery uuid, failures jsonb, intent jsonb, handled jsonb, reruns jsonb, finished boolean, seen text, host text, moved_to text)`;
 /** Looks each row up by its key, whatever the planner believes about the table's size. */
 const OWN_ROWS = `
   select given.*, (select ctid from pathlock.history where rule_id = $1 and path = given.path collate "C" and owner = given.owner for update) as place
@@ -202,13 +210,13 @@ export class HistoryEntry {
       throw new Displaced();
   }
 
-  succeed(digest: string, bytes = 0): Promise<void> {
+  succeed(digest: string, merged?: Merged): Promise<void> {
     const delivery = randomUUID();
     return this.#finish({
       digest,
       outcome: 'succeeded',
       delivery,
-      handled: { digest, bytes, delivery, lineage: this.lineage },
+      handled: { digest, ...merged, delivery, lineage: this.lineage },
     });
   }
 
@@ -222,7 +230,7 @@ export class HistoryEntry {
   }
 
   #finish(change: Partial<HistoryRow>): Promise<void> {
-    const cleared = { rewritten: null, error: null, failures: null, intent: null, reruns: 0 };
+    const cleared = { rewritten: null, error: null, failures: null, intent: null, reruns: null };
     return this.save({ ...cleared, ...change }, { finished: true, host: hostname() });
   }
 
@@ -235,7 +243,7 @@ export class HistoryEntry {
       error: null,
       failures: null,
       handled: null,
-      reruns: 0,
+      reruns: null,
       delivery: randomUUID(),
       intent,
     });
@@ -249,10 +257,9 @@ export class HistoryEntry {
   }
 }
 
-export async function pruneDepartures(database: Database, ruleId: number): Promise<void> {
-  await database.query(`delete from pathlock.departures where rule_id = $1 and at < now() - interval '7 days'`, [
-    ruleId,
-  ]);
+export async function pruneDepartures(database: Database, ruleId: number, days: number): Promise<void> {
+  const text = `delete from pathlock.departures where rule_id = $1 and at < now() - $2 * interval '1 day'`;
+  await database.query(text, [ruleId, days]);
 }
 
 /** For those of some files that a rule has finished with, the digests that count as that version. */

@@ -63,15 +63,27 @@ export async function isIntendedAt(database: Database, shareId: string, path: st
   return (await database.query(text, [shareId, path])).length > 0;
 }
 
-/** Whether the last file that any rule took from a path was archived, and not deleted. */
-export async function wasArchived(
+/** Where the last file that any rule took from a path was archived, unless it was deleted. */
+export async function findArchived(
   database: Database,
   { shareId, source }: { shareId: string; source: string },
   since: Date | undefined,
-): Promise<boolean> {
+): Promise<string | undefined> {
   const text = `select moved_to as "movedTo", at from pathlock.departures where rule_id = ${RULES_OF_SHARE} and path = $2 order by at desc limit 1`;
   const [last] = await database.query<Departure>(text, [shareId, source]);
-  return last !== undefined && last.movedTo !== null && (!since || last.at >= since);
+  return last && (!since || last.at >= since) ? (last.movedTo ?? undefined) : undefined;
+}
+
+export async function hasSucceededSince(
+  database: Database,
+  ruleId: number,
+  path: string,
+  since: Date,
+): Promise<boolean> {
+  const text = `
+    select from pathlock.history where rule_id = $1 and path = $2 and outcome = 'succeeded' and finished_at > $3
+    union all select from pathlock.departures where rule_id = $1 and path = $2 and at > $3`;
+  return (await database.query(text, [ruleId, path, since])).length > 0;
 }
 
 /** A condition that holds while a job's message is for the last change that was seen of its file. */

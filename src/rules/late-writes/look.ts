@@ -2,12 +2,15 @@ import { hiddenPlace, type LookResult } from '../../files/commit/retire.js';
 import type { OpenShare } from '../../files/open-share.js';
 import { childOf, relativeTo, splitPath } from '../../share/paths.js';
 import { hasCode } from '../../support/errors.js';
+import { judgeChange } from './judge.js';
 import { putBack } from './put-back.js';
-import { findRole, forgetRetired, LOOKS_AT_ONCE, type RetiredRow, takeDue, updateRetired } from './retired-files.js';
+import { forgetRetired, LOOKS_AT_ONCE, type RetiredRow, takeDue, updateRetired } from './retired-files.js';
 
 export interface LookListener {
   /** A file has been written to since a rule removed or replaced it, and is now at `path` again. */
   returned(path: string, isTakenByRule: boolean): void;
+  /** A merged file has been changed in its archive, other than at its end. */
+  left(path: string): void;
   failed(path: string, error: unknown): void;
 }
 
@@ -47,12 +50,11 @@ function look({ io }: OpenShare, { path, file, isExpired }: RetiredRow, isUnwant
 
 /** Resolves to whether the row has no more use. */
 async function handleChange(share: OpenShare, row: RetiredRow, listener: LookListener): Promise<boolean> {
-  const role = await findRole(share.database, row.id);
-  // A rewrite that never landed has left the file at its path, where its rule sees the change for itself.
-  const isInPlace =
-    row.rewrites.length > 0 && (await share.io.call('statAtPath', row.path))?.exactIno === row.file.stat.exactIno;
-  if (role === 'outdated' || isInPlace) return (await look(share, row, true), true);
-  const returned = role === 'own' ? await putBack(share, row) : undefined;
+  const judgement = await judgeChange(share, row);
+  if (judgement === 'wait') return false;
+  if (judgement === 'leave and warn') listener.left(childOf(share.info.root, row.file.archivedAs ?? row.path));
+  if (judgement === 'leave' || judgement === 'leave and warn') return (await look(share, row, true), true);
+  const returned = await putBack(share, row, { apart: judgement === 'keep apart' });
   if (returned) listener.returned(childOf(share.info.root, returned.path), returned.isTakenByRule);
   return false;
 }

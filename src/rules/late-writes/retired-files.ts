@@ -7,8 +7,13 @@ import type { HistorySnapshot } from '../history/entry.js';
 
 /** This is a format. */
 export interface RetiredDetails extends Omit<RetiredFile, 'path'> {
-  /** Where it was moved to. */
+  /** Of the content that was handled. */
+  digest: string;
+  /** Whether it had another name then. */
+  wasLinked: boolean;
+  /** Where it was moved to, and its ready marker. */
   archivedAs?: string | undefined;
+  archivedMarker?: string | undefined;
   /** The note beside it, if it was set aside as a failure. */
   note?: string | undefined;
   /** What the rules knew of it, so that they do only what its late writes call for. */
@@ -29,6 +34,8 @@ export interface Retirement {
 
 export interface RetiredRow extends Pick<Retirement, 'id' | 'path' | 'file'> {
   ruleId: number;
+  inode: string;
+  retiredAt: Date;
   rewrites: string[];
   isExpired: boolean;
   /** Another row stands for the same inode, and sees to its late writes. */
@@ -60,7 +67,7 @@ export function retirementsOf(database: Database, shareId: string, ruleId: numbe
   return new Batcher(async (batch) => void (await database.query(NOTE, [shareId, ruleId, JSON.stringify(batch)])));
 }
 
-const COLUMNS = `id, rule_id as "ruleId", path, file, to_json(rewrites) as rewrites, until <= now() as "isExpired", is_passive as "isPassive"`;
+const COLUMNS = `id, rule_id as "ruleId", path, inode, retired_at as "retiredAt", file, to_json(rewrites) as rewrites, until <= now() as "isExpired", is_passive as "isPassive"`;
 
 /** Takes the files that are due for a look. Most late writes come soon, so the gap grows with a file's age. */
 export function takeDue(database: Database, shareId: string): Promise<RetiredRow[]> {
@@ -80,6 +87,24 @@ export async function makeAllDue(database: Database, shareId: string): Promise<v
 
 export async function readRetired(database: Database, id: string): Promise<RetiredRow | undefined> {
   return (await database.query<RetiredRow>(`select ${COLUMNS} from pathlock.retired_files where id = $1`, [id]))[0];
+}
+
+export function readSameInode(database: Database, shareId: string, inode: string): Promise<RetiredRow[]> {
+  const text = `select ${COLUMNS} from pathlock.retired_files where share_id = $1 and inode = $2`;
+  return database.query(text, [shareId, inode]);
+}
+
+/** For a file that a rule has replaced: the row of what took its place, if that has been removed since. */
+export async function findReplacement(
+  database: Database,
+  shareId: string,
+  row: RetiredRow,
+): Promise<RetiredRow | undefined> {
+  const text = `
+    select ${COLUMNS} from pathlock.retired_files
+    where share_id = $1 and path = $2 and retired_at > $3 and rewrites = '{}' and file->>'digest' = any($4)
+    order by retired_at limit 1`;
+  return (await database.query<RetiredRow>(text, [shareId, row.path, row.retiredAt, row.rewrites]))[0];
 }
 
 /** A condition that holds while the row with a certain id exists. */
@@ -127,18 +152,13 @@ export async function makeDownstreamPassive(database: Database, shareId: string,
   );
 }
 
-/** What a rule knew of a file that another rule has now moved to it a second time. */
-export async function recallPassive(
+/** The row of a file that is due to come to a rule again. If a rule on the way rewrites it, only its path is the same. */
+export async function findPassive(
   database: Database,
-  { shareId, ruleId, inode }: { shareId: string; ruleId: number; inode: string },
-): Promise<HistorySnapshot | undefined> {
+  { ruleId, inode, path }: { ruleId: number; inode: string; path: string },
+): Promise<RetiredRow | undefined> {
   const text = `
-    select file from pathlock.retired_files where share_id = $1 and inode = $2 and rule_id = $3 and is_passive
-    order by retired_at desc limit 1`;
-  const [row] = await database.query<{ file: RetiredDetails }>({ name: 'recall passive', text }, [
-    shareId,
-    inode,
-    ruleId,
-  ]);
-  return row?.file.memories?.find((memory) => memory.rule_id === ruleId);
+    select ${COLUMNS} from pathlock.retired_files
+    where rule_id = $1 and is_passive and (inode = $2 or path = $3) and file ? 'memories' order by retired_at desc limit 1`;
+  return (await database.query<RetiredRow>({ name: 'find passive', text }, [ruleId, inode, path]))[0];
 }
