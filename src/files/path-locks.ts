@@ -8,7 +8,8 @@ import { childOf, missingFolder, relativeTo, splitPath } from '../share/paths.js
 import { unlessAborted } from '../support/async.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { now } from '../support/time.js';
-import { Commit, type CommitServices, RetryCommit } from './commit/commit.js';
+import { Commit, type CommitServices } from './commit/commit.js';
+import { RetryCommit } from './commit/errors.js';
 import { dropGuardedWrite, listGuardedWrites } from './commit/guarded-writes.js';
 import { Content } from './content.js';
 

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
-import { Commit, RetryCommit } from '../files/commit/commit.js';
+import { Commit } from '../files/commit/commit.js';
+import { RetryCommit } from '../files/commit/errors.js';
 import type { OpenShare } from '../files/open-share.js';
 import { keyOf } from '../share/key.js';
 import { childOf, splitPath } from '../share/paths.js';

@@ -61,7 +61,7 @@ describe('a mistake gives the file, the line, the key and the cure', () => {
     ['#'.repeat(2 << 20), 'larger than 1 MiB'],
     [
       `a: &a [x, x, x, x]\n${[...'bcdefghij'].map((name, index) => `${name}: &${name} [${`*${'abcdefghi'[index]}, `.repeat(9)}]`).join('\n')}`,
-      'Excessive alias count',
+      'over a million values',
     ],
     [`rules: ${'['.repeat(100_000)}`, 'c.yaml'],
   ])('%#', ([content, expected]) => {
@@ -129,10 +129,7 @@ test('one anchor serves 500 rules', () => {
   expect(rules.filter(({ retry }) => retry.attempts === 7)).toHaveLength(500);
 });
 
-test.for([
-  ['lists', (level) => `[${Array(9).fill(`*a${level}`)}]`, '[x]'],
-  ['merge keys', (level) => `{ <<: [${Array(9).fill(`*a${level}`)}] }`, '{ k: v }'],
-])('anchors that multiply through %s are refused', ([, multiply, seed]) => {
-  const levels = Array.from({ length: 30 }, (_, level) => `a${level + 1}: &a${level + 1} ${multiply(level)}`);
-  expect(() => load([`a0: &a0 ${seed}`, ...levels].join('\n'))).toThrow('a million values');
+test('anchors that multiply through merge keys are refused', () => {
+  const levels = Array.from({ length: 30 }, (_, n) => `a${n + 1}: &a${n + 1} { <<: [${Array(9).fill(`*a${n}`)}] }`);
+  expect(() => load(['a0: &a0 { k: v }', ...levels].join('\n'))).toThrow('a million values');
 });

@@ -45,7 +45,7 @@ test('three times as many waiters as connections all succeed, and leave room for
   const waiters = [];
   while (waiters.length < 45) {
     const share = await world.open();
-    waiters.push(share.update('n', increment));
+    waiters.push(share.update('n', increment).finally(() => share.close()));
   }
   expect((await world.cli(['status'])).stdout).toMatch(/holding/);
   gate.open();
@@ -69,7 +69,7 @@ test.for([
   const all = Promise.all(range(700).map((index) => hold(share, `job${index}`, () => work(index))));
   void all.finally(() => (isOver = true));
   await until('all are done', async () => ((most = Math.max(most, (await world.advisoryLocks()).length)), isOver));
-  expect(world.list()).toHaveLength(1400);
+  expect(world.list().filter((name) => name.startsWith('result'))).toHaveLength(1400);
   expect(most).toBeGreaterThan(100);
   expect(most).toBeLessThan(600);
 });

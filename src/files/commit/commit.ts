@@ -7,13 +7,14 @@ import { childOf, splitPath } from '../../share/paths.js';
 import { ignore } from '../../support/async.js';
 import { joined } from '../../support/bytes.js';
 import { fileError, GONE, isErrno } from '../../support/errno.js';
-import { hasCode, messageOf, PathlockError } from '../../support/errors.js';
+import { hasCode } from '../../support/errors.js';
 import { now, pause } from '../../support/time.js';
 import { fromWire } from '../../support/wire-error.js';
 import { Content } from '../content.js';
 import { pathOf } from '../fs/folder.js';
 import type { IoThreadPool } from '../io/pool.js';
 import { StagedWriter } from '../staged-writer.js';
+import { CannotRetire, conflict, outcomeUnknown, RetryCommit } from './errors.js';
 import { dropGuardedWrite, noteGuardedWrite } from './guarded-writes.js';
 import { newAttemptId } from './layout.js';
 import type { PublishResult, Staged, StageRequest, StageResult } from './protocol.js';
@@ -40,19 +41,6 @@ export interface CommitLog {
   /** Runs after the rename. Once it has succeeded, nobody will ask about the intent. */
   recordLanded: () => Promise<void>;
 }
-
-/** The commit certainly did not land, and a fresh one may. `reason` is for when the caller stops trying. */
-export class RetryCommit extends Error {
-  readonly reason: PathlockError;
-
-  constructor(reason: PathlockError) {
-    super(reason.message);
-    this.reason = reason;
-  }
-}
-
-/** The commit did not land, because its base could not be given a second name. */
-export class CannotRetire extends Error {}
 
 /**
  * - `open`: content is being written.
@@ -306,17 +294,4 @@ export class Commit {
     if (!isErrno(error, 'EEXIST')) throw this.explain(error);
     throw new RetryCommit(conflict(pathOf(this.#staged), 'it keeps appearing and disappearing'));
   }
-}
-
-function conflict(path: string, why: string): PathlockError {
-  return new PathlockError('CONFLICT', `cannot update ${path}: ${why}`, {
-    hint: 'Make every program that writes it use pathlock, with the same database. This update was not applied.',
-    path,
-  });
-}
-
-function outcomeUnknown(path: string, cause: unknown): PathlockError {
-  const hint = 'The file is whole, in its old or its new version. Look at it before you repeat the update.';
-  const message = `cannot tell whether the update of ${path} took effect: ${messageOf(cause)}`;
-  return new PathlockError('OUTCOME_UNKNOWN', message, { hint, path, cause });
 }

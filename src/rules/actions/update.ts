@@ -1,4 +1,5 @@
-import { CannotRetire, type CommitLog } from '../../files/commit/commit.js';
+import type { CommitLog } from '../../files/commit/commit.js';
+import { CannotRetire } from '../../files/commit/errors.js';
 import { hiddenPlace } from '../../files/commit/retire.js';
 import { refuseEmptying, type RewriteContext } from '../../files/edit.js';
 import { Postpone } from '../../queue/job.js';
