@@ -8,7 +8,7 @@ import type { Folder } from '../files/fs/folder.js';
 import { keyOf } from '../share/key.js';
 import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import type { RuleContext } from './context.js';
-import type { HistoryEntry, Intent } from './history/entry.js';
+import { type HistoryEntry, type Intent, noteDeparture } from './history/entry.js';
 import { plainRelative } from './rule.js';
 import { noteSetAside } from './set-aside.js';
 import type { Version } from './version.js';
@@ -80,18 +80,20 @@ export async function resumeDisposal(context: RuleContext, entry: HistoryEntry, 
     // Its version is forgotten once it has been found detached. Only a rule that retires it will see it again.
     const wasChecked = entry.row.digest === null && Boolean(intent.lateWritesMs);
     const detachment = folder && { ...detachmentOf(entry, intent, folder), wasChecked };
-    if (detachment && (await io.call('checkDetached', detachment)))
-      await finishDisposal(context, entry, intent, detachment);
-    else if (detachment && entry.row.digest === null) {
-      // Its version is forgotten already, so the file was detached and has since left. Only its companions may remain.
-      await noteWhereItWent(
-        context,
-        entry,
-        intent,
-        detachment,
-        await io.call('archiveOrDelete', { detachment, to: intent }),
-      );
-    }
+    if (!detachment) return;
+    const isDetached = await io.call('checkDetached', detachment);
+    // With its version forgotten, a file that is not there was detached and has since left. Only its companions may remain.
+    if (!isDetached && entry.row.digest !== null) return;
+    const movedTo = isDetached
+      ? await finishDisposal(context, entry, intent, detachment)
+      : await noteWhereItWent(
+          context,
+          entry,
+          intent,
+          detachment,
+          await io.call('archiveOrDelete', { detachment, to: intent }),
+        );
+    if (intent.note === undefined) await noteDeparture(context.database, context.id, entry.path, movedTo);
   });
   await entry.save({ intent: null });
   sweeper.usedFor(splitPath(entry.path)[0]);
@@ -111,11 +113,11 @@ async function finishDisposal(
   // A move to another volume copies the file, which takes time.
   const bytes = intent.folder === undefined ? 0 : intent.facts.size;
   const archived = await share.io.call('archiveOrDelete', { detachment, to: intent }, { bytes });
-  await noteWhereItWent(context, entry, intent, detachment, archived);
+  const movedTo = await noteWhereItWent(context, entry, intent, detachment, archived);
   const { root } = share.info;
   if (archived.file !== undefined)
     report({ kind: 'moved', path: childOf(root, entry.path), to: childOf(root, archived.file) });
-  return archived.file ?? intent.folder ?? null;
+  return movedTo;
 }
 
 async function noteWhereItWent(
@@ -124,14 +126,14 @@ async function noteWhereItWent(
   intent: DetachIntent,
   { folder, name }: Detachment,
   archived: ArchivedPaths,
-): Promise<void> {
+): Promise<string | null> {
   const { id, facts: stat, memories } = intent;
   // After a crash, only its likely place may be known.
   const archivedAs = archived.file ?? (intent.folder === undefined ? undefined : childOf(intent.folder, name));
   const note = intent.note === undefined ? undefined : (archived.note ?? `${archivedAs}.error`);
   if (archivedAs !== undefined && note !== undefined)
     await noteSetAside(context, entry.path, intent, { ...archived, file: archivedAs, note });
-  if (!archived.retired) return;
+  if (!archived.retired) return archivedAs ?? null;
   const path = childOf(relativeTo(context.share.info.root, folder.path)!, name);
   const place = archived.retired.isHidden ? hiddenPlace(path, id) : archivedAs!;
   // An intent that asks for this has the rule's own memory first.
@@ -145,6 +147,7 @@ async function noteWhereItWent(
     ...handled,
   };
   await context.retirements.add({ id, path, file, forMs: archived.retired.forMs });
+  return archivedAs ?? null;
 }
 
 function detachmentOf(entry: HistoryEntry, { id, facts, marker }: DetachIntent, folder: Folder): Detachment {

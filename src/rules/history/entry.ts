@@ -125,6 +125,10 @@ const SAVE = {
     select json_agg(saved) as rows from saved`,
 };
 
+const departureSql = (rows: string): string => `
+  insert into pathlock.departures (rule_id, path, moved_to, host) ${rows}
+  on conflict (rule_id, path) do update set moved_to = excluded.moved_to, host = excluded.host, at = now()`;
+
 // A row with a newer `seen` is kept: a job for it is queued, and no watcher will report that file again.
 const REMOVE = {
   name: 'remove history',
@@ -136,9 +140,7 @@ const REMOVE = {
                   and (seen is null or seen = 'gone' or seen = given.seen))
         from ${GIVEN}))
       returning path
-    ), noted as (
-      insert into pathlock.departures (rule_id, path, moved_to, host) select $1, path, moved_to, host from ${GIVEN} where host is not null
-      on conflict (rule_id, path) do update set moved_to = excluded.moved_to, host = excluded.host, at = now())
+    ), noted as (${departureSql(`select $1, path, moved_to, host from ${GIVEN} where host is not null`)})
     select json_agg(removed) as rows from removed`,
 };
 
@@ -255,6 +257,16 @@ export class HistoryEntry {
     if (!(await this.#history.removals.add({ path: this.path, owner: this.#owner, seen: signature, ...noted })))
       await this.forget();
   }
+}
+
+/** For a move or deletion that was finished after a crash. Otherwise `remove` notes it. */
+export async function noteDeparture(
+  database: Database,
+  ruleId: number,
+  path: string,
+  movedTo: string | null,
+): Promise<void> {
+  await database.query(departureSql('values ($1, $2, $3, $4)'), [ruleId, path, movedTo, hostname()]);
 }
 
 export async function pruneDepartures(database: Database, ruleId: number, days: number): Promise<void> {
