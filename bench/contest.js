@@ -44,6 +44,7 @@ export async function contest(
     };
   });
 
+  const countIn = (text) => (work.appends ? text.split('\n').length - 1 : Number(text));
   const rows = [];
   for (const name of contenders) {
     const { root, members, acknowledged } = teams[name];
@@ -51,7 +52,7 @@ export async function contest(
     const folder = root.replace(mounts[0], stored);
     const counted = work.lockOnly
       ? acknowledged
-      : range(work.files).reduce((sum, index) => sum + Number(fs.readFileSync(`${folder}/f${index}`)), 0);
+      : range(work.files).reduce((sum, index) => sum + countIn(fs.readFileSync(`${folder}/f${index}`, 'latin1')), 0);
     if (name === 'pathlock' && counted !== acknowledged)
       throw new Error(`pathlock acknowledged ${acknowledged} updates, and the files hold ${counted}`);
     // The first round is the warm-up.

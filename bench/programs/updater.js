@@ -4,7 +4,9 @@ import fs from 'node:fs/promises';
 import path from 'node:path';
 import { hammer, serve, setup } from './serve.js';
 
-const { contender, root, url, redisUrl, callers, files, lockOnly } = setup;
+const { contender, root, url, redisUrl, callers, files, lockOnly, appends } = setup;
+
+const APPENDED = `${'x'.repeat(79)}\n`;
 
 /** Each peer's way to hold a lock on a file, tuned to retry every millisecond. */
 const peers = {
@@ -48,6 +50,8 @@ async function durableIncrement(file) {
   await folder.sync().finally(() => folder.close());
 }
 
+const durableAppend = (file) => fs.appendFile(file, APPENDED, { flush: true });
+
 async function asPeer() {
   const lock = await peers[contender]();
   // Callers in one process queue in memory, rather than fight over the lock.
@@ -58,7 +62,9 @@ async function asPeer() {
       // GlusterFS fails a plain read of a file that another client has just replaced.
       while (
         !lockOnly &&
-        (await durableIncrement(file).catch((error) => /ENOENT|ESTALE|-116/.test(error.code) || Promise.reject(error)))
+        (await (appends ? durableAppend : durableIncrement)(file).catch(
+          (error) => /ENOENT|ESTALE|-116/.test(error.code) || Promise.reject(error),
+        ))
       );
     } finally {
       await release();
@@ -74,6 +80,7 @@ async function asPeer() {
 
 async function asPathlock() {
   const share = await (await import('pathlock')).openShare(root, { database: url });
+  if (appends) return (name) => share.append(name, APPENDED);
   return lockOnly
     ? (name) => share.lock(name).then((lock) => lock.release())
     : (name) => share.update(name, (text) => String(Number(text) + 1));

@@ -8,6 +8,7 @@ import { ruleBacklogs } from '../rules/backlog.js';
 import type { AgentReport, ShareReport } from '../rules/presence.js';
 import { removeAbandonedScratch } from '../rules/scratch.js';
 import { Runtime } from '../runtime/runtime.js';
+import { FORMAT } from '../share/marker.js';
 import { endsWithin, unlessAborted } from '../support/async.js';
 import { explain, hasCode } from '../support/errors.js';
 import { Events } from './events.js';
@@ -168,6 +169,7 @@ export class Agent implements MetricsSource {
     this.#rules = [...running, ...resting];
     const elsewhere = await this.#peers.exchange({
       config: path.resolve(this.config.file),
+      shareFormat: FORMAT,
       shares: [
         ...live.map(({ share }): ShareReport => ({ root: share.info.root, state: 'up' })),
         ...this.#shareTroubles,

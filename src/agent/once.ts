@@ -68,7 +68,10 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
   // The limit on rounds ends the run when a file never stops changing. No chain of rules needs more rounds.
   for (let round = 0; round < rules.length + 3; round++) {
     await checkShares();
-    for (const runner of agent.runners) await runner.lookForLateWrites({ all: true });
+    for (const runner of agent.runners) {
+      await runner.finishRecords({ all: true });
+      await runner.lookForLateWrites({ all: true });
+    }
     const scans = await Promise.all(
       agent.runners.flatMap((runner) => runner.runningRules.map((running) => runner.scan(running))),
     );

@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events';
+import { forgetFolders, takeDueFolders } from '../files/commit/record-folders.js';
 import type { OpenShare } from '../files/open-share.js';
 import { consume } from '../queue/consumer.js';
 import type { Job } from '../queue/job.js';
@@ -17,6 +18,7 @@ import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/reg
 import { endStaleFailures } from '../rules/retry.js';
 import type { Rule } from '../rules/rule.js';
 import { restoreStranded } from '../rules/stranded.js';
+import { childOf } from '../share/paths.js';
 import { explain, hasCode } from '../support/errors.js';
 import { plural } from '../support/text.js';
 import { formatDuration, now, pause } from '../support/time.js';
@@ -43,6 +45,8 @@ export class ShareRunner {
   readonly runningRules: RunningRule[];
   readonly #services: Services;
   readonly #share: OpenShare;
+  /** The folders that have been warned of. */
+  readonly #unfinishable = new Set<string>();
   readonly #watcher: Watcher;
   readonly #stop = new AbortController();
   readonly #tasks: Promise<void>[] = [];
@@ -148,7 +152,32 @@ export class ShareRunner {
         );
       }
     };
-    this.#tasks.push(keepLooking());
+    const keepFinishing = async (): Promise<void> => {
+      for (; !signal.aborted; await pause(LOOK_EVERY_MS, signal))
+        await this.finishRecords().catch((error: unknown) => signal.aborted || this.#services.databaseState(error));
+    };
+    this.#tasks.push(keepLooking(), keepFinishing());
+  }
+
+  /** Finishes the appends and the commits that dead writers have left anywhere in the share. */
+  async finishRecords({ all = false } = {}): Promise<void> {
+    const { database, info, sweeper } = this.#share;
+    const idle: string[] = [];
+    for (const folder of await takeDueFolders(database, info.id, { all })) {
+      try {
+        if (await sweeper.endRecords(folder)) idle.push(folder);
+        this.#unfinishable.delete(folder);
+      } catch (error) {
+        if (hasCode(error, 'DATABASE_UNREACHABLE', 'CLOSED')) throw error;
+        if (this.#unfinishable.has(folder)) continue;
+        this.#unfinishable.add(folder);
+        this.#services.log.warn({
+          message: `cannot finish a commit there: ${explain(error)}`,
+          path: childOf(info.root, folder),
+        });
+      }
+    }
+    await forgetFolders(database, info.id, idle);
   }
 
   /** Looks at the retired files that are due, or at all of them. */

@@ -43,12 +43,7 @@ export function filterChange(share: OpenShare, path: string, argv: string[], fla
 
   const apply = async (context: RewriteContext): Promise<boolean> => {
     const { base, write, signal } = context;
-    if (!base && flags.initial === undefined) {
-      throw new PathlockError('CANNOT_OPEN', `${path} does not exist`, {
-        hint: 'Check the path, or give what a new file starts from with --initial TEXT.',
-        path,
-      });
-    }
+    if (!base && flags.initial === undefined) throw needsInitial(path);
     const initial = Buffer.from(flags.initial ?? '');
     const env = { ...process.env, ...heldEnvironment(outerLocks()) };
     const start = (stop: AbortSignal): Promise<Command> =>
@@ -68,4 +63,9 @@ export function filterChange(share: OpenShare, path: string, argv: string[], fla
     return true;
   };
   return { kind: 'rewrite', apply };
+}
+
+export function needsInitial(path: string): PathlockError {
+  const hint = 'Check the path, or give what a new file starts from with --initial TEXT.';
+  return new PathlockError('CANNOT_OPEN', `${path} does not exist`, { hint, path });
 }

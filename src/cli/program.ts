@@ -1,9 +1,9 @@
 import { Command, Option } from 'commander';
 import { packageVersion } from '../support/package.js';
 import { hidePasswords, printableLines } from '../support/text.js';
+import { addDatabaseOptions, declare, examples, group } from './declare.js';
+import { declareFileCommands } from './file-commands.js';
 import { duration, integer, seconds } from './options.js';
-
-type Action = (...values: never[]) => Promise<number | void>;
 
 /** Declares every command. Each one's code is loaded only when it is run. */
 export function buildProgram(firstWord: string | undefined): Command {
@@ -29,66 +29,6 @@ export function buildProgram(firstWord: string | undefined): Command {
   );
   declareInspection(program);
   return program;
-}
-
-function declareFileCommands(program: Command): void {
-  const wait = (): Option =>
-    new Option(
-      '-w, --timeout <secs>',
-      'give up if the file stays locked (exit code 1) or the database away (75) this long',
-    ).argParser(seconds);
-  declare(
-    program,
-    'init',
-    'make a folder a share',
-    async () => (await import('./commands/init.js')).init,
-    'pathlock init /mnt/nas',
-  )
-    .argument('<dir>')
-    .option('--rebind', 'bind the share to the database that you name; its old one must be out of use');
-  declare(
-    program,
-    'update',
-    'rewrite a file through a filter: old content on its stdin, new from its stdout',
-    async () => (await import('./commands/update.js')).update,
-    "pathlock update --initial '{}' /mnt/nas/versions.json -- jq '.api = \"2.4\"'",
-  )
-    .usage('[options] <path> -- <command...>')
-    .argument('<path>')
-    .argument('<command...>')
-    .addOption(wait())
-    .option('--initial <text>', 'what the filter gets if the file is absent or empty')
-    .option('--allow-empty', 'let the filter leave the file empty');
-  declare(
-    program,
-    'append',
-    "append stdin to a file, or a command's output if it succeeds",
-    async () => (await import('./commands/update.js')).append,
-    'echo "$HOSTNAME done" | pathlock append /mnt/nas/log.txt',
-  )
-    .usage('[options] <path> [-- <command...>]')
-    .argument('<path>')
-    .argument('[command...]')
-    .addOption(wait());
-  declare(
-    program,
-    'write',
-    "replace a file with a command's output if it succeeds, or with stdin",
-    async () => (await import('./commands/update.js')).write,
-    'pathlock write /mnt/nas/report.html -- make-report',
-  )
-    .usage('[options] <path> [-- <command...>]')
-    .argument('<path>')
-    .argument('[command...]')
-    .addOption(wait())
-    .option('--allow-empty', 'let empty input empty the file');
-  declare(
-    program,
-    'key',
-    "print a path's advisory lock key",
-    async () => (await import('./commands/key.js')).key,
-    'pathlock key /mnt/nas/state.json',
-  ).argument('<path>');
 }
 
 function declareLock(program: Command): void {
@@ -257,39 +197,6 @@ function declareInspection(program: Command): void {
     async () => (await import('./commands/doctor.js')).doctor,
     'pathlock doctor /mnt/nas',
   ).argument('[dir]', 'default: the share around the current folder, if any');
-}
-
-/** The action gets the command's arguments, then its options, and may give an exit code. */
-function declare(
-  parent: Command,
-  name: string,
-  description: string,
-  load: () => Promise<Action>,
-  ...lines: string[]
-): Command {
-  const command = parent
-    .command(name)
-    .description(description)
-    .addHelpText('after', examples(...lines));
-  if (!['config', 'db'].includes(parent.name())) addDatabaseOptions(command);
-  return command.action(async () => {
-    const options = { ...command.optsWithGlobals(), ...command.opts() };
-    process.exitCode = (await (await load())(...([...(command.processedArgs as unknown[]), options] as never[]))) ?? 0;
-  });
-}
-
-function group(parent: Command, name: string, description: string, example: string): Command {
-  return parent.command(name).description(description).addHelpText('after', examples(example));
-}
-
-function addDatabaseOptions(command: Command): void {
-  command
-    .option('--database <url>', 'the PostgreSQL database; a password here shows in ps')
-    .option('--config <file>', 'the config file (default: /etc/pathlock/config.yaml)');
-}
-
-function examples(...lines: string[]): string {
-  return `\nExample${lines.length > 1 ? 's' : ''}:\n${lines.map((line) => `  ${line}`).join('\n')}`;
 }
 
 function printVersion(): never {

@@ -19,9 +19,11 @@ export class Content {
   readonly #io: IoThreadPool;
   readonly #path: string;
   readonly #reads = new Set<Promise<unknown>>();
+  readonly #ending: Buffer | undefined;
   #descriptor: number | undefined;
 
-  constructor(io: IoThreadPool, path: string, { stat, bytes, descriptor }: Opened) {
+  constructor(io: IoThreadPool, path: string, { stat, bytes, descriptor, ending }: Opened) {
+    this.#ending = ending && asBuffer(ending);
     this.stat = stat;
     this.bytes = bytes && asBuffer(bytes);
     this.#io = io;
@@ -68,6 +70,7 @@ export class Content {
 
   /** The last `length` bytes, or all of a shorter file. */
   tail(length: number): Promise<Buffer> {
+    if (this.#ending) return Promise.resolve(this.#ending.subarray(-length));
     return this.slice(Math.max(this.stat.size - length, 0), this.stat.size);
   }
 

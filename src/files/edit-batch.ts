@@ -4,9 +4,10 @@ import { type OuterLock, runInBriefScope } from '../locks/nesting.js';
 import type { WaitDeadline } from '../locks/wait-deadline.js';
 import { linkedController } from '../support/async.js';
 import { now } from '../support/time.js';
-import type { Commit, CommitLog } from './commit/commit.js';
+import type { Commit } from './commit/commit.js';
+import type { CommitLog } from './commit/types.js';
 import type { CommitIntent } from './commit/recovery.js';
-import { Absent, type Change, type EditOptions } from './edit.js';
+import { Absent, type Change, type EditOptions, purposeFor } from './edit.js';
 import { PendingContent } from './pending-content.js';
 
 /** A caller's change, from when it is queued until it is settled. */
@@ -43,8 +44,13 @@ export class EditBatch {
   async run(next: (accepts: (edit: PendingEdit) => boolean) => PendingEdit | undefined): Promise<void> {
     const deadline = now() + BATCH_MS;
     const content = new PendingContent(this.#commit);
-    const accepts = ({ change }: PendingEdit): boolean =>
-      this.taken.length === 0 || (change.kind !== 'rewrite' && this.taken.length < MAX_EDITS && now() < deadline);
+    const { purpose } = this.#commit;
+    // A replacement can take an append along. The edit that the commit was staged for may have given up since.
+    const suits = (change: Change): boolean =>
+      purposeFor(change) === purpose || (purpose === 'replace' && change.kind !== 'remove');
+    const hasRoom = (change: Change): boolean =>
+      change.kind !== 'rewrite' && this.taken.length < MAX_EDITS && now() < deadline;
+    const accepts = ({ change }: PendingEdit): boolean => suits(change) && (this.taken.length === 0 || hasRoom(change));
 
     for (let edit; (edit = next(accepts));) {
       const { change, options } = edit;
@@ -54,6 +60,7 @@ export class EditBatch {
       else if (change.kind === 'append') content.append(change.bytes);
       else if (change.kind === 'extend') content.append(change.apply(await content.lastByte()));
       else if (change.kind === 'replace') content.replace(change.bytes);
+      else if (change.kind === 'remove') return this.#finish(new Uint8Array());
       else if (change.kind === 'rewrite')
         return this.#finish((await this.#rewrite(edit, change)) ? new Uint8Array() : undefined);
       else {

@@ -1,7 +1,8 @@
 import type { HeldLocks } from '../locks/held-locks.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { PathlockError } from '../support/errors.js';
-import type { CommitLog } from './commit/commit.js';
+import type { CommitLog } from './commit/types.js';
+import type { Purpose } from './commit/layout.js';
 import type { Content } from './content.js';
 
 export interface RewriteContext {
@@ -17,7 +18,7 @@ export interface RewriteContext {
   held: HeldLocks;
 }
 
-/** A change to a file. Any but a `rewrite` can share its commit with others. A function may be run more than once. */
+/** A change to a file. Any but a `rewrite` or a `remove` can share its commit with others. A function may be run more than once. */
 export type Change =
   | { kind: 'append'; bytes: Uint8Array }
   /** Appends what `apply` gives. It gets the content's last byte, or `undefined` if there is none. */
@@ -28,8 +29,15 @@ export type Change =
       kind: 'transform';
       apply: (current: Buffer | undefined) => Uint8Array | undefined | Promise<Uint8Array | undefined>;
     }
-  /** Streams the new content, and resolves to whether to commit it. */
-  | { kind: 'rewrite'; apply: (context: RewriteContext) => Promise<boolean> };
+  /** Streams the new content, and resolves to whether to commit it. With `appends`, it starts with `copyBase`. */
+  | { kind: 'rewrite'; appends?: boolean; apply: (context: RewriteContext) => Promise<boolean> }
+  | { kind: 'remove' };
+
+export function purposeFor(change: Change): Purpose {
+  if (change.kind === 'remove') return 'remove';
+  const appends = change.kind === 'append' || change.kind === 'extend' || (change.kind === 'rewrite' && change.appends);
+  return appends ? 'append' : 'replace';
+}
 
 export interface EditOptions extends WaitOptions {
   makeFolder?: boolean;
@@ -53,6 +61,13 @@ export function refuseEmptying(path: string, bytesIn: number, bytesOut: number, 
   if (bytesIn === 0 || bytesOut > 0) return;
   throw new WouldEmpty('WRITE_FAILED', `the new content is empty, which would leave nothing in ${path}`, {
     hint,
+    path,
+  });
+}
+
+export function nestedWrite(path: string): PathlockError {
+  return new PathlockError('NESTED_LOCK', `cannot write ${path} from inside an update of it`, {
+    hint: 'Return the new content instead. To make several changes under one lock, use withLock or pathlock lock.',
     path,
   });
 }

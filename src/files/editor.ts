@@ -5,7 +5,7 @@ import { keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom, childOf } from '../share/paths.js';
 import { PathlockError } from '../support/errors.js';
-import type { Change, EditOptions } from './edit.js';
+import { type Change, type EditOptions, nestedWrite } from './edit.js';
 import type { PendingEdit } from './edit-batch.js';
 import { likelyRelative } from './path-locks.js';
 import { FileWriteQueue, type WriteServices } from './write-queue.js';
@@ -49,14 +49,7 @@ export class Editor {
     const key = keyOf(this.#share.id, relative);
     const { enclosingLocks, options } = edit;
     const outer = enclosingLocks.find((lock) => lock.key === key);
-    if (outer?.rewriting) {
-      return edit.reject(
-        new PathlockError('NESTED_LOCK', `cannot write ${real} from inside an update of it`, {
-          hint: 'Return the new content instead. To make several changes under one lock, use withLock or pathlock lock.',
-          path: real,
-        }),
-      );
-    }
+    if (outer?.rewriting) return edit.reject(nestedWrite(real));
     // Callers inside locks are kept apart from those outside, who may be waiting for them.
     const guards = options.fromRule ? [] : enclosingLocks.filter((lock) => lock.key !== key);
     const file = { given: options.fromRule ? undefined : given, relative, real, key, guards };

@@ -1,18 +1,23 @@
 import type { Database } from '../db/database.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import type { LockManager } from '../locks/lock-manager.js';
-import { outerLocks } from '../locks/nesting.js';
+import { outerLocks, runInBriefScope } from '../locks/nesting.js';
+import type { WaitOptions } from '../locks/wait-deadline.js';
 import { type Key, keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom } from '../share/paths.js';
 import { ignore } from '../support/async.js';
-import { fileError, isErrno } from '../support/errno.js';
+import { fileError, isErrno, vanished } from '../support/errno.js';
 import { hasCode, PathlockError } from '../support/errors.js';
+import { finishCommitted } from './commit/finish.js';
+import { RecordFolders } from './commit/record-folders.js';
 import { Recovery } from './commit/recovery.js';
 import { Content } from './content.js';
+import { refuseCount } from './edit-all.js';
 import { Editor } from './editor.js';
 import type { Folder } from './fs/folder.js';
 import type { OpenRequest, OpenResult } from './io/open-latest.js';
+import type { WholeResult } from './io/open-whole.js';
 import type { IoThreadPool } from './io/pool.js';
 import { lockPaths, type PathLockOptions } from './path-locks.js';
 import { Sweeper } from './sweeper.js';
@@ -31,6 +36,7 @@ export class OpenShare implements WriteServices {
   readonly onFenced: (() => void) | undefined;
   readonly recovery: Recovery;
   readonly sweeper: Sweeper;
+  readonly recordFolders: RecordFolders;
   readonly editor: Editor;
 
   constructor(info: ShareRoot, { io, database, locks, onFenced }: ShareServices) {
@@ -39,7 +45,8 @@ export class OpenShare implements WriteServices {
     this.database = database;
     this.locks = locks;
     this.onFenced = onFenced;
-    this.recovery = new Recovery(database, io);
+    this.recovery = new Recovery(database, io, (place, attempt) => finishCommitted(this, place, attempt));
+    this.recordFolders = new RecordFolders(locks, info.id, database.leaseMs);
     this.sweeper = new Sweeper(io, locks, this.recovery, database.leaseMs);
     this.editor = new Editor(this);
   }
@@ -55,12 +62,7 @@ export class OpenShare implements WriteServices {
 
   /** The caller closes the content and the folder, if it gets any. */
   openLatest(request: OpenRequest): Promise<OpenResult> {
-    const onLate = (late?: OpenResult): void => {
-      if (late?.kind !== 'file') return;
-      void new Content(this.io, request.path, late.content).close();
-      if (late.folder) this.closeFolder(late.folder);
-    };
-    return this.io.call('openLatest', request, { onLate });
+    return this.io.call('openLatest', request, { onLate: (late) => this.#closeLate(late) });
   }
 
   closeFolder(folder: Folder): void {
@@ -85,7 +87,15 @@ export class OpenShare implements WriteServices {
 
     for (let tries = 1; ; tries++) {
       try {
-        const opened = await this.openLatest({ path: given });
+        const opened = await this.io.call(
+          'openWhole',
+          { given, isLocked: outer !== undefined },
+          { onLate: (late) => this.#closeLate(late) },
+        );
+        if (opened.kind === 'keeps changing') {
+          if (outer) throw vanished(given);
+          return (await this.readAll([given], {}))[0];
+        }
         if (opened.kind === 'interrupted' && !outer) return await this.#readBehindFence(given);
         if (opened.kind === 'absent' || opened.kind === 'interrupted') return undefined;
         if (opened.kind !== 'file') {
@@ -95,10 +105,27 @@ export class OpenShare implements WriteServices {
           });
         }
         const content = new Content(this.io, given, opened.content);
-        return await content.whole().finally(() => content.close());
+        return (await content.whole().finally(() => content.close())).subarray(0, opened.length);
       } catch (error) {
         // On NFS, a file that is replaced while we read it is gone from under us.
         if (!isErrno(error, 'ESTALE') || tries === STALE_READS) throw fileError('CANNOT_OPEN', 'read', given, error);
+      }
+    }
+  }
+
+  /** Several files as they were at one moment. */
+  async readAll(paths: readonly string[], options: WaitOptions): Promise<(Buffer | undefined)[]> {
+    refuseCount(paths);
+    for (const enclosingLocks = outerLocks(); ;) {
+      const held = await this.lock(paths, { ...options, shared: true, heldFor: 'change' });
+      try {
+        const reading = (): Promise<(Buffer | undefined)[]> => Promise.all(paths.map((path) => this.read(path)));
+        const contents = await runInBriefScope(() => held.asOuterLocks(), enclosingLocks, reading);
+        await held.confirm();
+        if (!held.lost) return contents;
+        if (held.isNested) throw held.lost;
+      } finally {
+        await held.release();
       }
     }
   }
@@ -112,6 +139,12 @@ export class OpenShare implements WriteServices {
   async close(): Promise<void> {
     await this.sweeper.finish();
     await this.io.close();
+  }
+
+  #closeLate(late: WholeResult | undefined): void {
+    if (late?.kind !== 'file') return;
+    void new Content(this.io, '', late.content).close();
+    if (late.folder) this.closeFolder(late.folder);
   }
 
   async #readBehindFence(given: string): Promise<Buffer | undefined> {

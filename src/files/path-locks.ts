@@ -6,9 +6,10 @@ import { type Key, keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { childOf, missingFolder, relativeTo, splitPath } from '../share/paths.js';
 import { unlessAborted } from '../support/async.js';
-import { fileError, isErrno } from '../support/errno.js';
+import { fileError, isErrno, rootErrno } from '../support/errno.js';
 import { now } from '../support/time.js';
-import { Commit, type CommitServices } from './commit/commit.js';
+import { Commit } from './commit/commit.js';
+import type { CommitServices } from './commit/types.js';
 import { RetryCommit } from './commit/errors.js';
 import { dropGuardedWrite, listGuardedWrites } from './commit/guarded-writes.js';
 import { Content } from './content.js';
@@ -98,7 +99,11 @@ async function prepareLocked(
     if (result.kind === 'hidden') await Commit.repair(share, held, { relative, key });
     if (result.kind !== 'evicted others') break;
     for (const attempt of result.attempts) {
-      await recovery.record(folder, attempt);
+      // A user who may not finish an attempt here may not write here either.
+      await recovery.record(folder, attempt).catch((error: unknown) => {
+        if (!['EACCES', 'EPERM', 'EROFS'].includes(rootErrno(error) ?? ''))
+          throw fileError('CANNOT_OPEN', 'lock', given, error);
+      });
       ended.push(attempt.id);
     }
   }

@@ -59,6 +59,7 @@ async function spill(spool: fs.FileHandle | undefined, bytes: Uint8Array): Promi
 function fromSpool(kind: 'append' | 'replace', spool: fs.FileHandle, rest: Uint8Array): Change {
   return {
     kind: 'rewrite',
+    appends: kind === 'append',
     async apply({ copyBase, write, signal }) {
       if (kind === 'append') await copyBase();
       const buffer = Buffer.allocUnsafeSlow(CHUNK_BYTES);

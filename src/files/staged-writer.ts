@@ -7,12 +7,12 @@ export class StagedWriter {
   flushedBytes = 0;
   failure: Error | undefined;
   readonly #io: IoThreadPool;
-  readonly #descriptor: number;
+  readonly #descriptor: number | undefined;
   readonly #base: Content | undefined;
   #buffer: Buffer | undefined;
   #buffered = 0;
 
-  constructor(io: IoThreadPool, descriptor: number, base: Content | undefined) {
+  constructor(io: IoThreadPool, descriptor: number | undefined, base: Content | undefined) {
     this.#io = io;
     this.#descriptor = descriptor;
     this.#base = base;
@@ -26,15 +26,15 @@ export class StagedWriter {
       rest = rest.subarray(part.length);
       if ((this.#buffered += part.length) < SHARED_BUFFER_BYTES) continue;
       this.#buffered = 0;
-      const request = { descriptor: this.#descriptor, bytes: this.#buffer };
+      const request = { descriptor: this.#descriptor!, bytes: this.#buffer };
       await this.#count(this.#io.call('write', request).then(() => SHARED_BUFFER_BYTES));
     }
   }
 
-  /** Writes all of the old content. It has to come before any `write`. */
+  /** Writes all of the old content, unless that stays in place. It has to come before any `write`. */
   async copyBase(): Promise<void> {
     if (this.#base?.bytes) await this.write(this.#base.bytes);
-    else if (this.#base) await this.#count(this.#base.copyTo(this.#descriptor));
+    else if (this.#base) await this.#count(this.#base.copyTo(this.#descriptor!));
   }
 
   unflushed(): Uint8Array[] {

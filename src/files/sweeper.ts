@@ -41,6 +41,14 @@ export class Sweeper {
     this.#timer ??= setInterval(() => this.#sweepDue(now()), LINGER_MS);
   }
 
+  /** Finishes or evicts the records of dead writers in a folder. Resolves to whether there was none, dead or alive. */
+  async endRecords(place: string): Promise<boolean> {
+    const ids = await this.#io.call('listRecords', place);
+    for (const id of ids) await this.#endIfUnlocked(id, place);
+    if (ids.length > 0) this.usedFor(place);
+    return ids.length === 0;
+  }
+
   async finish(): Promise<void> {
     this.#sweepDue(Infinity);
     await Promise.all(this.#sweeps);
@@ -61,14 +69,16 @@ export class Sweeper {
     this.#timer = undefined;
   }
 
+  /** A slow writer still holds its lock. */
+  async #endIfUnlocked(id: string, place: string): Promise<void> {
+    const target = { key: keyOfAttempt(id), path: place };
+    const held = await this.#locks.acquire([target], { timeout: 0, outer: [] }).catch(ignore);
+    if (held) await this.#recovery.end({ id, place }).finally(() => held.release());
+  }
+
   async #sweep(place: string): Promise<void> {
     const { unfinished, detached } = await this.#io.call('sweep', { place, staleMs: this.#staleMs });
-    for (const id of unfinished) {
-      // A slow writer still holds its lock.
-      const target = { key: keyOfAttempt(id), path: place };
-      const held = await this.#locks.acquire([target], { timeout: 0, outer: [] }).catch(ignore);
-      if (held) await this.#recovery.end({ id, place }).finally(() => held.release());
-    }
+    for (const id of unfinished) await this.#endIfUnlocked(id, place);
     for (const id of detached) await this.onDetached?.(place, id);
     if (unfinished.length + detached.length > 0) await this.#io.call('sweep', { place, staleMs: Infinity });
   }

@@ -4,8 +4,11 @@ import { splitPath } from '../share/paths.js';
 import { atEndOfTick, ignore, onAbort } from '../support/async.js';
 import { fileError } from '../support/errno.js';
 import { now, pause } from '../support/time.js';
-import { Commit, type CommitRequest, type CommitServices } from './commit/commit.js';
+import { Commit } from './commit/commit.js';
+import type { CommitRequest, CommitServices } from './commit/types.js';
 import { RetryCommit } from './commit/errors.js';
+import type { RecordFolders } from './commit/record-folders.js';
+import { purposeFor } from './edit.js';
 import { IntentsRefused, type PendingEdit, EditBatch } from './edit-batch.js';
 import { evictGuardedWrites } from './path-locks.js';
 import type { Sweeper } from './sweeper.js';
@@ -13,6 +16,7 @@ import type { Sweeper } from './sweeper.js';
 export interface WriteServices extends CommitServices {
   locks: LockManager;
   sweeper: Sweeper;
+  recordFolders: RecordFolders;
 }
 
 /** All edits in one queue agree on these. */
@@ -60,18 +64,28 @@ export class FileWriteQueue {
       held = await this.#lock();
       if (!held) return undefined;
       const [first] = this.#waiting.keys();
-      // The callers' functions may read files that an earlier holder was writing under this lock.
+      const purpose = first && purposeFor(first.change);
+      // The callers' functions may read files that an earlier holder was writing under this lock. An append has none.
       const keys = request.given === undefined ? [] : held.outermostKeys();
-      const evicting = evictGuardedWrites(this.#services.locks, [this.#services], keys);
-      evicting.catch(ignore);
+      const evictGuarded = (): Promise<boolean> => evictGuardedWrites(this.#services.locks, [this.#services], keys);
+      let evicting = purpose === 'append' ? undefined : evictGuarded();
+      evicting?.catch(ignore);
+      // A rule's job is taken up again by itself.
+      const noting =
+        purpose === 'append' &&
+        !first!.options.log &&
+        this.#services.recordFolders.note(splitPath(request.relative)[0]);
       const staged = await Commit.stage(this.#services, held, {
         ...request,
+        purpose,
         makeFolder: first?.options.makeFolder ?? false,
         isRetry: (first?.retries ?? 0) > 0,
       });
       if (typeof staged === 'string') return staged;
       commit = staged;
-      await evicting.catch((error: unknown) => Promise.reject(held?.lost ? new RetryCommit(held.lost) : error));
+      if (commit.purpose !== 'append') evicting ??= evictGuarded();
+      await evicting?.catch((error: unknown) => Promise.reject(held?.lost ? new RetryCommit(held.lost) : error));
+      if (noting) await noting;
       batch = new EditBatch(commit, held);
       await batch.run((accepts) => this.#takeNext(accepts));
     } catch (error) {

@@ -3,6 +3,7 @@ import { Database, type DatabaseOptions } from '../db/database.js';
 import { readMounts } from '../files/fs/mounts.js';
 import { IoThreadPool } from '../files/io/pool.js';
 import { Runtime } from '../runtime/runtime.js';
+import { commitsRecords, type ShareRoot } from '../share/marker.js';
 import { realPath } from '../share/paths.js';
 import { fileError } from '../support/errno.js';
 import { exitCodes, PathlockError } from '../support/errors.js';
@@ -48,9 +49,7 @@ export async function examine(
   const io = new IoThreadPool(folder ?? '/', ioTimeout);
   const runtime = database && new Runtime(database, { ioTimeout });
   try {
-    const found =
-      folder !== undefined &&
-      (await check('marker', async () => [ok('marker', `the share is ${(await io.findShare()).root}`)]));
+    const found = folder !== undefined && (await check('marker', async () => [describeShare(await io.findShare())]));
     if (!found) return exitCode;
     const real = realPath(folder);
     const isFit = await check('filesystem', () => checkMount(real, readMounts()));
@@ -64,4 +63,9 @@ export async function examine(
   } finally {
     await Promise.all([io.close(), runtime?.close()]);
   }
+}
+
+function describeShare(share: ShareRoot): Finding {
+  const older = ', with format 1: appends copy their file until you run pathlock upgrade';
+  return ok('marker', `the share is ${share.root}${commitsRecords(share) ? '' : older}`);
 }

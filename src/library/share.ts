@@ -1,5 +1,6 @@
 import { Readable } from 'node:stream';
 import type { Change, EditOptions } from '../files/edit.js';
+import { moveFile, removeFile } from '../files/move-remove.js';
 import type { OpenShare } from '../files/open-share.js';
 import { editFromStream } from '../files/spool.js';
 import type { HeldLocks } from '../locks/held-locks.js';
@@ -13,6 +14,7 @@ import { changedButNotReturned, toText } from './formats.js';
 import { JsonDocument } from './json-document.js';
 import { LockHandle } from './lock.js';
 import type { Awaitable, Data, Lock, LockOptions, Paths, Share, ShareOptions, WaitOptions } from './types.js';
+import { updateTexts } from './update-texts.js';
 
 /** Opens the share that `path` lies in, and checks that the database is the share's own. */
 export async function openShare(path: string, options: ShareOptions = {}): Promise<Share> {
@@ -113,6 +115,27 @@ class ShareHandle implements Share {
       },
     };
     return this.#edit(path, rewrite, options);
+  }
+
+  updateAll(
+    paths: readonly string[],
+    change: Parameters<Share['updateAll']>[1],
+    options: WaitOptions = {},
+  ): Promise<(string | undefined)[]> {
+    return this.#track(() => updateTexts(this.#share, paths, change, waiting(options)));
+  }
+
+  async readAll(paths: readonly string[], options: WaitOptions = {}): Promise<(string | undefined)[]> {
+    const contents = await this.#track(() => this.#share.readAll(paths, waiting(options)));
+    return contents.map((bytes, index) => bytes && toText(bytes, paths[index]!));
+  }
+
+  move(from: string, to: string, options: WaitOptions = {}): Promise<void> {
+    return this.#track(() => moveFile(this.#share, from, to, waiting(options)));
+  }
+
+  remove(path: string, options: WaitOptions = {}): Promise<boolean> {
+    return this.#track(() => removeFile(this.#share, path, waiting(options)));
   }
 
   append(path: string, data: Data, options?: WaitOptions): Promise<void> {

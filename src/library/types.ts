@@ -76,9 +76,22 @@ export interface Share extends AsyncDisposable {
     change: (input: Readable | undefined, context: { signal: AbortSignal }) => Awaitable<Data | undefined | void>,
     options?: WaitOptions,
   ): Promise<void>;
+  /** Changes several files as one commit. For each, the function gives its new text, `undefined` to leave it, or `null` to remove it. */
+  updateAll(
+    paths: readonly string[],
+    change: (texts: (string | undefined)[]) => Awaitable<readonly (string | null | undefined)[] | undefined | void>,
+    options?: WaitOptions,
+  ): Promise<(string | undefined)[]>;
+  /** Several files as they were at one moment. */
+  readAll(paths: readonly string[], options?: WaitOptions): Promise<(string | undefined)[]>;
+  /** Gives a file another name, in the place of any file that has it. */
+  move(from: string, to: string, options?: WaitOptions): Promise<void>;
+  /** Resolves to whether there was a file to remove. */
+  remove(path: string, options?: WaitOptions): Promise<boolean>;
+  /** Adds to the file in place. */
   append(path: string, data: Data, options?: WaitOptions): Promise<void>;
   write(path: string, data: Data, options?: WaitOptions): Promise<void>;
-  /** The latest version, or `undefined` if the file is absent. It waits only on CIFS, while the file is being replaced. */
+  /** The latest version, or `undefined` if the file is absent. It never has half an append. */
   read(path: string): Promise<string | undefined>;
   readBytes(path: string): Promise<Buffer | undefined>;
   lock(paths: Paths, options?: LockOptions): Promise<Lock>;

@@ -18,6 +18,8 @@ export interface ShareReport {
 export interface AgentReport {
   /** Its config file. The next agent with that file on its host takes its place. */
   config: string;
+  /** The latest that it knows. The first release does not say. */
+  shareFormat?: number;
   stopped?: true;
   shares: ShareReport[];
   rules: { id: number; name: string; fingerprint: string }[];

@@ -1,11 +1,8 @@
-import { keyOfAttempt } from '../files/commit/layout.js';
+import { keyOfAttempt, RECOVERED } from '../files/commit/layout.js';
 import { fittingName } from '../files/commit/move.js';
 import type { OpenShare } from '../files/open-share.js';
 import { childOf, splitPath } from '../share/paths.js';
 import { isIntended, pathOfKey } from './history/queries.js';
-
-/** The ending of a file that has been put back for a person to look at. It is on the junk list. */
-export const RECOVERED = '.recovered~';
 
 /**
  * Puts a detached file back in its folder if no intent names it, since no job will then finish its move or deletion.

@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { ignoring, MISSING } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
-import { MARKER_FILE, readMarker, type ShareRoot } from './marker.js';
+import { type Marker, MARKER_FILE, readMarker, type ShareRoot } from './marker.js';
 import { realPath } from './paths.js';
 
 /** The share that an absolute path lies in. The path need not exist. */
@@ -33,15 +33,15 @@ export function nestedShares(inner: string, outer: string): PathlockError {
 }
 
 /** The marker file that was last read and found right. */
-let lastConfirmed: string | undefined;
+let lastConfirmed: { stamp: string | undefined; marker: Marker } | undefined;
 
-/** Throws unless the share is still where it was found. An empty mount point must never pass for an empty share. */
-export function assertMounted({ root, id, databaseId }: ShareRoot, location = root): void {
+/** Gives the marker, or throws if the share is not where it was found. An empty mount point must never pass for an empty share. */
+export function assertMounted({ root, id, databaseId }: ShareRoot, location = root): Marker {
   const stats = ignoring([...MISSING, 'EACCES', 'EIO', 'ENOTCONN'], () =>
     fs.statSync(`${location}/${MARKER_FILE}`, { throwIfNoEntry: false }),
   );
   const stamp = stats && `${id}:${databaseId}:${stats.dev}:${stats.ino}:${stats.ctimeMs}`;
-  if (stamp !== undefined && stamp === lastConfirmed) return;
+  if (stamp !== undefined && stamp === lastConfirmed?.stamp) return lastConfirmed.marker;
   const marker = readMarker(root, location);
   if (marker?.id !== id) {
     throw new PathlockError(
@@ -59,5 +59,6 @@ export function assertMounted({ root, id, databaseId }: ShareRoot, location = ro
       path: root,
     });
   }
-  lastConfirmed = stamp;
+  lastConfirmed = { stamp, marker };
+  return marker;
 }

@@ -4,7 +4,7 @@ import path from 'node:path';
 import { fileError, ignoring } from '../support/errno.js';
 import { syncFolder } from '../support/sync-folder.js';
 import { findShare, nestedShares, sharesAround } from './find.js';
-import { formatMarker, hasMarker, type Marker, MARKER_FILE, MARKER_FOLDER, type ShareRoot } from './marker.js';
+import { FORMAT, formatMarker, hasMarker, type Marker, MARKER_FILE, MARKER_FOLDER, type ShareRoot } from './marker.js';
 import { realPath } from './paths.js';
 
 /** How many folders `init` looks into for a share below the new one. Deeper ones are refused when they are used. */
@@ -32,7 +32,7 @@ export function existingShare(folder: string): ShareRoot | undefined {
 
 /** Makes a folder a share. Of several hosts at once, one marker wins, and all get that one. */
 export function createShare(folder: string, databaseId: string): ShareRoot {
-  writeMarker(folder, { id: randomUUID(), databaseId }, (draft) => {
+  writeMarker(folder, { id: randomUUID(), databaseId, format: FORMAT }, (draft) => {
     // Renaming a folder cannot replace one that has a marker in it, even where there are no hard links.
     ignoring(['ENOTEMPTY', 'EEXIST'], () => fs.renameSync(draft, path.join(folder, MARKER_FOLDER)));
   });
@@ -40,8 +40,8 @@ export function createShare(folder: string, databaseId: string): ShareRoot {
 }
 
 /** Keeps the share's id, and so its keys. */
-export function rebindShare(share: ShareRoot, databaseId: string): ShareRoot {
-  writeMarker(share.root, { id: share.id, databaseId }, (draft) => {
+export function changeMarker(share: ShareRoot, change: Partial<Omit<Marker, 'id'>>): ShareRoot {
+  writeMarker(share.root, { ...share, ...change }, (draft) => {
     fs.renameSync(path.join(draft, path.basename(MARKER_FILE)), path.join(share.root, MARKER_FILE));
   });
   return findShare(share.root);

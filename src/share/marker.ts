@@ -6,22 +6,28 @@ import { PathlockError } from '../support/errors.js';
 
 export const MARKER_FOLDER = '.pathlock';
 export const MARKER_FILE = `${MARKER_FOLDER}/share.json`;
-const FORMAT = 1;
+export const FORMAT = 2;
 const MAX_MARKER_BYTES = 8192;
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 
 export interface Marker {
   id: string;
   databaseId: string;
+  format: 1 | 2;
+  /** Earlier releases are shut out already, but one may not have noticed yet. */
+  isUpgrading?: boolean;
 }
+
+/** An earlier release would evict a committed record. */
+export const commitsRecords = ({ format, isUpgrading }: Marker): boolean => format >= 2 && !isUpgrading;
 
 /** A share as this host mounts it. `root` has no symlinks in it. */
 export interface ShareRoot extends Marker {
   root: string;
 }
 
-export function formatMarker({ id, databaseId }: Marker): string {
-  return `${JSON.stringify({ format: FORMAT, shareId: id, databaseId }, undefined, 2)}\n`;
+export function formatMarker({ id, databaseId, format, isUpgrading }: Marker): string {
+  return `${JSON.stringify({ format, shareId: id, databaseId, upgrading: isUpgrading || undefined }, undefined, 2)}\n`;
 }
 
 /** Only a regular file counts. Anyone who can write in a folder could put a FIFO there, which would block a reader. */
@@ -62,7 +68,7 @@ function parseMarker(text: string, file: string): Marker {
   } catch {
     // Reported below, like any other damage.
   }
-  const { format, shareId: id, databaseId } = fields;
+  const { format, shareId: id, databaseId, upgrading } = fields;
   if (typeof format === 'number' && format > FORMAT) {
     throw new PathlockError('NOT_A_SHARE', `${file} was written by a later pathlock`, {
       hint: 'Upgrade pathlock on this host.',
@@ -70,7 +76,8 @@ function parseMarker(text: string, file: string): Marker {
     });
   }
   const isId = (value: unknown): value is string => typeof value === 'string' && UUID.test(value);
-  if (format === FORMAT && isId(id) && isId(databaseId)) return { id, databaseId };
+  if ((format === 1 || format === 2) && isId(id) && isId(databaseId))
+    return { id, databaseId, format, isUpgrading: upgrading === true };
   throw new PathlockError('NOT_A_SHARE', `the share's marker ${file} is damaged`, {
     hint: 'Restore it from a backup. Failing that, stop pathlock on all hosts, delete it and run pathlock init.',
     path: file,

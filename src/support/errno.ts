@@ -78,3 +78,8 @@ export function fileError(code: ErrorCode, verb: string, path: string, cause: un
     'Check the mount and the file server, then try again.';
   return new PathlockError(code, `cannot ${verb} ${path}: ${reason} (${name})`, { hint, path, cause });
 }
+
+/** The error that a call would give for a name that has gone. */
+export function vanished(name: string): Error {
+  return Object.assign(new Error(`${name} has gone or changed`), { errno: -2, code: 'ENOENT' });
+}

@@ -34,6 +34,9 @@ test("the README's examples work, and so do those of the library and the queue",
   ]);
 
   expect(await js(codeBlocks('docs/library.md', 'js')[0])).toBe('1\n');
+  expect(await js(codeBlocks('docs/library.md', 'js')[1])).toBe("[ 'cook\\n', 'wash\\n' ]\n");
+  await sh(`cd nas; printf 'b\\na\\n' > data.csv; ${codeBlocks('docs/cli.md', 'sh')[0]}`);
+  expect(await sh('cksum < nas/data.csv')).toBe(world.read('../home/nas/data.sum'));
   expect(await js(codeBlocks('docs/queue.md', 'js')[0])).toMatch(/^\d+ 1 \{ to: 'ops@example.com' \}\n$/);
   expect(await sh(codeBlocks('docs/queue.md', 'sh')[0])).toMatch(/^a.png\nmaking b.png\nQUEUE/);
   const script = world.write('../push.sql', codeBlocks('docs/queue.md', 'sql')[0]);

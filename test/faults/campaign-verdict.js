@@ -27,9 +27,9 @@ export async function judge(campaign, inboxes) {
       .slice(0, -1)
       .map((line) => JSON.parse(line)),
   );
-  // A file that was hidden by a writer which then died comes back when pathlock next reads it.
+  // What a writer had hidden or committed when it died is put right by the file's next user.
   const share = await openShare(campaign.root, { database: campaign.database.url });
-  for (const file of new Set(history.map((event) => event.file))) if (read(file) === undefined) await share.read(file);
+  for (const file of new Set(history.map((event) => event.file))) await share.update(file, () => undefined);
   await share.close();
 
   /** The files of a folder, under each name that it has been given. */

@@ -41,9 +41,10 @@ export async function runCampaign({
   weights = ALL_FAULTS,
   library = `${PROJECT}/dist/index.js`,
   withAgents = true,
+  ambush = { call: 'rename', path: 'logs/[^/]*0$', then: 'stop' },
   onSample = () => {},
 }) {
-  const campaign = new Campaign(seeded(seed), library, withAgents);
+  const campaign = new Campaign(seeded(seed), library, withAgents, ambush);
   try {
     await campaign.start('promotion' in weights);
     const kinds = Object.entries(weights).flatMap(([kind, weight]) => Array(weight).fill(kind));
@@ -89,8 +90,8 @@ class Campaign {
   lives = 0;
   delivered = 0;
 
-  constructor(random, library, withAgents) {
-    Object.assign(this, { random, library, withAgents });
+  constructor(random, library, withAgents, ambush) {
+    Object.assign(this, { random, library, withAgents, ambush });
   }
 
   pick(choices) {
@@ -100,7 +101,7 @@ class Campaign {
   async start(withStandby) {
     this.database = await ReplicatedDatabase.create(withStandby);
     fs.mkdirSync(`${this.top}/history`);
-    for (const folder of ['logs', ...INBOXES]) fs.mkdirSync(`${this.root}/${folder}`, { recursive: true });
+    for (const folder of ['logs', 'pairs', ...INBOXES]) fs.mkdirSync(`${this.root}/${folder}`, { recursive: true });
     execFileSync(process.execPath, [CLI, 'init', '--database', this.database.url, this.root]);
     const ready = { stableFor: '20ms' };
     const rules = [
@@ -185,9 +186,7 @@ class Campaign {
     if (kind === 'writer ambushed') {
       // Frozen at the worst moment, which a random signal hits once in hundreds of times.
       await child.kill();
-      this.launch(host, role, [
-        { call: 'rename', path: 'logs/[^/]*$', nth: 5 + Math.floor(this.random() * 20), then: 'stop' },
-      ]);
+      this.launch(host, role, [{ ...this.ambush, nth: 5 + Math.floor(this.random() * 20) }]);
       const { writer } = host;
       await writer.stopped();
       await sleep(1.5 * LEASE_MS);

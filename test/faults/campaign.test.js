@@ -12,13 +12,33 @@ test('no fault loses, doubles, reorders or tears anything', async () => {
   expect(Math.min(updates.acknowledged, updates.read, merges.acknowledged)).toBeGreaterThan(100);
 });
 
-const ambush = async (library, seed) =>
-  (await runCampaign({ seed, faults: 5, weights: { 'writer ambushed': 1 }, library, withAgents: false })).updates;
+const ambush = async (library, seed, ambush) =>
+  (await runCampaign({ seed, faults: 5, weights: { 'writer ambushed': 1 }, library, withAgents: false, ambush }))
+    .updates;
 
-test('writers that freeze just before their rename lose nothing', async () => {
-  const updates = await ambush(undefined, 1);
+const HALFWAY_THROUGH_AN_APPEND = { call: 'write', path: 'logs/[^/]*1$', then: 'stop', torn: true };
+const BETWEEN_TWO_FILES = { call: 'rename', path: 'pairs/[^/]*$', then: 'stop' };
+
+test.for([
+  ['just before their rename', undefined],
+  ['halfway through an append', HALFWAY_THROUGH_AN_APPEND],
+  ['between the two files of a commit', BETWEEN_TWO_FILES],
+])('writers that freeze %s lose nothing', async ([, fault]) => {
+  const updates = await ambush(undefined, 1, fault);
   console.log(`pathlock: ${updates.lost} of ${updates.acknowledged} lost`);
   expect(violationsIn(updates)).toEqual({});
+});
+
+test.for([
+  ['committed appends', HALFWAY_THROUGH_AN_APPEND],
+  ['committed plans', BETWEEN_TWO_FILES],
+])('control: the checker catches pathlock without %s', async ([mechanism, fault], { world }) => {
+  const library = buildMutant(world.top, mechanism);
+  let violations = {};
+  for (let seed = 1; Object.keys(violations).length === 0 && seed <= 5; seed++)
+    violations = violationsIn(await ambush(library, seed, fault));
+  console.log(`without ${mechanism}: ${JSON.stringify(violations)}`);
+  expect(violations).not.toEqual({});
 });
 
 test.for(['a plain advisory lock', 'pathlock without its fence'])(

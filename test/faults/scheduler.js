@@ -32,7 +32,7 @@ export async function gatedHost(world, { disk, targetIsOpen = false, ...options 
  * Lets one host go for a while, then another, until each has done its `work`. Long stretches are what a freeze looks
  * like. With `cutsOff`, the first host loses the file server for good at some step, which is also what a crash looks like.
  */
-export async function runSchedule(hosts, work, random, { cutsOff = false } = {}) {
+export async function runSchedule(hosts, work, random, { cutsOff = false, steps: usualSteps = 50 } = {}) {
   const unfinished = new Set(hosts);
   const results = hosts.map(async (host, index) => {
     Atomics.store(host.cells, STATE, RUNNING);
@@ -46,7 +46,7 @@ export async function runSchedule(hosts, work, random, { cutsOff = false } = {})
     }
   });
   const stretch = [2, 8, 30][Math.floor(random() * 3)];
-  let stepsUntilCut = cutsOff ? Math.floor(random() * 50) : Infinity;
+  let stepsUntilCut = cutsOff ? Math.floor(random() * usualSteps) : Infinity;
   const frozenUntil = new Map();
   for (let steps = 0; unfinished.size > 0;) {
     const awake = [...unfinished].filter((host) => !(frozenUntil.get(host) > steps));
@@ -59,7 +59,7 @@ export async function runSchedule(hosts, work, random, { cutsOff = false } = {})
     for (let left = 1 + random() * (stretch + steps / 20); left > 0; left--, steps++) {
       await arrival();
       if (!unfinished.has(host)) break;
-      // The worst moment to freeze is the rename, which a random choice would seldom hit.
+      // The worst moment to freeze is the rename or the write in place, which a random choice would seldom hit.
       if (host.cells[AT_RENAME] && !frozenUntil.has(host) && random() < 0.5) {
         frozenUntil.set(host, steps + random() * 200);
         break;

@@ -26,13 +26,16 @@ for (const call of ['open', 'read', 'write', 'lstat', 'readdir', 'rename', 'link
     const run = () => real[`${call}Sync`](...args);
     // Linking a folder only makes a client look a name up, and /proc is not the share.
     const isLocal = (call === 'link' && args[0].endsWith('/.')) || /^\/proc\/(sys|\d|self\/mounts)/.test(args[0]);
-    cells[AT_RENAME] = Number(call === 'rename' && isTarget(args[1]));
+    const isInPlace = call === 'write' && typeof args[4] === 'number';
+    cells[AT_RENAME] = Number(isInPlace || (call === 'rename' && (isTarget(args[1]) || /committed$/.test(args[1]))));
     if (isLocal || !awaitTurn()) return run();
     // As on NFS and libfuse: an open target first loses its name, whatever then becomes of the rename.
     if (call === 'rename' && cells[TARGET_IS_OPEN] && isTarget(args[1]) && real.existsSync(args[1])) {
       real.unlinkSync(args[1]);
       awaitTurn();
     }
+    // A write in place takes several steps, so that others can meet half of it.
+    if (isInPlace) args[3] = Math.min(args[3], 2);
     const result = run();
     // As after an NFS retransmission: the call took effect, and reports what a second one would.
     if (cells[ORDER] === LIE && ['rename', 'link'].includes(call)) run();

@@ -2,7 +2,7 @@
 import { hash, randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import pg from 'pg';
-import { observeAppend, observeRead } from '../support/checker.js';
+import { observeAppend, observeAppendToAll, observeRead } from '../support/checker.js';
 
 const { name, root, url, library, history, lease } = JSON.parse(process.argv[2]);
 const [LANES, CALLERS, FILE_LIFE_MS] = [3, 48, 1000];
@@ -50,15 +50,26 @@ const log = fs.openSync(`${history}/${name}`, 'a');
 const record = (event) => fs.writeSync(log, `${JSON.stringify(event)}\n`);
 // Files are kept short, so that the run's cost does not grow with its length.
 const fileOf = (lane) => `logs/${Math.floor(Date.now() / FILE_LIFE_MS)}.${lane}`;
-const append = (file, line) => share.update(file, (text) => (text ?? '') + line);
+const replace = (file, line) => share.update(file, (text) => (text ?? '') + line);
+const appendToAll = (files, line) => share.updateAll(files, (texts) => texts.map((text) => (text ?? '') + line));
+
+/** The first lane's files are replaced, and the second's appended to. The third's are also changed together with another. */
+async function write(lane, index, value) {
+  const file = fileOf(lane);
+  if (!library || lane === 0) return [await observeAppend(file, value, replace)];
+  if (lane === 2 && index === 1) return observeAppendToAll([file, file.replace('logs', 'pairs')], value, appendToAll);
+  return [await observeAppend(file, value, (...args) => share.append(...args))];
+}
+
 let count = 0;
 let stopping = false;
 process.on('SIGTERM', () => (stopping = true));
 
 async function caller(lane, index) {
   while (!stopping) {
-    const event = await observeAppend(fileOf(lane), `${name}.${count++}`, append);
-    record(event);
+    const events = await write(lane, index, `${name}.${count++}`);
+    const [event] = events;
+    events.forEach(record);
     if (event.outcome !== 'acknowledged') await new Promise((resolve) => setTimeout(resolve, 100));
     // A read fails while this host's mount is away.
     if (index === 0)

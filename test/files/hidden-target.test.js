@@ -2,7 +2,9 @@
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
 import { pretend } from '../support/pretend.js';
-import { test } from '../support/world.js';
+import { test as base } from '../support/world.js';
+
+const test = base.extend({ format: [({ world }, use) => use(world.useFormat1()), { auto: true }] });
 
 const AT_RENAME = { call: 'rename', path: '/share/f$' };
 const CANNOT_LINK = { call: 'link', path: 'stage/', every: true, then: 'fail', errno: 'EPERM' };

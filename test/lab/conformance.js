@@ -7,11 +7,12 @@ import os from 'node:os';
 import { after, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Database } from '../../dist/db/database.js';
-import { Commit, RetryCommit } from '../../dist/files/commit/commit.js';
+import { Commit } from '../../dist/files/commit/commit.js';
+import { RetryCommit } from '../../dist/files/commit/errors.js';
 import { openShare } from '../../dist/index.js';
 import { createShare } from '../../dist/share/init.js';
 import { keyOf } from '../../dist/share/key.js';
-import { check, observeAppend, observeRead, violationsIn } from '../support/checker.js';
+import { check, observeAppend, observeAppendToAll, observeRead, violationsIn } from '../support/checker.js';
 import { Child, CLI, PROJECT } from '../support/child.js';
 import { Cluster } from '../support/cluster.js';
 import { publicCopy } from '../support/installed.js';
@@ -59,6 +60,8 @@ const withFaults = (...faults) => ({
   FS_FAULTS: JSON.stringify(faults),
 });
 const appender = (share) => (file, line) => share.update(file, (text) => (text ?? '') + line);
+
+const appendByUpdate = (path, text) => ['update', path, '--', 'sed', `s/$/${text}/`];
 
 /** The truth, by a way that does not rest on the code under test. */
 function stored(file) {
@@ -195,13 +198,14 @@ test('a file that is open on either client can be replaced, and is never lost', 
     await a.write(file, '1');
     await b.read(file);
     const descriptor = fs.openSync(`${root}/${file}`, flags);
-    await a.append(file, '2');
+    await appender(a)(file, '2');
     // A CIFS client that has given up on the server's inode numbers cannot reach a new version until the old is closed.
-    const refused = await b
-      .append(file, '3')
-      .catch((error) => (assert.match(error.message, /earlier version open/), true));
+    const refused = await appender(b)(file, '3').then(
+      () => false,
+      (error) => (assert.match(error.message, /earlier version open/), true),
+    );
     closeStale(descriptor);
-    if (refused) await b.append(file, '3');
+    if (refused) await appender(b)(file, '3');
     // CIFS defers a close, and so the deletion that waits for it, by a second.
     if (setup === 'cifs') await sleep(1500);
     assert.equal(await a.update(file, (text) => `${text}4`), '1234');
@@ -291,7 +295,7 @@ test('a writer that is killed just before or after a rename leaves a whole file 
   for (const then of ['kill', 'killAfter']) {
     const file = `${newFolder()}/f`;
     await a.write(file, 'old');
-    const writer = cli(['append', `${A}/${file}`], { input: '+', env: withFaults({ call: 'rename', then }) });
+    const writer = cli(appendByUpdate(`${A}/${file}`, '+'), { env: withFaults({ call: 'rename', then }) });
     assert.equal(await writer.exited, 'SIGKILL');
     // On CIFS the first rename only moves the file aside.
     const expected = then === 'kill' || setup === 'cifs' ? 'old' : 'old+';
@@ -305,7 +309,7 @@ test('a displaced writer that wakes while its host has the file open loses nothi
   const file = `${newFolder()}/f`;
   await a.write(file, 'first ');
   const reader = fs.openSync(`${A}/${file}`, 'r');
-  const late = cli(['append', `${A}/${file}`], { input: 'late ', env: withFaults({ call: 'rename', then: 'stop' }) });
+  const late = cli(appendByUpdate(`${A}/${file}`, 'late '), { env: withFaults({ call: 'rename', then: 'stop' }) });
   await until('it is frozen', () => late.stderr.includes('FAULT'), PATIENCE_MS);
   await lockless[1].append(file, 'successor ');
   // Its other threads may freeze at a rename of their own.
@@ -332,7 +336,7 @@ test("a private file stays private, and its owner's", { skip: !SERVER }, async (
   const file = `${newFolder()}/f`;
   fs.writeFileSync(`${SERVER}/${file}`, 'old', { mode: 0o600 });
   fs.chownSync(`${SERVER}/${file}`, 1, 1);
-  await b.append(file, '+');
+  await appender(b)(file, '+');
   // Samba stores an ACL whose mask shows in the mode, so this tries the access instead.
   const readAs = (uid) =>
     new Child(['setpriv', `--reuid=${uid}`, '--regid=1', '--clear-groups', 'cat', `${SERVER}/${file}`]);
@@ -355,7 +359,7 @@ test(
       fs.chownSync(`${A}/${name}`, 5001, 5100);
       fs.chmodSync(`${A}/${name}`, mode);
     }
-    await b.append(`${folder}/f`, 'root ');
+    await appender(b)(`${folder}/f`, 'root ');
     assert.equal(fs.statSync(`${B}/${folder}/f`).uid, 5001);
     const copy = publicCopy(fs.mkdtempSync(`${os.tmpdir()}/pathlock-copy-`));
     const as = (uid, args) =>
@@ -378,6 +382,126 @@ test(
     assert.deepEqual([stored(`${folder}/f`), gid, mode & 0o777], ['root root 5002 5001 ', 5100, 0o660]);
   },
 );
+
+test('appends from both clients stay in one file, and reads are whole and fresh', async () => {
+  const file = `${newFolder()}/f`;
+  const history = [await observeAppend(file, 'first', appender(a))];
+  const { ino } = fs.statSync(`${TRUTH}/${file}`);
+  const work = async (share, index) => {
+    for (const count of range(10)) {
+      history.push(await observeAppend(file, `${index}.${count}`, (...args) => share.append(...args)));
+      history.push(await observeRead(file, (name) => share.read(name)));
+      peek(`${share.root}/${file}`);
+    }
+  };
+  await Promise.all([a, b, a, b].map(work));
+  assert.deepEqual([violationsIn(check(history, stored)), failuresIn(history)], [{}, []]);
+  assert.equal(fs.statSync(`${TRUTH}/${file}`).ino, ino);
+});
+
+test('tail -f follows appends from the other client', async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, 'first\n');
+  await b.read(file);
+  // Its own choice of inotify, which no other client triggers, depends on the filesystem's type.
+  const tail = new Child(['tail', '---disable-inotify', '-s', '0.2', '-f', `${B}/${file}`]);
+  try {
+    await tail.prints('first');
+    for (const line of ['second', 'third']) await a.append(file, `${line}\n`);
+    await until('it has printed them', async () => (await sleep(200), tail.stdout.includes('third')), PATIENCE_MS);
+    assert.equal(tail.stdout, 'first\nsecond\nthird\n');
+  } finally {
+    await tail.kill();
+  }
+});
+
+test('appends and commits of two files with no lock at all lose nothing, and leave no half', async (t) => {
+  const files = [`${newFolder()}/f`, `${newFolder()}/f`];
+  const history = await observeAppendToAll(files, 'first', lockless[0].appendToAll);
+  const race = async (host, index) => {
+    for (let count = 0, end = Date.now() + 20_000; count < 4 || (count < 100 && Date.now() < end); count++) {
+      const value = `${index}.${count}`;
+      const events = await (count % 2
+        ? observeAppendToAll(files, value, host.appendToAll)
+        : observeAppend(files[index], value, host.appendInPlace));
+      const [{ start, end }] = [events].flat();
+      history.push(...[events].flat());
+      await sleep(Math.random() * Math.min(2 * (end - start), 4000));
+    }
+  };
+  await Promise.all(lockless.map(race));
+  for (const file of files) await b.update(file, () => undefined);
+  const verdict = check(history, stored);
+  t.diagnostic(JSON.stringify(verdict));
+  assert.deepEqual(violationsIn(verdict), {});
+  assert.ok(verdict.acknowledged >= 6);
+});
+
+/** Kills a writer on one client once it has committed, and has the other client update the last of its files. */
+async function interrupt(kind, successor) {
+  const files = range(kind === 'append' ? 1 : 2).map(() => `${newFolder()}/f`);
+  for (const file of files) await a.write(file, 'old\n');
+  for (const file of files) await b.read(file);
+  const [first, second] = files.map((file) => `${A}/${file}`);
+  const writer =
+    kind === 'append'
+      ? cli(['append', first], {
+          input: 'new\n',
+          env: withFaults({ call: 'write', path: '/f$', then: 'kill', torn: true }),
+        })
+      : cli(['update', first, '--also', second, '--', 'sed', '-i', '$a new'], {
+          env: withFaults({ call: 'rename', path: 'committed$', then: 'killAfter' }),
+        });
+  assert.equal(await writer.exited, 'SIGKILL');
+  const read = await b.read(files.at(-1));
+  await appender(successor)(files.at(-1), 'next\n');
+  const direct = files.map(stored);
+  return { read, direct, all: await b.readAll(files) };
+}
+
+test('the other client finishes half an append, and a commit of two files, of a writer that was killed', async () => {
+  const one = ['old\nnew\nnext\n'];
+  assert.deepEqual(await interrupt('append', b), { read: 'old\n', direct: one, all: one });
+  const two = ['old\nnew\n', ...one];
+  assert.deepEqual(await interrupt('two files', b), { read: 'old\nnew\n', direct: two, all: two });
+});
+
+test('control: a client that evicts committed records leaves half of each', async () => {
+  const mutant = await import(buildMutant(fs.mkdtempSync(`${scratch}/mutant-`), 'committed appends'));
+  const share = await mutant.openShare(B, options);
+  try {
+    assert.deepEqual((await interrupt('append', share)).all, ['old\nnenext\n']);
+    assert.deepEqual((await interrupt('two files', share)).all, ['old\nnew\n', 'old\nnext\n']);
+  } finally {
+    await share.close();
+  }
+});
+
+test('a writer that wakes in the middle of its append adds nothing to what its successors have made', async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, 'first\n');
+  const late = cli(['append', `${A}/${file}`], {
+    input: 'late\n',
+    env: withFaults({ call: 'write', path: '/f$', then: 'stop' }),
+  });
+  await until('it is frozen', () => late.stderr.includes('FAULT'), PATIENCE_MS);
+  await lockless[1].appendInPlace(file, 'successor\n');
+  await until('it has ended', async () => (late.kill('SIGCONT'), await sleep(300), !late.isRunning), PATIENCE_MS);
+  assert.equal(await late.exited, 0, late.stderr);
+  assert.equal(stored(file), 'first\nlate\nsuccessor\n');
+});
+
+test('a move and a removal on one client are seen on the other', async () => {
+  const [from, to] = [`${newFolder()}/f`, `${newFolder()}/g`];
+  await a.write(from, 'moved');
+  await a.write(to, 'old');
+  for (const file of [from, to]) peek(`${B}/${file}`);
+  await a.move(from, to);
+  assert.deepEqual(await b.readAll([from, to]), [undefined, 'moved']);
+  assert.equal(await b.remove(to), true);
+  assert.equal(await a.read(to), undefined);
+  assert.deepEqual([from, to].map(stored), [undefined, undefined]);
+});
 
 test('agents find what the other client and the server wrote, and handle each file once', async () => {
   const [inbox, uploads, lists, out] = range(4).map(newFolder);

@@ -128,3 +128,53 @@ test('a merge that the first release has evicted is done again, even if its inod
   await world.settled(config);
   expect(world.lines('ledger')).toEqual(['0', 'B', 'A']);
 });
+
+test('until a share is upgraded, an append copies and a commit of several files is refused', async ({ world, run }) => {
+  const { ino } = fs.statSync(world.write('f', 'a\n'));
+  await run(CLI, ['append', 'f'], { input: 'b\n' }).done;
+  expect(fs.statSync(world.path('f')).ino).not.toBe(ino);
+  expect(await world.cli(['mv', 'f', 'g'])).toMatchObject({
+    status: 78,
+    stderr: expect.stringContaining('pathlock upgrade'),
+  });
+  expect(await run(OLD, ['append', 'f'], { input: 'c\n' }).exited).toBe(0);
+  expect(world.lines('f')).toEqual(['a', 'b', 'c']);
+});
+
+test('an upgrade names an older agent, and shuts out the first release even where it is open already', async ({
+  world,
+  run,
+}) => {
+  const config = world.config({ mergeInto: 'ledger', onSuccess: 'delete' });
+  const oldAgent = run(OLD, ['agent', '--config', config]);
+  await oldAgent.prints('"watching');
+  const program = `
+    const share = await (await import('${OLD.replace('bin/pathlock.cjs', 'index.js')}')).openShare('.');
+    await share.append('log', 'before\\n');
+    console.log('open');
+    await new Promise((resolve) => process.stdin.once('data', resolve));
+    console.log(await share.append('log', 'after\\n').catch((error) => error.message));
+    process.exit();`;
+  const oldProgram = world.spawn([process.execPath, '--input-type=module', '-e', program]);
+  await oldProgram.prints('open');
+  const share = await world.open();
+
+  expect((await world.cli(['upgrade', '.'])).stdout).toMatch(
+    new RegExp(`now has share format 2\n.*pid ${oldAgent.pid} `),
+  );
+  oldProgram.process.stdin.write('go');
+  expect((await oldProgram.done).stdout).toContain('later pathlock');
+  expect(await run(OLD, ['write', 'log'], { input: 'x' }).exited).toBe(78);
+  world.deliver('in/f', 'order\n');
+  await oldAgent.prints('later pathlock');
+  expect(world.list('in')).toEqual(['f']);
+
+  const { ino } = fs.statSync(world.path('log'));
+  await share.append('log', 'in place\n');
+  expect(fs.statSync(world.path('log')).ino).toBe(ino);
+  expect(world.lines('log')).toEqual(['before', 'in place']);
+  await oldAgent.kill();
+  await world.settled(config);
+  expect(world.lines('ledger')).toEqual(['order']);
+  expect((await world.cli(['upgrade', '.'])).stdout).toContain('already has');
+});

@@ -5,9 +5,11 @@ import { test } from '../support/world.js';
 // The steps that matter most. npm run test:faults goes through all of them.
 describe('another agent finishes the job, and the file effect happens once', () => {
   test.for([
-    ['merge and delete', 'kill', 'rename', 'ledger$'],
-    ['merge and delete', 'killAfter', 'rename', 'ledger$'],
-    ['merge and delete', 'stop', 'rename', 'ledger$'],
+    ['merge and delete', 'kill', 'rename', 'committed$'],
+    ['merge and delete', 'killAfter', 'rename', 'committed$'],
+    ['merge and delete', 'stop', 'rename', 'committed$'],
+    ['merge and delete', 'killAfter', 'write', 'ledger$'],
+    ['merge and delete', 'stop', 'write', 'ledger$'],
     ['merge and delete', 'stop', 'rename', 'taken/file$'],
     ['update', 'killAfter', 'rename', 'in/f$'],
     ['output and move', 'killAfter', 'link', 'done/f$'],

@@ -5,7 +5,8 @@ import { test, until } from '../support/world.js';
 
 const COPY = { run: ['cat', '{path}'], output: 'out/{name}', onSuccess: 'delete' };
 const MERGE = { mergeInto: 'out/f', onSuccess: 'delete' };
-const AT_PUBLISH = { call: 'rename', path: '/out/f$' };
+/** The rename that publishes an output, or commits an append. */
+const AT_PUBLISH = { call: 'rename', path: '/out/f$|committed$' };
 
 const once = (world, config, ...faults) => world.start(['agent', '--config', config, '--once'], { faults });
 const rename = (world, from, to) => fs.renameSync(world.path(from), world.path(to));
@@ -93,6 +94,7 @@ test('a detached file is archived even if its rule no longer takes it', async ({
 });
 
 test("a displaced writer whose folder was renamed cannot replace its successor's version there", async ({ world }) => {
+  world.useFormat1();
   world.write('a/f', 'first\n');
   const late = world.start(['append', 'a/f'], { input: 'late\n', faults: [{ call: 'rename', then: 'stop' }] });
   await late.stopped();

@@ -16,6 +16,12 @@ export async function observeAppend(file, value, append) {
   return { file, value, outcome, start, end: clock(), why: error && `${error.message} (${error.cause?.message})` };
 }
 
+/** Runs an append of one line to several files as one commit, and describes it for each of them. */
+export async function observeAppendToAll(files, value, appendToAll) {
+  const event = await observeAppend(files, `all.${value}`, appendToAll);
+  return files.map((file) => ({ ...event, file, files }));
+}
+
 export async function observeRead(file, read) {
   const start = clock();
   const text = (await read(file)) ?? '';
@@ -38,16 +44,27 @@ export function check(history, contentOf) {
     misordered: 0,
     torn: 0,
     stale: 0,
+    halves: 0,
   };
   const byFile = new Map();
   for (const event of history) (byFile.get(event.file) ?? byFile.set(event.file, []).get(event.file)).push(event);
   for (const [file, events] of byFile) checkFile(events, contentOf(file) ?? '', verdict);
+  // This also covers the commits of writers that died, which no history mentions.
+  for (const files of new Set(history.flatMap(({ files }) => (files ? JSON.stringify(files) : [])))) {
+    const shared = JSON.parse(files).map(
+      (file) =>
+        contentOf(file)
+          ?.match(/^all\..*$/gm)
+          ?.join() ?? '',
+    );
+    if (new Set(shared).size > 1) verdict.halves++;
+  }
   return verdict;
 }
 
-export function violationsIn({ lost, doubled, ghosts, misordered, torn, stale }) {
+export function violationsIn({ lost, doubled, ghosts, misordered, torn, stale, halves }) {
   return Object.fromEntries(
-    Object.entries({ lost, doubled, ghosts, misordered, torn, stale }).filter(([, count]) => count > 0),
+    Object.entries({ lost, doubled, ghosts, misordered, torn, stale, halves }).filter(([, count]) => count > 0),
   );
 }
 

@@ -36,16 +36,17 @@ function ruleScenario(rule, before, after, again) {
   };
 }
 
-function commandScenario(initial) {
-  const append = (folder) => ['append', `${folder}/f`];
+function commandScenario(initial, append = (folder) => ['append', `${folder}/f`]) {
   return {
     prepare(world, folder) {
       world.mkdir(folder);
       if (initial) world.write(`${folder}/f`, initial);
       return { argv: append(folder), input: 'victim\n' };
     },
-    carryOn: (world, folder) => world.cli(append(folder), { input: 'other\n' }),
-    verify(world, folder, _, { status }) {
+    carryOn: (world, folder) => world.cli(['append', `${folder}/f`], { input: 'other\n' }),
+    async verify(world, folder, _, { status }) {
+      // What the victim committed after the other had finished is for the file's next user to finish.
+      await world.cli(['lock', `${folder}/f`, 'true']);
       const lines = world.lines(`${folder}/f`);
       const count = lines.filter((line) => line === 'victim').length;
       expect(lines.filter((line) => line !== 'victim')).toEqual([...(initial ? ['old'] : []), 'other']);
@@ -53,6 +54,27 @@ function commandScenario(initial) {
         count,
       );
       expect([0, 1, 66, 74, 75, 76, 78, 79, 'SIGKILL']).toContain(status);
+    },
+  };
+}
+
+/** Two files in different folders go from `before` to `after` together, while another host appends to the second. */
+function pairScenario(argv, before, after) {
+  const pathsIn = (folder) => [`${folder}/a/f`, `${folder}/b/f`];
+  return {
+    prepare(world, folder) {
+      world.mkdir(`${folder}/b`);
+      for (const [index, path] of pathsIn(folder).entries()) if (before[index]) world.write(path, before[index]);
+      return { argv: argv(...pathsIn(folder)) };
+    },
+    carryOn: (world, folder) => world.cli(['append', pathsIn(folder)[1]], { input: 'other\n' }),
+    async verify(world, folder, _, { status }) {
+      const [first, second] = pathsIn(folder);
+      await world.cli(['lock', '--also', second, first, 'true']);
+      const [unchanged, ...changed] = [[before[0], `${before[1] ?? ''}other\n`], ...after];
+      const allowed =
+        status === 0 ? changed : status === 79 || status === 'SIGKILL' ? [unchanged, ...changed] : [unchanged];
+      expect(allowed, `exit ${status}`).toContainEqual([world.read(first), world.read(second)]);
     },
   };
 }
@@ -65,6 +87,23 @@ function withoutLeftovers(found) {
 export const SCENARIOS = {
   append: commandScenario('old\n'),
   create: commandScenario(undefined),
+  replace: commandScenario('old\n', (folder) => ['update', `${folder}/f`, '--', 'sed', '$a victim']),
+  'two files': pairScenario(
+    (first, second) => ['update', first, '--also', second, '--', 'sed', '-i', '$a victim'],
+    ['a\n', 'b\n'],
+    [
+      ['a\nvictim\n', 'b\nvictim\nother\n'],
+      ['a\nvictim\n', 'b\nother\nvictim\n'],
+    ],
+  ),
+  move: pairScenario(
+    (from, to) => ['mv', from, to],
+    ['a\n', undefined],
+    [
+      [undefined, 'a\nother\n'],
+      [undefined, 'a\n'],
+    ],
+  ),
   update: ruleScenario({ update: ['sed', 's/$/+/'] }, { 'in/f': 'a\n' }, { 'in/f': 'a+\n' }),
   'merge and delete': ruleScenario(
     { mergeInto: 'DIR/ledger', onSuccess: 'delete' },
@@ -98,6 +137,10 @@ const onDisk = (call, then, errno) => ({
 export const FAULTS = {
   'killed at a filesystem call': onDisk(CHANGES, 'kill'),
   'frozen at a filesystem call': onDisk(`${CHANGES}|lstat|readdir`, 'stop'),
+  'killed halfway through a write': {
+    then: 'kill',
+    faults: (nth, folder) => [{ ...onDisk('write', 'kill').faults(nth, folder)[0], torn: true }],
+  },
   EIO: onDisk(`${CHANGES}|read`, 'fail', 'EIO'),
   ESTALE: onDisk('open|read|write|fsync|close|rename|link', 'fail', 'ESTALE'),
   ENOSPC: onDisk('write|fsync|rename|link|mkdir', 'fail', 'ENOSPC'),

@@ -6,6 +6,7 @@
 //   nth          which of the matching calls on a thread is hit (default: the first); `every` hits all from there on
 //   then         kill, stop, fail (with errno) or hang (until a file exists); killAfter, stopAfter and failAfter make
 //                the call first; pretend gives statfs another `type`, or readFile another `text`
+//   torn         a write stores only its first half before the fault
 //   hides        a rename first takes its target's name away, as over an open file on NFS: after a stop, before a kill
 const fs = require('node:fs');
 const { errno } = require('node:os').constants;
@@ -95,6 +96,7 @@ for (const call of CALLS) {
       // A descriptor is closed even when closing it fails.
       const after = fault.then.endsWith('After') || (call === 'close' && fault.then === 'fail');
       const result = after ? run() : undefined;
+      if (fault.torn) real.writeSync(args[0], args[1], args[2], args[3] >> 1, args[4]);
       if (fault.hides && fault.then === 'kill') real.rmSync(args[1]);
       strike(fault, call, paths);
       if (fault.hides) real.rmSync(args[1]);

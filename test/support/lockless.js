@@ -7,6 +7,8 @@ export const NO_LOCK = {
   validUntil: () => Infinity,
   confirm: async () => {},
   outermostKeys: () => [],
+  outwaitEarlierHolders() {},
+  isInsideRewriteOf: () => false,
   asOuterLocks: () => [],
   release: async () => {},
 };
@@ -20,15 +22,18 @@ export async function openLockless(
   const { Database } = await import(`${dist}/db/database.js`);
   const { IoThreadPool } = await import(`${dist}/files/io/pool.js`);
   const { OpenShare } = await import(`${dist}/files/open-share.js`);
+  const { updateTexts } = await import(`${dist}/library/update-texts.js`);
   const io = new IoThreadPool(root, 600_000);
   const info = await io.findShare();
   const database = await Database.find({ database: url }, info);
-  const share = new OpenShare(info, { io, database, locks });
+  const share = new OpenShare(info, { io, database, locks: { query: async () => [], ...locks } });
   return {
     share,
     database,
     append: (file, line) =>
       share.editor.edit(file, { kind: 'transform', apply: (old) => Buffer.from(`${old ?? ''}${line}`) }),
+    appendInPlace: (file, line) => share.editor.edit(file, { kind: 'append', bytes: Buffer.from(line) }),
+    appendToAll: (files, line) => updateTexts(share, files, (texts) => texts.map((text) => (text ?? '') + line), {}),
     close: () => share.close().then(() => database.close()),
   };
 }

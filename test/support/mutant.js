@@ -7,6 +7,8 @@ const MUTATIONS = {
   refresh: [/(refreshFile:?|function forceLookup)\([\w,\s]*\)(=>)?\{/g, '$& return;'],
   tombstones: [/function haveWritersEnded\(.*?\)\{/s, '$& return true;'],
   backups: [/function restoreHidden\(.*?\)\{/s, '$& return false;'],
+  'committed appends': [/function isCommitted\(.*?\)\{/s, '$& return false;'],
+  'committed plans': [/function findPlan\(.*?\)\{/s, '$& return undefined;'],
   'eviction by a lock': [/function prepareLocked\(.*?\)\{/s, '$& return { kind: "ready" };'],
 };
 

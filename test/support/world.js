@@ -7,7 +7,8 @@ import { inject, test as base } from 'vitest';
 import { stringify } from 'yaml';
 import { Database } from '../../dist/db/database.js';
 import { openQueue, openShare } from '../../dist/index.js';
-import { createShare } from '../../dist/share/init.js';
+import { findShare } from '../../dist/share/find.js';
+import { changeMarker, createShare } from '../../dist/share/init.js';
 import { Child, CLI, PROJECT } from './child.js';
 import { createDatabase, sql } from './cluster.js';
 import { until } from './until.js';
@@ -45,6 +46,11 @@ export class World {
     fs.rmSync(this.root, { recursive: true, force: true });
     const database = await Database.find({ database: url });
     this.shareId = createShare(this.root, await database.id().finally(() => database.close())).id;
+  }
+
+  /** On such a share an append copies, and so ends in a rename like any update. */
+  useFormat1() {
+    changeMarker(findShare(this.root), { format: 1 });
   }
 
   defer(cleanUp) {

@@ -4,7 +4,7 @@ import { findAddress } from '../../db/address.js';
 import { Database, wrongDatabase } from '../../db/database.js';
 import { findDatabaseUsers } from '../../runtime/database-in-use.js';
 import { Runtime } from '../../runtime/runtime.js';
-import { createShare, existingShare, rebindShare } from '../../share/init.js';
+import { changeMarker, createShare, existingShare } from '../../share/init.js';
 import type { ShareRoot } from '../../share/marker.js';
 import { absoluteFrom, realPath } from '../../share/paths.js';
 import { invalidArgument, PathlockError } from '../../support/errors.js';
@@ -36,7 +36,7 @@ export async function init(dir: string, flags: DatabaseFlags & { rebind?: boolea
   const databaseId = await database.id().finally(() => database.close());
 
   if (existing && existing.databaseId !== databaseId && flags.rebind) await refuseWhileInUse(existing, flags);
-  const share = keeps ?? (existing ? rebindShare(existing, databaseId) : createShare(folder, databaseId));
+  const share = keeps ?? (existing ? changeMarker(existing, { databaseId }) : createShare(folder, databaseId));
   if (share.databaseId !== databaseId) throw wrongDatabase(address, share.root);
   // This notes the folder as the share's own, so that a copy made from now on is the one that is refused.
   await (await Runtime.forPath(share.root, flags)).runtime.close();

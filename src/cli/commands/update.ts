@@ -1,35 +1,39 @@
-import { type Change, type EditOptions, refuseEmptying } from '../../files/edit.js';
-import type { OpenShare } from '../../files/open-share.js';
+import { type Change, refuseEmptying } from '../../files/edit.js';
+import { editAll } from '../../files/edit-all.js';
 import { editFromStream } from '../../files/spool.js';
-import { timeLeft } from '../../locks/wait-deadline.js';
-import { Runtime } from '../../runtime/runtime.js';
 import { absoluteFrom } from '../../share/paths.js';
 import { unlessAborted } from '../../support/async.js';
 import { Command } from '../../support/command/command.js';
 import { outputOf } from '../../support/command/filter.js';
 import { fileError } from '../../support/errno.js';
 import { invalidArgument } from '../../support/errors.js';
-import { now } from '../../support/time.js';
+import { appendLines } from '../append-lines.js';
+import { copiesChange } from '../copies-change.js';
 import { filterChange, type FilterFlags } from '../filter-change.js';
-import type { DatabaseFlags } from '../options.js';
-import { trapSignals } from '../signals.js';
-import { waitNotice } from '../waiting.js';
+import { type WaitFlags, withShare } from '../with-share.js';
 
-interface Flags extends DatabaseFlags, FilterFlags {
-  timeout?: number;
+interface Flags extends WaitFlags, FilterFlags {
+  also?: string[];
+  lines?: boolean;
 }
 
 export function update(path: string, argv: string[], flags: Flags): Promise<void> {
-  return withShare(path, flags, (share, file, options) =>
-    share.editor.edit(file, filterChange(share, path, argv, flags), options),
-  );
+  return withShare(path, flags, (share, file, options) => {
+    if (!flags.also) return share.editor.edit(file, filterChange(share, path, argv, flags), options);
+    const files = [file, ...flags.also.map((other) => absoluteFrom(process.cwd(), other))];
+    return editAll(share, files, copiesChange(files, argv, flags), options);
+  });
 }
 
 export function append(path: string, argv: string[], flags: Flags): Promise<void> {
   refuseStrayWords(argv);
-  return withShare(path, flags, ({ editor }, file, options) =>
-    editFromStream(editor, file, 'append', inputFrom(argv, options.signal), options),
-  );
+  return withShare(path, flags, ({ editor }, file, options) => {
+    const input = inputFrom(argv, options.signal);
+    if (!flags.lines) return editFromStream(editor, file, 'append', input, options);
+    // A service goes on for longer than any outage, and its lines have nowhere else to go.
+    const waiting = { timeout: flags.timeout ?? Infinity };
+    return appendLines(input, (bytes) => editor.edit(file, { kind: 'append', bytes }, waiting), options.signal);
+  });
 }
 
 export function write(path: string, argv: string[], flags: Flags): Promise<void> {
@@ -75,23 +79,5 @@ async function* inputFrom(argv: string[], signal: AbortSignal | undefined): Asyn
     yield* process.stdin as AsyncIterable<Buffer>;
   } catch (error) {
     throw fileError('CANNOT_OPEN', 'read', 'stdin', error);
-  }
-}
-
-async function withShare(
-  path: string,
-  flags: Flags,
-  work: (share: OpenShare, file: string, options: EditOptions) => Promise<void>,
-): Promise<void> {
-  const file = absoluteFrom(process.cwd(), path);
-  const started = now();
-  const signal = trapSignals().stop;
-  const { runtime, share } = await Runtime.forPath(file, flags, { timeout: flags.timeout, signal });
-  const notice = waitNotice(runtime.locks, path, async () => [await share.keyOf(file)]);
-  try {
-    await work(share, file, { timeout: timeLeft(flags.timeout, started), signal, onWait: notice.onWait });
-  } finally {
-    notice.cancel();
-    await runtime.close();
   }
 }

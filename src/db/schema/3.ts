@@ -42,6 +42,15 @@ where exists (select from pathlock.departures where (rule_id, path) = (aside.rul
    or exists (select from pathlock.history where (rule_id, path) = (aside.rule_id, aside.path) and outcome = 'succeeded' and finished_at > aside.at);
 create index set_aside_moved_to on pathlock.set_aside (rule_id, moved_to);
 
+-- Folders in which a writer has lately appended in place or changed several files, for agents to look after.
+create table pathlock.record_folders (
+  share_id uuid,
+  path text collate "C",
+  look_at timestamptz not null,
+  until timestamptz not null,
+  primary key (share_id, path)
+);
+
 -- Which source each output was made from.
 create table pathlock.outputs (
   share_id uuid,

@@ -1,8 +1,6 @@
-import type { Database } from '../../db/database.js';
 import type { HeldLocks } from '../../locks/held-locks.js';
 import type { OuterLock } from '../../locks/nesting.js';
-import { isSameContent, isSameFile, type LiveStat, windowLeftMs } from '../../share/file-stat.js';
-import type { ShareRoot } from '../../share/marker.js';
+import { type LiveStat, windowLeftMs } from '../../share/file-stat.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { ignore } from '../../support/async.js';
 import { joined } from '../../support/bytes.js';
@@ -12,43 +10,23 @@ import { now, pause } from '../../support/time.js';
 import { fromWire } from '../../support/wire-error.js';
 import { Content } from '../content.js';
 import { pathOf } from '../fs/folder.js';
-import type { IoThreadPool } from '../io/pool.js';
 import { StagedWriter } from '../staged-writer.js';
+import { hasLanded } from './doubt.js';
 import { CannotRetire, conflict, outcomeUnknown, RetryCommit } from './errors.js';
 import { dropGuardedWrite, noteGuardedWrite } from './guarded-writes.js';
-import { newAttemptId } from './layout.js';
-import type { PublishResult, Staged, StageRequest, StageResult } from './protocol.js';
-import type { CommitIntent, Recovery } from './recovery.js';
-
-export interface CommitServices {
-  info: ShareRoot;
-  io: IoThreadPool;
-  database: Database;
-  recovery: Recovery;
-  /** Called when the fence has stopped a commit of ours. */
-  onFenced?: (() => void) | undefined;
-}
-
-export type CommitRequest = Omit<StageRequest, 'id' | 'ended'> & {
-  /** Locks on other paths that the write is made under. */
-  guards?: OuterLock[];
-};
-
-/** Lets a rule find out after a crash whether its commit happened. */
-export interface CommitLog {
-  /** Runs once the content is on disk, just before the rename. If it throws, the commit is dropped. */
-  recordIntent: (intent: CommitIntent) => Promise<void>;
-  /** Runs after the rename. Once it has succeeded, nobody will ask about the intent. */
-  recordLanded: () => Promise<void>;
-}
+import { newAttemptId, type Purpose, purposeOf } from './layout.js';
+import type { PublishResult, Staged, StageResult } from './protocol.js';
+import type { CommitIntent } from './recovery.js';
+import type { CommitLog, CommitRequest, CommitServices } from './types.js';
 
 /**
  * - `open`: content is being written.
  * - `sealed`: the staged file is closed, and nobody will ask about it.
  * - `needs verdict`: an intent names it or a rename was tried, so it may end only by a recorded verdict.
+ * - `committed`: it is a member of a commit that has been made, and its staged file is no longer ours alone.
  * - `closed`: nothing is left for `close` to do.
  */
-type State = 'open' | 'sealed' | 'needs verdict' | 'closed';
+type State = 'open' | 'sealed' | 'needs verdict' | 'committed' | 'closed';
 
 interface Confirmation {
   flag: Int32Array;
@@ -62,10 +40,10 @@ export class Commit {
   /** The latest version of the target, read behind the fence. */
   readonly base: Content | undefined;
   readonly writer: StagedWriter;
+  readonly staged: Staged;
   readonly #services: CommitServices;
   readonly #held: HeldLocks | undefined;
   readonly #guards: OuterLock[];
-  readonly #staged: Staged;
   #state: State = 'open';
   #sealed: LiveStat | undefined;
   #isNoted = false;
@@ -80,9 +58,13 @@ export class Commit {
     this.#services = services;
     this.#held = held;
     this.#guards = guards;
-    this.#staged = staged;
+    this.staged = staged;
     this.base = content && new Content(services.io, pathOf(staged), content);
-    this.writer = new StagedWriter(services.io, staged.descriptor, this.base);
+    this.writer = new StagedWriter(services.io, staged.descriptor, this.purpose === 'append' ? undefined : this.base);
+  }
+
+  get purpose(): Purpose {
+    return purposeOf(this.staged.id);
   }
 
   /** Resolves to the path's real name instead, if that is not the one that is locked. The caller closes the commit. */
@@ -94,6 +76,7 @@ export class Commit {
     const onLate = (late?: StageResult): void =>
       void (late?.kind === 'staged' && new Commit(services, held, [], late).close());
     const [folder, name] = splitPath(request.relative);
+    const path = childOf(services.info.root, request.relative);
     const ended: string[] = [];
     for (let tries = 0; tries < STAGE_TRIES; tries++) {
       // Without the lock we would only be evicting its rightful holder.
@@ -103,6 +86,9 @@ export class Commit {
       const result = await services.io.call('stage', { id, ended, ...request }, { onLate });
       if (result.kind === 'staged') return new Commit(services, held, guards, result);
       if (result.kind === 'moved') return result.relative;
+      if (result.kind === 'must copy') request.purpose = 'replace';
+      if (result.kind === 'needless')
+        throw new RetryCommit(conflict(path, 'the file that it is made from keeps vanishing'));
       for (const attempt of result.kind === 'evicted others' ? result.attempts : []) {
         await services.recovery.record(folder, attempt);
         ended.push(attempt.id);
@@ -110,7 +96,7 @@ export class Commit {
       // Two writers that keep evicting each other have to drift apart by the time that a commit takes here.
       if (tries > 0) await pause(Math.random() * tries * Math.min(now() - started + 2, 1000));
     }
-    throw conflict(childOf(services.info.root, request.relative), 'other writers keep staging it without its lock');
+    throw conflict(path, 'other writers keep staging it without its lock');
   }
 
   /** Passes the fence and writes nothing. That ends every other attempt at the file, and puts it back if it is hidden. */
@@ -121,7 +107,7 @@ export class Commit {
 
   /** Retires the base when it is replaced, if it was written to within `windowMs`. Gives what is left of that time. */
   retireBase(windowMs: number): number {
-    const { base, stat } = this.#staged;
+    const { base, stat } = this.staged;
     const leftMs = base ? windowLeftMs(base, stat.ctimeMs, windowMs) : 0;
     this.#retiresBase = leftMs > 0;
     return leftMs;
@@ -129,34 +115,42 @@ export class Commit {
 
   /** Makes what was written, and then `last`, the file's content. */
   async publish(last: Uint8Array, log?: CommitLog): Promise<void> {
-    const { io } = this.#services;
-    const staged = this.#staged;
-    const tail = joined([...this.writer.unflushed(), last]);
-    const bytes = this.writer.flushedBytes + tail.length;
-    if (this.base?.bytes === undefined) await this.base?.close();
-    const confirmation = this.#confirmOwnLock();
-    await this.#confirmEnclosingLocks({ willWrite: true });
+    const { staged } = this;
+    const { tail, bytes, confirmation } = await this.#endWriting(last, { seals: log !== undefined });
     if (log) {
-      this.#sealed = await this.#sealing(() => io.call('sealForIntent', { staged, tail }, { bytes, mustRun: true }));
       this.#state = 'needs verdict';
       await log.recordIntent(this.#intent());
     }
 
-    const byLink = !staged.base && !log && !staged.backups;
+    // A second link is the proof of a link's outcome, and a file that was staged from a source has one from the start.
+    const byLink = !staged.base && !log && !staged.backups && staged.descriptor !== undefined;
     const result = await this.#rename({ tail, bytes, byLink, closesFolder: !log }, confirmation);
     if (result.kind === 'cannot retire') throw new CannotRetire();
-    if (result.kind === 'changed')
+    if (result.kind === 'overtaken') this.#state = 'needs verdict';
+    if (result.kind === 'changed' || result.kind === 'overtaken')
       throw new RetryCommit(conflict(pathOf(staged), 'a program that takes no lock keeps changing or moving it'));
-    if (result.kind === 'unsynced') throw outcomeUnknown(pathOf(staged), fromWire(result.error));
+    if (result.kind === 'unsynced') throw outcomeUnknown(pathOf(staged), fromWire(result.error), staged);
     if (result.kind === 'doubtful') await this.#resolveDoubt(fromWire(result.error), byLink);
     else if (!log) this.#state = 'closed';
     // If the outcome cannot be recorded, closing the commit records a verdict from its receipt instead.
     await log?.recordLanded().then(() => (this.#state = 'sealed'), ignore);
   }
 
+  /** Makes a member of a commit of several files ready for that commit. */
+  async prepare(): Promise<void> {
+    await (
+      await this.#endWriting(new Uint8Array(), { seals: true })
+    ).confirmation.answered;
+  }
+
+  /** Tells a member that its commit is about to be tried, or has been made. */
+  leave(how: 'to a verdict' | 'committed'): void {
+    this.#state = how === 'committed' ? 'committed' : 'needs verdict';
+  }
+
   /** For a commit that leaves the file as it is. With `sync`, the version that was read is made durable. */
   async confirmUnchanged({ sync }: { sync: boolean }): Promise<void> {
-    const { folder, name } = this.#staged;
+    const { folder, name } = this.staged;
     if (sync && this.base) await this.#services.io.call('syncFile', { folder, name }, { bytes: this.base.stat.size });
     await this.#confirmEnclosingLocks({ willWrite: false });
   }
@@ -164,13 +158,13 @@ export class Commit {
   /** Cleans up, whatever has happened. What it cannot remove, the next writer evicts. */
   async close(): Promise<void> {
     const { io, recovery, database } = this.#services;
-    const staged = this.#staged;
+    const staged = this.staged;
     const state = this.#state;
     this.#state = 'closed';
     this.writer.close();
     if (this.base?.bytes === undefined) await this.base?.close();
-    if (state === 'needs verdict') {
-      await recovery.end({ ...staged, place: staged.folder }).catch(ignore);
+    if (state === 'needs verdict' || state === 'committed') {
+      if (state !== 'committed') await recovery.end({ ...staged, place: staged.folder }).catch(ignore);
       await io.call('closeFolder', staged.folder, { mustRun: true }).catch(ignore);
     } else if (state !== 'closed') {
       const request = { staged, isOpen: state === 'open', sealed: this.#sealed };
@@ -181,9 +175,25 @@ export class Commit {
 
   /** What a failure from before the rename means for the caller. */
   explain(error: unknown): unknown {
-    if (!isErrno(error, ...GONE)) return fileError('WRITE_FAILED', 'write', pathOf(this.#staged), error);
+    if (!isErrno(error, ...GONE)) return fileError('WRITE_FAILED', 'write', pathOf(this.staged), error);
     this.#services.onFenced?.();
-    return new RetryCommit(this.#held?.lost ?? conflict(pathOf(this.#staged), 'other writers keep evicting this one'));
+    return new RetryCommit(this.#held?.lost ?? conflict(pathOf(this.staged), 'other writers keep evicting this one'));
+  }
+
+  async #endWriting(
+    last: Uint8Array,
+    { seals }: { seals: boolean },
+  ): Promise<{ tail: Uint8Array; bytes: number; confirmation: Confirmation }> {
+    const { staged } = this;
+    const tail = joined([...this.writer.unflushed(), last]);
+    const bytes = this.writer.flushedBytes + tail.length;
+    if (this.base?.bytes === undefined) await this.base?.close();
+    const confirmation = this.#confirmOwnLock();
+    await this.#confirmEnclosingLocks({ willWrite: true });
+    const seal = (): Promise<LiveStat> =>
+      this.#services.io.call('sealForIntent', { staged, tail }, { bytes, mustRun: true });
+    if (seals) this.#sealed = await this.#sealing(seal);
+    return { tail, bytes, confirmation };
   }
 
   /**
@@ -200,7 +210,7 @@ export class Commit {
 
   async #confirmEnclosingLocks({ willWrite }: { willWrite: boolean }): Promise<void> {
     const { database, info } = this.#services;
-    const { id, relative, folder } = this.#staged;
+    const { id, relative, folder } = this.staged;
     if (this.#held?.lost) throw new RetryCommit(this.#held.lost);
     if (willWrite && this.#guards.length > 0) {
       this.#isNoted = true;
@@ -211,7 +221,7 @@ export class Commit {
   }
 
   #intent(): CommitIntent {
-    const { id, relative, base, stat, folder } = this.#staged;
+    const { id, relative, base, stat, folder } = this.staged;
     const isBaseDistinct = base && base.ctimeMs < stat.ctimeMs;
     return {
       id,
@@ -226,7 +236,7 @@ export class Commit {
     { tail, bytes, ...how }: { tail: Uint8Array; bytes: number; byLink: boolean; closesFolder: boolean },
     { flag, answered }: Confirmation,
   ): Promise<Exclude<PublishResult, { kind: 'late' }>> {
-    const staged = this.#staged;
+    const staged = this.staged;
     const onLate = (late?: PublishResult): void => {
       if (late?.kind === 'published' && how.closesFolder) return;
       this.#state = 'needs verdict';
@@ -249,7 +259,7 @@ export class Commit {
         if (!hasCode(error, 'SHARE_HUNG')) throw error;
         // The rename may still come. Its note has to stay until then, and `onLate` closes the commit.
         [this.#state, this.#isNoted] = ['closed', false];
-        throw outcomeUnknown(pathOf(staged), error);
+        throw outcomeUnknown(pathOf(staged), error, staged);
       });
       if (result.kind !== 'late') return result;
       await answered;
@@ -263,35 +273,14 @@ export class Commit {
     return call();
   }
 
-  /** Returns if the rename or link took effect in spite of its error. */
+  /** Returns if the commit took effect in spite of its error. */
   async #resolveDoubt(error: Error, byLink: boolean): Promise<void> {
-    const { io, recovery } = this.#services;
-    const { id, folder, name, stat, base } = this.#staged;
     this.#state = 'needs verdict';
-    let landed: boolean;
-    try {
-      let verdict = await recovery.end({ id, place: folder, name });
-      // A call that timed out may yet reach the server, so its tombstone has to stay.
-      if (!isErrno(error, 'EIO', 'ETIMEDOUT') && !(await io.call('dropOwnTombstone', this.#staged))) {
-        await Commit.repair(this.#services, undefined, this.#staged);
-        await io.call('dropOwnTombstone', this.#staged);
-      }
-      if (verdict === 'gone') {
-        // No record could also mean one lost in a failover, so only the target itself, under our lock, is proof.
-        const current = await io.call('statLatest', { place: folder, name });
-        const isAsRead = base && current && isSameContent(base, current);
-        if (this.#held?.lost || !(isAsRead || isSameFile(stat, current))) throw error;
-        verdict = isAsRead ? 'evicted' : 'published';
-        if (isAsRead) await recovery.record(folder, { id, verdict });
-      }
-      landed = verdict === 'published' || (verdict === 'linked' && byLink);
-      if (landed) await io.call('syncFile', { folder, name });
-    } catch (cause) {
-      throw outcomeUnknown(pathOf(this.#staged), cause);
-    }
+    const repair = (): Promise<void> => Commit.repair(this.#services, undefined, this.staged);
+    const landed = await hasLanded(this.#services, this.staged, { error, byLink, held: this.#held, repair });
     this.#state = 'sealed';
     if (landed) return;
     if (!isErrno(error, 'EEXIST')) throw this.explain(error);
-    throw new RetryCommit(conflict(pathOf(this.#staged), 'it keeps appearing and disappearing'));
+    throw new RetryCommit(conflict(pathOf(this.staged), 'it keeps appearing and disappearing'));
   }
 }

@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { type FileStat, isSticky } from '../../share/file-stat.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
-import { PathlockError } from '../../support/errors.js';
+import { messageOf, PathlockError } from '../../support/errors.js';
 import { PRIVATE } from '../fs/access.js';
 import { driverOf } from '../fs/drivers.js';
 import {
@@ -11,15 +11,19 @@ import {
   list,
   NOT_EMPTY,
   openSubfolder,
-  pathOf,
   removeIfEmpty,
   statAt,
   unlinkIfThere,
+  withRealPaths,
 } from '../fs/folder.js';
 import type { Phase } from '../io/phases.js';
 import {
   ASIDE,
   BASE,
+  COMMITTED,
+  MEMBER,
+  purposeOf,
+  UNKNOWN,
   EVICTED,
   type FileId,
   isAttemptAt,
@@ -27,10 +31,13 @@ import {
   NEXT,
   PARTIAL,
   RECEIPT,
+  RECOVERED,
   TOMBSTONE,
   unfinishedAttempts,
 } from './layout.js';
-import { listLatest, removeEntry, tryRemoveFolder } from './staging.js';
+import { findPlan, hasLostItsPlan, isCommitted } from './members.js';
+import { beginMove, fittingName } from './move.js';
+import { cannotEvict, listLatest, removeEntry, tryRemoveFolder } from './staging.js';
 
 // Ending an attempt takes three steps, so that no crash can leave its files gone and nobody able to tell why:
 //   1. `evict` renames the staged file. That rename and its writer's compete for one name, and exactly one wins.
@@ -43,11 +50,14 @@ import { listLatest, removeEntry, tryRemoveFolder } from './staging.js';
  * - `published`: it left a receipt, and the target is the file that the receipt describes.
  * - `gone`: no evidence either way.
  */
-export type Verdict = 'evicted' | 'linked' | 'published' | 'gone';
+export type FinalVerdict = 'evicted' | 'linked' | 'published' | 'gone';
 
 export interface EndedAttempt {
   id: string;
-  verdict: Verdict;
+  /** A `committed` attempt cannot be evicted. The caller has to finish it. */
+  verdict: FinalVerdict | 'committed';
+  /** How much there may be to write for that. */
+  bytes?: number | undefined;
 }
 
 const EVICT_TRIES = 5;
@@ -56,17 +66,17 @@ export function receiptName(id: string, { exactIno, size }: FileStat): string {
   return `${id}${RECEIPT}${exactIno}-${size}`;
 }
 
-/** Evicts each attempt at a file that `listing` shows, except for `own`. */
+/** Evicts each attempt at a file that `listing` shows, except for those that are `spared`. */
 export function evictAll(
   phase: Phase,
   folder: Folder,
   staging: Folder,
   listing: string[],
-  file: FileId & { own?: string },
+  file: FileId & { spared?: (string | undefined)[] },
 ): EndedAttempt[] {
   return unfinishedAttempts(namesOf(listing, file)).flatMap((id) => {
     try {
-      return id === file.own ? [] : { id, verdict: evict(phase, folder, staging, id, file.name) };
+      return file.spared?.includes(id) ? [] : evict(phase, folder, staging, id, file.name);
     } catch (error) {
       if (isErrno(error, 'EPERM') && isHarmless(folder, staging, id, file.name)) return [];
       throw error;
@@ -81,8 +91,37 @@ function isHarmless(folder: Folder, staging: Folder, id: string, name: string): 
   return isSticky(folder.stat) && (owner === undefined || !mayReplace.includes(owner));
 }
 
-/** Makes sure that an attempt's rename can no longer succeed. `name` is its target's, where the caller knows it. */
-export function evict(phase: Phase, folder: Folder, staging: Folder, id: string, name: string | undefined): Verdict {
+/** Makes sure that an attempt can no longer land, unless it is committed. `name` is its target's, where the caller knows it. */
+export function evict(
+  phase: Phase,
+  folder: Folder,
+  staging: Folder,
+  id: string,
+  name: string | undefined,
+): EndedAttempt {
+  const purpose = purposeOf(id);
+  const mustFinish =
+    purpose === 'append'
+      ? isCommitted(staging, id, { aborts: true })
+      : purpose === 'member' &&
+        namingBlockedCommit(staging, id, () => findPlan(phase, folder, staging, id, { aborts: true }));
+  if (mustFinish) return { id, verdict: 'committed', bytes: statAt(staging, id)?.size };
+  // Its content may be all that is left of a committed move.
+  if (purpose === 'member' && statAt(staging, id)?.size && hasLostItsPlan(phase, staging, id))
+    beginMove(phase, { folder: staging, name: id }, { folder, name: fittingName(name ?? id, RECOVERED) });
+  const verdict = evictStaged(phase, folder, staging, id, name);
+  if (purpose === 'member') for (const suffix of [COMMITTED, MEMBER]) removeEntry(staging, id + suffix);
+  if (purpose === 'append') removeEntry(staging, id + UNKNOWN);
+  return { id, verdict };
+}
+
+function evictStaged(
+  phase: Phase,
+  folder: Folder,
+  staging: Folder,
+  id: string,
+  name: string | undefined,
+): FinalVerdict {
   for (let tries = 0; tries < EVICT_TRIES; tries++) {
     const asideIsUnused = tryRemoveFolder(staging, id + ASIDE);
     try {
@@ -105,16 +144,15 @@ export function evict(phase: Phase, folder: Folder, staging: Folder, id: string,
     if (links === undefined) return 'gone';
     return links > 1 ? 'linked' : 'evicted';
   }
-  throw new PathlockError('WRITE_FAILED', `cannot evict ${pathOf({ folder: staging, name: id })}`, {
-    hint: 'Check the mount and the file server, then try again.',
-    path: folder.path,
-  });
+  throw cannotEvict(staging, id);
 }
 
 /** The receipt goes first: without the evicted file beside it, it would look like that of a published one. */
 export function erase(staging: Folder, id: string): void {
   const listing = list(staging);
   for (const name of listing) if (name.startsWith(id + RECEIPT)) removeEntry(staging, name);
+  // Alone, this would say that an append has been written.
+  if (purposeOf(id) === 'append') removeEntry(staging, id + COMMITTED);
   if (!listing.includes(id + EVICTED)) return;
   removeEntry(staging, id + EVICTED);
   // Its writer may have linked the file by handle since the eviction.
@@ -127,7 +165,7 @@ function judgeReceipt(
   id: string,
   known: string | undefined,
   listing: string[],
-): Verdict {
+): FinalVerdict {
   const receipts = listing.filter((listed) => listed.startsWith(id + RECEIPT));
   if (receipts.length === 0) return 'gone';
   const driver = driverOf(folder);
@@ -166,4 +204,17 @@ function removePrivateFolder(phase: Phase, staging: Folder, id: string): void {
   const own = phase.closeLater(openSubfolder(staging, id + PRIVATE));
   if (own) ignoring(['EACCES', 'EPERM', 'EBUSY', 'EISDIR'], () => unlinkIfThere(own, id));
   removeIfEmpty(staging, id + PRIVATE);
+}
+
+/** The plain error would name the caller's file, where the trouble is with another folder. */
+function namingBlockedCommit<T>(staging: Folder, id: string, work: () => T): T {
+  try {
+    return work();
+  } catch (cause) {
+    if (!isErrno(cause, 'EACCES')) throw cause;
+    const message = `${staging.path}/${id} is part of an unfinished commit of several files: ${messageOf(withRealPaths(cause))}`;
+    const hint =
+      "An agent ends it, or anyone who may write in all of that commit's folders and runs pathlock lock on this file.";
+    throw new PathlockError('WRITE_FAILED', message, { hint, cause });
+  }
 }

@@ -10,6 +10,9 @@ export const STAGING_FOLDER = '.pathlock-stage';
 /** Beside the staging folder. It has the files that rules have lately removed or replaced, each named by its attempt. */
 export const RETIRED_FOLDER = '.pathlock-retired';
 
+/** The ending of a file that has been put back for a person to look at. It is on the junk list. */
+export const RECOVERED = '.recovered~';
+
 /** The staged file, once it can no longer be published. The id alone names it until then. */
 export const EVICTED = '.evicted';
 /** Followed by the staged file's inode and size. It stays until the outcome of a rule's commit is on record. */
@@ -26,10 +29,31 @@ export const PARTIAL = '.partial';
 export const TOMBSTONE = '.tomb';
 /** A folder where a file waits while it is archived or deleted. */
 export const DETACHED = '.taken';
+/** Exists before the staged file of an append, or of a commit's first member. Whoever removes it aborts the attempt. */
+export const PENDING = '.pending';
+/** What that has been renamed to, once the attempt has to be finished and no longer evicted. */
+export const COMMITTED = '.committed';
+/** Says where the first member of this attempt's commit is. */
+export const MEMBER = '.member';
+/** The staged file of a committed append whose target has been emptied or replaced, perhaps before it was written. */
+export const UNKNOWN = '.unknown';
 /** A link that exists for a moment. Left behind, it counts as an attempt of its own. */
 export const SPARE = '-spare';
 /** The start of a name that belongs to no attempt: a file on its way to another volume. */
 export const TRANSFER = 'transfer.';
+
+/** What an attempt does to its target. An append and a member of a commit of several files need share format 2. */
+export type Purpose = 'replace' | 'append' | 'member' | 'remove';
+
+/** It is in the id, since a listing may show an attempt's staged file and miss its other names. */
+export const ID_ENDINGS: Record<Purpose, string> = { replace: '', append: '-a', member: '-m', remove: '-r' };
+
+export function purposeOf(id: string): Purpose {
+  return (['append', 'member', 'remove'] as const).find((purpose) => id.endsWith(ID_ENDINGS[purpose])) ?? 'replace';
+}
+
+/** Whether an attempt can be committed, and then finished by anyone. */
+export const isRecord = (id: string): boolean => purposeOf(id) === 'append' || purposeOf(id) === 'member';
 
 /** A file as its staging folder knows it. */
 export interface FileId {
@@ -43,6 +67,7 @@ export interface StagingName {
   suffix: string;
 }
 
+const UNFINISHED = ['', EVICTED, ASIDE, PENDING, COMMITTED, MEMBER, UNKNOWN];
 const NAME = /^([0-9a-f]{16}\.[\w-]+)(\.[\w-]+)?$/;
 
 export function parseNames(listing: string[]): StagingName[] {
@@ -60,7 +85,7 @@ export function namesOf(listing: string[], { key, name }: FileId): StagingName[]
 
 /** The attempts that have yet to be evicted, or whose outcome has yet to be recorded. */
 export function unfinishedAttempts(names: StagingName[]): string[] {
-  const unfinished = names.filter(({ suffix }) => ['', EVICTED, ASIDE].includes(suffix) || suffix.startsWith(RECEIPT));
+  const unfinished = names.filter(({ suffix }) => UNFINISHED.includes(suffix) || suffix.startsWith(RECEIPT));
   return [...new Set(unfinished.map(({ id }) => id))];
 }
 

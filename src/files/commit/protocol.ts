@@ -1,9 +1,9 @@
 import fs from 'node:fs';
-import { isSameFile, isUnchanged, type LiveStat } from '../../share/file-stat.js';
+import { isSameContent, isSameFile, isUnchanged, type LiveStat } from '../../share/file-stat.js';
 import { refuseOwnFiles } from '../../share/locate.js';
 import { childOf, missingFolder, splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';
-import { GONE, ignoring, isErrno, NO_HARD_LINKS } from '../../support/errno.js';
+import { GONE, isErrno } from '../../support/errno.js';
 import { now } from '../../support/time.js';
 import { toWire, type WireError } from '../../support/wire-error.js';
 import { copyAccess } from '../fs/access.js';
@@ -13,23 +13,18 @@ import {
   at,
   createEmpty,
   type Entry,
-  type Folder,
   list,
-  openFolder,
   pathOf,
-  removeIfEmpty,
   reopenFolder,
   statAt,
   statOpen,
   unlinkIfThere,
   withRealPaths,
 } from '../fs/folder.js';
-import { makeFolderLikeParent } from '../fs/make-folder.js';
 import { mountPointError } from '../fs/mounts.js';
 import type { Phase, Phased } from '../io/phases.js';
+import { mayAppend, openForAppend, writeHeader } from './append.js';
 import {
-  addName,
-  assertStaged,
   type Backups,
   backupsIn,
   haveWritersEnded,
@@ -37,16 +32,21 @@ import {
   removeTombstones,
   restoreHidden,
 } from './backups.js';
+import { type AttemptShape, createAttempt } from './create-attempt.js';
 import { type EndedAttempt, evictAll, receiptName } from './evict.js';
-import { ASIDE, BASE, type FileId, namesOf, NEXT, SPARE, STAGING_FOLDER, TOMBSTONE } from './layout.js';
+import { append, create, remove, replace, stagedPath, stagingOf, unstage } from './landing.js';
+import { type FileId, ID_ENDINGS, namesOf, purposeOf, SPARE } from './layout.js';
 import { retireByLink } from './retire.js';
-import { createInStaging, listLatest, openStaging } from './staging.js';
+import { listLatest, openStaging } from './staging.js';
 
-// The steps that replace a file, in order: `stage`, `seal`, `publish`. They run on an I/O thread, and `Commit` drives
+// The steps that change a file, in order: `stage`, `seal`, `publish`. They run on an I/O thread, and `Commit` drives
 // them. None relies on the lock: each writer stages before it lists, so of any two, the later to list sees the other.
 
-export interface StageRequest {
+export interface StageRequest extends AttemptShape {
+  /** Without the ending that tells its purpose. */
   id: string;
+  /** A committed member whose change this attempt makes, and which it therefore does not wait for. */
+  finishes?: string | undefined;
   /** Share-relative. No symlink on the way is followed. */
   relative: string;
   key: FileId['key'];
@@ -66,7 +66,8 @@ export interface StageRequest {
 export interface Staged extends Entry, FileId {
   id: string;
   relative: string;
-  descriptor: number;
+  /** Missing if it was staged as another name for a source. */
+  descriptor: number | undefined;
   stat: LiveStat;
   /** The target when it was read. */
   base: LiveStat | undefined;
@@ -80,11 +81,15 @@ export type StageResult =
   | { kind: 'moved'; relative: string }
   /** Others were in the way and have been evicted. Record the verdicts, erase the attempts, and stage again. */
   | { kind: 'evicted others'; attempts: EndedAttempt[] }
+  /** Its source, or the member that it was to finish, has gone. */
+  | { kind: 'needless' }
+  /** The target cannot be appended to in place. */
+  | { kind: 'must copy' }
   | { kind: 'again' };
 
 /** The fence: stage a file, evict every other attempt at the target, refresh our view, and only then read. */
 export function* stage(phase: Phase, request: StageRequest): Phased<StageResult> {
-  const { id, key, given } = request;
+  const { key, given, finishes } = request;
   const relative = given === undefined ? request.relative : phase.locator.locate(given);
   if (relative !== request.relative) return { kind: 'moved', relative };
   refuseOwnFiles(relative);
@@ -97,11 +102,13 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
   const seen = statAt(folder, name);
   if (seen) refuseIrregular(pathOf(target), seen);
 
-  const { staging, descriptor } = createInStaging(phase, folder, (staging) => {
-    // This comes before the staged file, so that whoever evicts that finds this too.
-    if (driver.renameOverOpenFile === 'deletes') ignoring(['EEXIST'], () => makeFolderLikeParent(staging, id + ASIDE));
-    return { staging, descriptor: fs.openSync(at(staging, id), 'wx', seen ? 0o600 : 0o666) };
-  });
+  const mustCopy = request.purpose === 'append' && !(seen && phase.commitsRecords);
+  const purpose = mustCopy ? 'replace' : (request.purpose ?? 'replace');
+  const id = request.id + ID_ENDINGS[purpose];
+  const created = createAttempt(phase, folder, { ...request, id, relative, isPrivate: seen !== undefined });
+  // A caller with a source starts again, and finds out for itself whether that is still there.
+  if (!created) return { kind: request.source ? 'needless' : 'again' };
+  const { staging, descriptor } = created;
   let content: Opened | undefined;
   let result: StageResult = { kind: 'again' };
   try {
@@ -109,7 +116,7 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
     let listing = phase.once(`list ${staging.id}`, () => list(staging));
     // A listing without our own file comes from a cache, or we have been evicted already.
     if (!listing.includes(id)) return result;
-    const attempts = evictAll(phase, folder, staging, listing, { key, name, own: id });
+    const attempts = evictAll(phase, folder, staging, listing, { key, name, spared: [id, finishes] });
     if (attempts.some((attempt) => !request.ended.includes(attempt.id))) return { kind: 'evicted others', attempts };
     if (attempts.length > 0) {
       listing = listLatest(staging);
@@ -117,12 +124,16 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
       // The refresh below is shared with other operations, and has to come after these evictions.
       yield;
     }
+    // A member's staged file goes before any later update comes, so finding it now shows that none has.
+    if (finishes !== undefined && !listLatest(staging).includes(finishes)) return { kind: 'needless' };
     const backups = backupsIn(namesOf(listing, { key, name }));
     const mayBeHidden = !haveWritersEnded(staging, backups);
 
     driver.refreshFile(folder, name, () => phase.once(`fenced ${folder.id}`, () => driver.refreshFolder(folder)));
     if (request.isRetry) driver.dropCachedInode?.(folder, name, at(staging, id + SPARE));
-    content = openContent(target);
+    const inPlace = purpose === 'append' && !mayBeHidden ? openForAppend(target) : undefined;
+    if (purpose === 'append' && !inPlace) return { kind: 'must copy' };
+    content = inPlace ?? openContent(target);
     if (!content && restoreHidden(target, staging, id, backups)) return result;
     if (!mayBeHidden) {
       removeBackups(staging, backups);
@@ -132,8 +143,14 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
     // The staged file's mode was chosen by whether the target was there.
     const appearedOrVanished = (content === undefined) !== (seen === undefined);
     if (appearedOrVanished) return result;
-    const stat = statOpen(descriptor);
-    if (content) copyAccess({ ...target, stat: content.stat }, { folder: staging, name: id, descriptor, stat });
+    const stat = descriptor === undefined ? statAt(staging, id) : statOpen(descriptor);
+    if (!stat) return result;
+    if (content && descriptor !== undefined && purpose !== 'remove')
+      copyAccess({ ...target, stat: content.stat }, { folder: staging, name: id, descriptor, stat });
+    if (inPlace) {
+      if (!mayAppend(statOpen(descriptor!), { ...target, stat: inPlace.stat })) return { kind: 'must copy' };
+      writeHeader(descriptor!, name, inPlace);
+    }
     const staged = { id, key, relative, name, descriptor, stat, base: content?.stat, folder: reopenFolder(folder) };
     return (result = { kind: 'staged', staged: { ...staged, backups: mayBeHidden ? backups : undefined }, content });
   } catch (error) {
@@ -143,7 +160,7 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
   } finally {
     if (result.kind !== 'staged') {
       closeContent(content);
-      closeQuietly(descriptor);
+      if (descriptor !== undefined) closeQuietly(descriptor);
       unstage(staging, id);
     }
   }
@@ -151,6 +168,7 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
 
 /** Writes the last bytes, syncs and closes. The descriptor is closed whatever happens. */
 function* seal({ descriptor }: Staged, tail: Uint8Array): Phased<void> {
+  if (descriptor === undefined) return;
   try {
     writeAll(descriptor, tail);
     // With all of a batch written first, the first sync commits the journal for the rest.
@@ -163,12 +181,12 @@ function* seal({ descriptor }: Staged, tail: Uint8Array): Phased<void> {
   fs.closeSync(descriptor);
 }
 
-/** Seals a staged file that an intent will name, and leaves its receipt. Both have to survive a power cut. */
+/** Seals a staged file that an intent or a plan will name, and leaves a receipt for its rename. Both have to survive a power cut. */
 export function* sealForIntent(phase: Phase, { staged, tail }: { staged: Staged; tail: Uint8Array }): Phased<LiveStat> {
   yield* seal(staged, tail);
   const staging = stagingOf(phase, staged);
   const sealed = { ...staged.stat, ...statAt(staging, staged.id) };
-  createEmpty(staging, receiptName(staged.id, sealed));
+  if (purposeOf(staged.id) === 'replace') createEmpty(staging, receiptName(staged.id, sealed));
   yield;
   for (const folder of [staging, staged.folder]) phase.sync(folder, undefined);
   return sealed;
@@ -196,6 +214,8 @@ export type PublishResult =
   | { kind: 'late' }
   /** The target is not the version that was read, or its folder is no longer at the path. */
   | { kind: 'changed' }
+  /** The same, found after an append was committed. It has evicted itself. */
+  | { kind: 'overtaken' }
   | { kind: 'cannot retire' }
   /** The rename or link reported an error, which does not prove that it failed. */
   | { kind: 'doubtful'; error: WireError }
@@ -214,16 +234,18 @@ export function* publish(phase: Phase, request: PublishRequest): Phased<PublishR
     if (!retireByLink(phase, staged, staged.id)) return { kind: 'cannot retire' };
   }
 
-  let tidy: () => void;
+  const purpose = purposeOf(staged.id);
+  let tidy = (): void => void (closesFolder && unstage(stagingOf(phase, staged), staged.id));
   try {
-    tidy = byLink ? create(phase, staged) : replace(phase, staged);
+    if (purpose !== 'append') tidy = (purpose === 'remove' ? remove : byLink ? create : replace)(phase, staged);
+    else if (!(yield* append(phase, staged, () => now() <= validUntil))) return { kind: 'overtaken' };
   } catch (error) {
     const cause = isErrno(error, 'EBUSY', 'EXDEV') ? mountPointError(pathOf(staged)) : undefined;
     return { kind: 'doubtful', error: toWire(cause ?? withRealPaths(error)) };
   }
   yield;
   try {
-    phase.sync(staged.folder, staged.name);
+    if (purpose !== 'append') phase.sync(staged.folder, staged.name);
   } catch (error) {
     return { kind: 'unsynced', error: toWire(withRealPaths(error)) };
   }
@@ -236,71 +258,20 @@ export function* publish(phase: Phase, request: PublishRequest): Phased<PublishR
   return { kind: 'published' };
 }
 
-function isTargetAsRead(phase: Phase, staged: Staged): boolean {
+export function isTargetAsRead(phase: Phase, staged: Staged): boolean {
   const { folder, name, base, id } = staged;
   const driver = driverOf(folder);
   if (phase.folder(splitPath(staged.relative)[0])?.id !== folder.id) return false;
-  if (!isUnchanged(base, driver.statLatest(folder, name))) return false;
+  const current = driver.statLatest(folder, name);
+  // Staging a move gives the file a second name, which changes its ctime.
+  const isOnlyLinked =
+    purposeOf(id) === 'member' && base && current && current.nlink > 1 && isSameContent(base, current);
+  if (!isOnlyLinked && !isUnchanged(base, current)) return false;
   if (!base || !driver.dropCachedInode) return true;
   // An evicted writer must not touch the target: that would only make its successor start again.
   const staging = stagingOf(phase, staged);
   if (statAt(staging, id)) driver.dropCachedInode(folder, name, at(staging, id + SPARE));
   return isSameFile(base, statAt(folder, name));
-}
-
-/** The source goes through the staging folder's name, so moving that folder away stops the rename too. */
-function stagedPath({ folder, id }: Staged): string {
-  return at(folder, `${STAGING_FOLDER}/${id}`);
-}
-
-/** Publishes a new file, and gives what has to be tidied afterwards. */
-function create(phase: Phase, staged: Staged): () => void {
-  try {
-    fs.linkSync(stagedPath(staged), at(staged.folder, staged.name));
-  } catch (error) {
-    if (isErrno(error, ...NO_HARD_LINKS)) return replace(phase, staged);
-    throw error;
-  }
-  return () => unstage(stagingOf(phase, staged), staged.id);
-}
-
-/** Renames the staged file into place, so that the target survives a failure or a crash at any step. */
-function replace(phase: Phase, staged: Staged): () => void {
-  const { folder, name, id, base, backups } = staged;
-  const { renameOverOpenFile } = driverOf(folder);
-  const rename = (): void => fs.renameSync(stagedPath(staged), at(folder, name));
-  if (renameOverOpenFile === 'atomic' && !backups) {
-    rename();
-    return () => undefined;
-  }
-  const staging = stagingOf(phase, staged);
-  const inStaging = (suffix: string): Entry => ({ folder: staging, name: id + suffix });
-  const keepsBackup = renameOverOpenFile === 'hides' || backups !== undefined;
-  if (keepsBackup) {
-    // A link changes the target's ctime, so one from an evicted writer would make its successor start again.
-    fs.lstatSync(at(staging, id));
-    // From here on an evictor leaves a tombstone. With no base to make it do so, we leave one ourselves.
-    if (base) addName(staged, inStaging(BASE), staging, id);
-    else createEmpty(staging, id + TOMBSTONE);
-    // An evictor that came before that has left none, so we must not call rename at all.
-    assertStaged(staging, id);
-  }
-  if (backups) {
-    removeBackups(staging, backups);
-    addName(inStaging(''), inStaging(NEXT), staging, id);
-  }
-  // The target first goes into this attempt's own folder. An evictor removes that folder, or puts the target back.
-  const aside =
-    base && renameOverOpenFile === 'deletes'
-      ? phase.closeLater(openFolder(at(staging, id + ASIDE), folder.path, folder.filesystem))
-      : undefined;
-  if (aside) fs.renameSync(at(folder, name), at(aside, name));
-  rename();
-  return () => {
-    if (keepsBackup) unlinkIfThere(staging, id + (base ? BASE : TOMBSTONE));
-    if (aside) unlinkIfThere(aside, name);
-    if (renameOverOpenFile === 'deletes') removeIfEmpty(staging, id + ASIDE);
-  };
 }
 
 /** Ends our own attempt if nobody will ask about it: it never came to the rename, or its outcome is on record. */
@@ -309,21 +280,8 @@ export function discard(
   request: { staged: Staged; isOpen: boolean; sealed: LiveStat | undefined },
 ): void {
   const { staged, isOpen, sealed } = request;
-  if (isOpen) closeQuietly(staged.descriptor);
+  if (isOpen && staged.descriptor !== undefined) closeQuietly(staged.descriptor);
   const staging = openStaging(phase, phase.closeLater(staged.folder));
   if (staging && sealed) unlinkIfThere(staging, receiptName(staged.id, sealed));
   if (staging) unstage(staging, staged.id);
-}
-
-function unstage(staging: Folder, id: string): void {
-  // What cannot be removed now, the next writer evicts.
-  ignoring(['EIO', 'EBUSY'], () => unlinkIfThere(staging, id));
-  if (driverOf(staging).renameOverOpenFile === 'deletes') removeIfEmpty(staging, id + ASIDE);
-}
-
-/** Throws ENOENT if the staging folder has gone, and the attempt with it. */
-function stagingOf(phase: Phase, { folder }: Staged): Folder {
-  return phase.closeLater(
-    openFolder(at(folder, STAGING_FOLDER), childOf(folder.path, STAGING_FOLDER), folder.filesystem),
-  );
 }

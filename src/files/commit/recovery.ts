@@ -5,8 +5,9 @@ import { ignore } from '../../support/async.js';
 import type { Folder } from '../fs/folder.js';
 import type { Place } from '../io/phases.js';
 import type { IoThreadPool } from '../io/pool.js';
-import type { EndedAttempt, Verdict } from './evict.js';
-import type { Attempt, FolderSearch } from './recovery-steps.js';
+import type { EndedAttempt, FinalVerdict } from './evict.js';
+import type { FolderSearch } from './find-folder.js';
+import type { Attempt } from './recovery-steps.js';
 import { recallVerdict, recordVerdict } from './verdicts.js';
 
 /** What is recorded before a commit's rename, to find out later whether it happened. This is a format. */
@@ -23,27 +24,33 @@ export interface CommitIntent {
 
 export type CommitOutcome = 'landed' | 'did not land' | 'unknown';
 
+type Finisher = (place: Place, attempt: EndedAttempt) => Promise<FinalVerdict>;
+
 /** Ends attempts that their writers did not see through, and finds out what became of them. */
 export class Recovery {
   readonly #database: Database;
   readonly #io: IoThreadPool;
+  readonly #finish: Finisher;
 
-  constructor(database: Database, io: IoThreadPool) {
+  constructor(database: Database, io: IoThreadPool, finish: Finisher) {
     this.#database = database;
     this.#io = io;
+    this.#finish = finish;
   }
 
-  /** The evidence goes only after its verdict is safe. */
-  async record(place: Place, { id, verdict }: EndedAttempt): Promise<void> {
-    if (verdict === 'gone') return;
+  /** Finishes an attempt that is committed. The evidence goes only after its verdict is safe. */
+  async record(place: Place, attempt: EndedAttempt): Promise<FinalVerdict> {
+    const { id } = attempt;
+    const verdict = attempt.verdict === 'committed' ? await this.#finish(place, attempt) : attempt.verdict;
+    if (verdict === 'gone') return verdict;
     await recordVerdict(this.#database, id, verdict);
     await this.#io.call('eraseAttempt', { id, place });
+    return verdict;
   }
 
-  /** Evicts an attempt, whoever made it, and gives its verdict, whoever reached that. */
-  async end(attempt: Attempt): Promise<Verdict> {
-    const verdict = await this.#io.call('evictAttempt', attempt);
-    await this.record(attempt.place, { id: attempt.id, verdict });
+  /** Evicts or finishes an attempt, whoever made it, and gives its verdict, whoever reached that. */
+  async end(attempt: Attempt): Promise<FinalVerdict> {
+    const verdict = await this.record(attempt.place, await this.#io.call('evictAttempt', attempt));
     // An earlier release evicts and leaves the receipt, which a later file can match by reusing the inode. Its record wins.
     return verdict === 'gone' || verdict === 'published' ? recallVerdict(this.#database, attempt.id) : verdict;
   }

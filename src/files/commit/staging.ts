@@ -105,6 +105,14 @@ function blockedStaging(folder: Folder, name: string, obstacle: string): Pathloc
   return new PathlockError('WRITE_FAILED', `cannot stage a file: ${path} ${obstacle}`, { hint, path });
 }
 
+export function cannotEvict(staging: Folder, id: string): PathlockError {
+  const path = childOf(staging.path, id);
+  return new PathlockError('WRITE_FAILED', `cannot evict ${path}`, {
+    hint: 'Check the mount and the file server, then try again.',
+    path,
+  });
+}
+
 /** Frees a name in a staging folder, whatever someone has put there. Nothing inside a folder is deleted. */
 export function removeEntry(staging: Folder, name: string): void {
   // EBUSY: its writer is on this NFS client and has it open. EPERM: it is another user's, in a sticky folder.

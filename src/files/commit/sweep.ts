@@ -2,8 +2,17 @@ import { GONE, ignoring } from '../../support/errno.js';
 import { list, removeIfEmpty, statAt } from '../fs/folder.js';
 import type { Phase } from '../io/phases.js';
 import { tidyBackups } from './backups.js';
-import { DETACHED, fileTagOf, parseNames, STAGING_FOLDER, TRANSFER, unfinishedAttempts } from './layout.js';
-import { openStaging, removeEntry } from './staging.js';
+import {
+  DETACHED,
+  fileTagOf,
+  isRecord,
+  parseNames,
+  PARTIAL,
+  STAGING_FOLDER,
+  TRANSFER,
+  unfinishedAttempts,
+} from './layout.js';
+import { latestStaging, openStaging, removeEntry } from './staging.js';
 
 /** A move to another volume that has not been resumed for this long never will be. Its source is still there. */
 const TRANSFER_LIFE_MS = 7 * 86_400_000;
@@ -37,10 +46,17 @@ export function sweep(phase: Phase, { place, staleMs }: { place: string; staleMs
       staging,
       names.filter(({ id }) => fileTagOf(id) === tag),
     );
+  for (const { id, name, suffix } of stale) if (suffix === PARTIAL && isRecord(id)) removeEntry(staging, name);
   const holders = stale.filter(({ suffix }) => suffix === DETACHED);
   for (const { name } of holders) removeIfEmpty(staging, name);
   return {
     unfinished: unfinishedAttempts(stale),
     detached: holders.filter(({ name }) => statAt(staging, name)).map(({ id }) => id),
   };
+}
+
+/** The appends and the members of commits that are under way in a folder, or have been left there. */
+export function listRecords(phase: Phase, place: string): string[] {
+  const folder = phase.folder(place);
+  return unfinishedAttempts(parseNames((folder && latestStaging(phase, folder)?.listing) ?? [])).filter(isRecord);
 }

@@ -1,5 +1,5 @@
 import type { Database } from '../../db/database.js';
-import type { Verdict } from './evict.js';
+import type { FinalVerdict } from './evict.js';
 
 // This file owns the tables `evictions` and `publications`.
 
@@ -10,7 +10,11 @@ const pruneSql = (table: string): string => `
   with pruned as (
     delete from pathlock.${table} where at < now() - ${KEPT_FOR} and attempt not in (table pathlock.intended_attempts))`;
 
-export async function recordVerdict(database: Database, id: string, verdict: Exclude<Verdict, 'gone'>): Promise<void> {
+export async function recordVerdict(
+  database: Database,
+  id: string,
+  verdict: Exclude<FinalVerdict, 'gone'>,
+): Promise<void> {
   await (verdict === 'published'
     ? database.query(
         `${pruneSql('publications')} insert into pathlock.publications values ($1) on conflict do nothing`,
@@ -23,8 +27,8 @@ export async function recordVerdict(database: Database, id: string, verdict: Exc
 }
 
 /** What an earlier evictor recorded. Ask only after `evict` has said `gone`: a record comes before the erasure. */
-export async function recallVerdict(database: Database, id: string): Promise<Verdict> {
-  const [row] = await database.query<{ verdict: Verdict }>(
+export async function recallVerdict(database: Database, id: string): Promise<FinalVerdict> {
+  const [row] = await database.query<{ verdict: FinalVerdict }>(
     `select coalesce(
        (select case when linked then 'linked' else 'evicted' end from pathlock.evictions where attempt = $1),
        (select 'published' from pathlock.publications where attempt = $1), 'gone') as verdict`,

@@ -126,7 +126,7 @@ function refuseLockOut(old: ExistingFile, keptOwner: boolean, keptGroup: boolean
 const groupsOf = new Map<number, string[] | undefined>();
 
 /** A user whom this host does not know is taken to be in the group of their own file. */
-function isInGroup(uid: number, gid: number): boolean {
+export function isInGroup(uid: number, gid: number): boolean {
   if (!groupsOf.has(uid)) {
     const id = spawnSync('id', ['-G', String(uid)], { encoding: 'utf8' });
     groupsOf.set(uid, id.status === 0 ? id.stdout.trim().split(' ') : undefined);

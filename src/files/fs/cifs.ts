@@ -6,7 +6,7 @@ import { PathlockError } from '../../support/errors.js';
 import { blockFor, now } from '../../support/time.js';
 import type { Driver } from './driver.js';
 import { type Folder, pathOf } from './folder.js';
-import { openIfThere, READING } from './local.js';
+import { flagsFor, openIfThere, READING } from './local.js';
 import { isListed, syncAgain, unknown } from './unknown.js';
 
 const KEPT_HANDLE_MS = 2500;
@@ -23,10 +23,10 @@ export const cifs: Driver = {
    * The server refuses, with EINVAL, to open a name that the client still takes for a file which it has open and which
    * has lost that name. A handle that the client is only keeping for reuse goes within a second.
    */
-  openLatest(folder, name) {
+  openLatest(folder, name, toWrite) {
     for (const end = now() + KEPT_HANDLE_MS; now() < end; blockFor(RETRY_MS)) {
       try {
-        return openPastKeptHandles(folder, name);
+        return openPastKeptHandles(folder, name, flagsFor(toWrite));
       } catch (error) {
         if (!isErrno(error, 'EINVAL')) throw error;
         if (!isListed(folder, name)) return undefined;
@@ -68,10 +68,10 @@ export const cifs: Driver = {
  * The client answers an open with its latest handle for that path, if the flags are the same, whatever has become of the
  * file. It keeps a handle for a second after its close, too. So a handle with other flags is made the latest.
  */
-function openPastKeptHandles(folder: Folder, name: string): number | undefined {
-  const decoy = openIfThere(folder, name, READING | fs.constants.O_APPEND);
+function openPastKeptHandles(folder: Folder, name: string, flags: number): number | undefined {
+  const decoy = openIfThere(folder, name, flags | fs.constants.O_APPEND);
   try {
-    return openIfThere(folder, name);
+    return openIfThere(folder, name, flags);
   } finally {
     if (decoy !== undefined) closeQuietly(decoy);
   }

@@ -9,10 +9,13 @@ import { type Entry, pathOf, statOpen } from './folder.js';
 const SMALL_FILE_BYTES = 256 << 10;
 const COPY_BUFFER_BYTES = 1 << 20;
 
-/** A file's content: all of it, or an open descriptor that the caller has to close. */
-export type Opened = { stat: LiveStat } & (
-  { bytes: Uint8Array; descriptor?: undefined } | { descriptor: number; bytes?: undefined }
-);
+/** A file's content: all of it, an open descriptor that the caller has to close or, for an append, only its `ending`. */
+export interface Opened {
+  stat: LiveStat;
+  bytes?: Uint8Array;
+  descriptor?: number;
+  ending?: Uint8Array;
+}
 
 /** Opens the latest version of a regular file whose name has been refreshed. */
 export function openContent(file: Entry): Opened | undefined {
@@ -47,9 +50,19 @@ export function readStart(descriptor: number, expectedSize: number): Uint8Array 
   return buffer.subarray(0, filled);
 }
 
-export function writeAll(descriptor: number, bytes: Uint8Array): void {
+/** Fewer bytes come back only at the end of the file. */
+export function readAt(descriptor: number, position: number, length: number): Buffer {
+  const buffer = Buffer.allocUnsafe(length);
+  let filled = 0;
+  for (let count = 1; count > 0 && filled < length; filled += count)
+    count = fs.readSync(descriptor, buffer, filled, length - filled, position + filled);
+  return buffer.subarray(0, filled);
+}
+
+export function writeAll(descriptor: number, bytes: Uint8Array, position?: number): void {
   for (let written = 0; written < bytes.length;) {
-    written += fs.writeSync(descriptor, bytes, written, Math.min(bytes.length - written, 1 << 30));
+    const length = Math.min(bytes.length - written, 1 << 30);
+    written += fs.writeSync(descriptor, bytes, written, length, position === undefined ? null : position + written);
   }
 }
 

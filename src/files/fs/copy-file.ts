@@ -22,7 +22,7 @@ export function copyFile(from: Entry, to: Entry): boolean {
       fs.fchmodSync(descriptor, 0o600 | (everyone << 3) | everyone);
     }
     if (content.bytes) writeAll(descriptor, content.bytes);
-    else copyRange(content.descriptor, descriptor, 0, Infinity);
+    else copyRange(content.descriptor!, descriptor, 0, Infinity);
     ignoring(MAY_NOT, () => fs.futimesSync(descriptor!, new Date(), content.stat.mtimeMs / 1000));
     fs.fsyncSync(descriptor);
     return true;

@@ -24,7 +24,7 @@ export interface Driver {
   refreshFile(folder: Folder, name: string, refresh: SharedRefresh): void;
 
   /** Opens the version that a refreshed name stands for. Gives nothing if there is none. */
-  openLatest(folder: Folder, name: string): number | undefined;
+  openLatest(folder: Folder, name: string, toWrite?: boolean): number | undefined;
   statLatest(folder: Folder, name: string): LiveStat | undefined;
   /** Lets other programs on this host read the latest content of a refreshed file. */
   refreshForOthers(folder: Folder, name: string): void;

@@ -6,7 +6,7 @@ import { PathlockError } from '../../support/errors.js';
 import { blockFor, now } from '../../support/time.js';
 import type { Driver } from './driver.js';
 import { at, type Folder, pathOf, statAt } from './folder.js';
-import { openIfThere, READING } from './local.js';
+import { flagsFor, openIfThere, READING } from './local.js';
 import { forceLookup, isListed, syncAgain, unknown } from './unknown.js';
 
 const CANNOT_SYNC = ['EINVAL', 'EROFS', 'EBADF', 'ENOSYS', 'ENOTSUP'];
@@ -27,9 +27,9 @@ export const fuse: Driver = {
   },
 
   /** With `kernel_cache`, which /proc/mounts does not show, the page cache outlives a version. O_DIRECT reads past it. */
-  openLatest: (folder, name) =>
-    ignoring(['EINVAL'], () => openChecked(folder, name, READING | fs.constants.O_DIRECT, readOneByte)) ??
-    openChecked(folder, name, READING, dropCachedPages),
+  openLatest: (folder, name, toWrite) =>
+    ignoring(['EINVAL'], () => openChecked(folder, name, flagsFor(toWrite) | fs.constants.O_DIRECT, readOneByte)) ??
+    openChecked(folder, name, flagsFor(toWrite), dropCachedPages),
 
   statLatest(folder, name) {
     forceLookup(folder, name);
@@ -55,8 +55,8 @@ export const gluster: Driver = {
   syncFolder: (folder, changed) => syncAgain(folder, changed, READING),
 
   /** It opens, and may read, without asking its server. A sync gets there, and brings back the true times. */
-  openLatest: (folder, name) =>
-    openChecked(folder, name, READING, (descriptor) => {
+  openLatest: (folder, name, toWrite) =>
+    openChecked(folder, name, flagsFor(toWrite), (descriptor) => {
       ignoring(CANNOT_SYNC, () => fs.fdatasyncSync(descriptor));
       forceLookup(folder, name);
     }),
@@ -84,7 +84,7 @@ function cannotProveLatest(path: string): PathlockError {
 }
 
 /** Fails with EINVAL on a filesystem that passes O_DIRECT on to a disk. */
-function readOneByte(descriptor: number): void {
+export function readOneByte(descriptor: number): void {
   ignoring(['EISDIR', 'ESPIPE'], () => fs.readSync(descriptor, Buffer.alloc(1), 0, 1, 0));
 }
 
@@ -93,7 +93,7 @@ function dropCachedPages(descriptor: number): void {
   spawnSync('dd', ['iflag=nocache', 'count=0'], { stdio: [descriptor, 'ignore', 'ignore'] });
 }
 
-function openChecked(
+export function openChecked(
   folder: Folder,
   name: string,
   flags: number,

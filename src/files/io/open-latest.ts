@@ -1,7 +1,7 @@
 import { isFolder, isRegular, type LiveStat } from '../../share/file-stat.js';
 import { keyOf } from '../../share/key.js';
 import { childOf, splitPath } from '../../share/paths.js';
-import { GONE, ignoring, isErrno, MISSING } from '../../support/errno.js';
+import { GONE, ignoring, isErrno, MISSING, rootErrno } from '../../support/errno.js';
 import { backupsIn } from '../commit/backups.js';
 import { type EndedAttempt, evictAll } from '../commit/evict.js';
 import { ASIDE, BASE, type FileId, namesOf, type StagingName, unfinishedAttempts } from '../commit/layout.js';
@@ -96,13 +96,13 @@ export function prepareLocked(phase: Phase, { relative, given, evicts, ended }: 
   const driver = driverOf(folder);
   const file = { key: keyOf(phase.share.id, relative), name };
   const found = evicts ? sharedStaging(phase, folder) : undefined;
-  // A user who may not evict here may not write here either, and so has no update to lose.
-  const attempts =
-    (found &&
-      ignoring([...GONE, 'EACCES', 'EPERM', 'EROFS'], () =>
-        evictAll(phase, folder, found.staging, found.listing, file),
-      )) ??
-    [];
+  let attempts: EndedAttempt[] = [];
+  try {
+    if (found) attempts = evictAll(phase, folder, found.staging, found.listing, file);
+  } catch (error) {
+    // A user who may not evict here may not write here either, and so has no update to lose.
+    if (![...GONE, 'EACCES', 'EPERM', 'EROFS'].includes(rootErrno(error) ?? '')) throw error;
+  }
   if (attempts.some(({ id }) => !ended.includes(id))) return { kind: 'evicted others', attempts };
 
   if (name !== '') driver.refreshFile(folder, name, () => driver.refreshFolder(folder));

@@ -4,6 +4,7 @@ import { MARKER_FILE } from '../../share/marker.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring } from '../../support/errno.js';
+import { finishAppend } from '../commit/append.js';
 import { bringBack, checkRestore } from '../commit/bring-back.js';
 import {
   archiveOrDelete,
@@ -13,25 +14,51 @@ import {
   prepareDetach,
   reattach,
 } from '../commit/detach.js';
+import { findFolder } from '../commit/find-folder.js';
+import { stagingOf } from '../commit/landing.js';
+import {
+  commitPlan,
+  dropPlan,
+  findUnfinished,
+  type Member,
+  readPlan,
+  refuseUnfinishable,
+  retireMember,
+} from '../commit/members.js';
 import { namesToTry } from '../commit/move.js';
-import { discard, publish, sealForIntent, stage } from '../commit/protocol.js';
-import { dropOwnTombstone, eraseAttempt, evictAttempt, findFolder, statLatest } from '../commit/recovery-steps.js';
+import { discard, isTargetAsRead, publish, sealForIntent, stage, type Staged } from '../commit/protocol.js';
+import { dropOwnTombstone, eraseAttempt, evictAttempt, statLatest } from '../commit/recovery-steps.js';
 import { findLatest, lookAtRetired, returnRetired } from '../commit/retire.js';
-import { sweep } from '../commit/sweep.js';
+import { listRecords, sweep } from '../commit/sweep.js';
 import { copyRange, readStart, writeAll } from '../fs/content-io.js';
 import { driverOf } from '../fs/drivers.js';
 import { assertRoom } from '../fs/room.js';
 import { type Entry, type Folder, list, statAt, statFolderLatest } from '../fs/folder.js';
 import { openLatest, prepareLocked } from './open-latest.js';
+import { openWhole } from './open-whole.js';
 import type { Phase, Phased } from './phases.js';
 
 /** The calls of updates, reads and rules. Each runs synchronously, on a thread of that share's own. */
 export const operations = {
-  ...{ openLatest, prepareLocked, statLatest },
+  ...{ openLatest, openWhole, prepareLocked, statLatest },
   ...{ stage, sealForIntent, publish, discard },
   ...{ prepareDetach, detach, checkDetached, detachReadyMarker, archiveOrDelete, reattach, checkRestore, bringBack },
   ...{ lookAtRetired, returnRetired },
   ...{ evictAttempt, eraseAttempt, dropOwnTombstone, findFolder, sweep },
+  ...{ finishAppend, readPlan, findUnfinished, retireMember, dropPlan, listRecords },
+
+  commitsRecords: (phase: Phase): boolean => phase.commitsRecords,
+
+  isOnLocalDisk: (phase: Phase): boolean => phase.folder('')!.filesystem === 'local',
+
+  /** Gives whether every member's target is as it was read. */
+  checkMembers(phase: Phase, { all, changed }: { all: Staged[]; changed: Staged[] }): boolean {
+    for (const staged of changed) refuseUnfinishable(stagingOf(phase, staged), staged);
+    return all.every((staged) => isTargetAsRead(phase, staged));
+  },
+
+  commitMembers: (phase: Phase, { first, members }: { first: Staged; members: Member[] }): void =>
+    commitPlan(stagingOf(phase, first), members),
 
   locate: (phase: Phase, given: string): string => phase.locator.locate(given),
 

@@ -1,6 +1,6 @@
 import { assertMounted } from '../../share/find.js';
 import { Locator } from '../../share/locate.js';
-import type { ShareRoot } from '../../share/marker.js';
+import { commitsRecords, type Marker, type ShareRoot } from '../../share/marker.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, MISSING } from '../../support/errno.js';
@@ -24,9 +24,16 @@ export class Phase {
   readonly #shared = new Map<string, Outcome>();
   readonly #folders = new Map<string, Folder>();
   readonly #opened: Folder[] = [];
+  #marker: Marker | undefined;
 
   constructor(share: ShareRoot) {
     this.share = share;
+  }
+
+  /** The share may be upgraded while this process runs. */
+  get commitsRecords(): boolean {
+    this.#root();
+    return commitsRecords(this.#marker!);
   }
 
   get locator(): Locator {
@@ -126,7 +133,7 @@ export class Phase {
     if (known) return known;
     const { root } = this.share;
     const opened = this.closeLater(ignoring([...MISSING, 'ENOTCONN', 'EIO'], () => openFolder(root, root, 'unknown')));
-    assertMounted(this.share, opened ? at(opened) : root);
+    this.#marker = assertMounted(this.share, opened ? at(opened) : root);
     const folder = withFilesystem(opened ?? this.closeLater(openFolder(root, root, 'unknown')));
     this.#folders.set('', folder);
     return folder;

@@ -113,5 +113,5 @@ async function appending(
     for await (const chunk of arrival()) await write(chunk);
     return true;
   };
-  return { kind: 'rewrite', apply };
+  return { kind: 'rewrite', appends: !(fragment && isSameTarget), apply };
 }

@@ -1,4 +1,4 @@
-import type { CommitLog } from '../../files/commit/commit.js';
+import type { CommitLog } from '../../files/commit/types.js';
 import { CannotRetire } from '../../files/commit/errors.js';
 import { hiddenPlace } from '../../files/commit/retire.js';
 import { refuseEmptying, type RewriteContext } from '../../files/edit.js';

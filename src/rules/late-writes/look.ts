@@ -67,7 +67,7 @@ async function followFolder(
 ): Promise<boolean> {
   const { id, path, file } = row;
   if (!found.has(file.folderIno)) {
-    const search = { id, relative: path, folderIno: file.folderIno, isRetired: true, limitMs: SEARCH_MS };
+    const search = { id, relative: path, folderIno: file.folderIno, byInode: true, limitMs: SEARCH_MS };
     await share.recovery.inFolderOf(search, (folder) => {
       const isRight = folder?.stat.exactIno === file.folderIno;
       return Promise.resolve(found.set(file.folderIno, isRight ? relativeTo(share.info.root, folder.path) : undefined));

@@ -1,4 +1,5 @@
 import { Selector } from '../../config/selection.js';
+import { RECOVERED } from '../../files/commit/layout.js';
 import { fittingName } from '../../files/commit/move.js';
 import type { RewriteContext } from '../../files/edit.js';
 import type { OpenShare } from '../../files/open-share.js';
@@ -10,7 +11,6 @@ import { afterReturn, restoreSnapshots } from '../history/across-rules.js';
 import type { HistoryEntry } from '../history/entry.js';
 import { isIntendedAt } from '../history/queries.js';
 import { knownRules } from '../registry.js';
-import { RECOVERED } from '../stranded.js';
 import { markGone } from '../set-aside-table.js';
 import { digestOf, Version } from '../version.js';
 import * as table from './retired-files.js';

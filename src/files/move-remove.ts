@@ -1,0 +1,45 @@
+import path from 'node:path';
+import type { WaitOptions } from '../locks/wait-deadline.js';
+import { absoluteFrom, childOf } from '../share/paths.js';
+import { PathlockError } from '../support/errors.js';
+import { Absent } from './edit.js';
+import { type ChangeOfAll, editAll } from './edit-all.js';
+import type { OpenShare } from './open-share.js';
+
+/** Gives a file another name, in the place of any file that has it. */
+export async function moveFile(share: OpenShare, from: string, to: string, options: WaitOptions): Promise<void> {
+  await refuseSymlink(share, from);
+  const change: ChangeOfAll = {
+    movesFirst: true,
+    apply: ([source]) => (source!.base ? Promise.resolve(['remove', 'replace']) : Promise.reject(absent(share, from))),
+  };
+  await editAll(share, [from, to], change, options);
+}
+
+/** Resolves to whether there was a file to remove. */
+export async function removeFile(share: OpenShare, file: string, options: WaitOptions): Promise<boolean> {
+  await refuseSymlink(share, file);
+  try {
+    await share.editor.edit(file, { kind: 'remove' }, { ...options, mustExist: true });
+    return true;
+  } catch (error) {
+    if (error instanceof Absent) return false;
+    throw error;
+  }
+}
+
+export function absent({ info }: OpenShare, file: string): PathlockError {
+  const given = absoluteFrom(info.root, file);
+  return new PathlockError('CANNOT_OPEN', `${given} does not exist`, { hint: 'Check the path.', path: given });
+}
+
+/** A link's lock is that of the file that it points to, and whoever names a link does not mean to remove that file. */
+async function refuseSymlink({ info, io }: OpenShare, file: string): Promise<void> {
+  const given = absoluteFrom(info.root, file);
+  const [real, folder] = await Promise.all([io.call('locate', given), io.call('locate', path.dirname(given))]);
+  if (real === childOf(folder, path.basename(given))) return;
+  throw new PathlockError('CANNOT_OPEN', `${given} is a symbolic link, or a folder`, {
+    hint: 'Give the path of a regular file. Plain rm and mv can change a link.',
+    path: given,
+  });
+}
