@@ -399,6 +399,13 @@ test('appends from both clients stay in one file, and reads are whole and fresh'
   assert.equal(fs.statSync(`${TRUTH}/${file}`).ino, ino);
 });
 
+test('an empty file can be appended to', async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, '');
+  await b.append(file, 'first\n');
+  assert.equal(await a.read(file), 'first\n');
+});
+
 test('tail -f follows appends from the other client', async () => {
   const file = `${newFolder()}/f`;
   await a.write(file, 'first\n');

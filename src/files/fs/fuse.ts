@@ -27,9 +27,15 @@ export const fuse: Driver = {
   },
 
   /** With `kernel_cache`, which /proc/mounts does not show, the page cache outlives a version. O_DIRECT reads past it. */
-  openLatest: (folder, name, toWrite) =>
-    ignoring(['EINVAL'], () => openChecked(folder, name, flagsFor(toWrite) | fs.constants.O_DIRECT, readOneByte)) ??
-    openChecked(folder, name, flagsFor(toWrite), dropCachedPages),
+  openLatest(folder, name, toWrite) {
+    const direct = ignoring(['EINVAL'], () =>
+      openChecked(folder, name, flagsFor(toWrite) | fs.constants.O_DIRECT, readOneByte),
+    );
+    // An empty file does not show whether O_DIRECT will accept the bytes that are appended to it.
+    if (direct !== undefined && ignoring(GONE, () => fs.fstatSync(direct).size)) return direct;
+    if (direct !== undefined) closeQuietly(direct);
+    return openChecked(folder, name, flagsFor(toWrite), dropCachedPages);
+  },
 
   statLatest(folder, name) {
     forceLookup(folder, name);
