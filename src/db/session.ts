@@ -151,11 +151,12 @@ export class Session {
   }
 
   /** Runs a statement that may block for any length of time. */
-  async block(statement: Statement, values?: unknown[]): Promise<void> {
+  async block<Row = never>(statement: Statement, values?: unknown[]): Promise<Row[]> {
+    let rows: Row[];
     const sent = now();
     if (!this.lost) this.#blocked = true;
     try {
-      await this.query(statement, values);
+      rows = await this.query<Row>(statement, values);
     } finally {
       this.#blocked = false;
       this.#confirmed = now();
@@ -163,6 +164,7 @@ export class Session {
     // This process may have been frozen since the answer arrived, so after a long wait we check that the session is still alive.
     if (now() - sent > this.#leaseMs * HEARTBEAT) await this.query('select');
     else this.#confirmed = sent;
+    return rows;
   }
 
   /** Resolves once the server has answered something sent after this call. Callers in one tick share a round trip. */

@@ -62,7 +62,7 @@ export async function lockPaths(
       const prepare = (): Promise<string[]> =>
         Promise.all(paths.map((each, index) => prepareLocked(each, locked[index]!, held, options)));
       const shares = paths.map(({ share }) => share);
-      const guarded = options.shared ? undefined : evictGuardedWrites(locks, shares, held.outermostKeys());
+      const guarded = options.shared ? undefined : evictGuardedWrites(locks, shares, held.guardingKeys());
       const [hadGuarded, found] = await unlessAborted(Promise.all([guarded, prepare()]), signal);
       names = hadGuarded ? await unlessAborted(prepare(), signal) : found;
       if (names.every((name, index) => name === locked[index]) && !held.lost) {

@@ -66,9 +66,9 @@ export class FileWriteQueue {
       const [first] = this.#waiting.keys();
       const purpose = first && purposeFor(first.change);
       // The callers' functions may read files that an earlier holder was writing under this lock. An append has none.
-      const keys = request.given === undefined ? [] : held.outermostKeys();
+      const keys = request.given === undefined ? [] : held.guardingKeys();
       const evictGuarded = (): Promise<boolean> => evictGuardedWrites(this.#services.locks, [this.#services], keys);
-      let evicting = purpose === 'append' ? undefined : evictGuarded();
+      let evicting = purpose === 'append' || keys.length === 0 ? undefined : evictGuarded();
       evicting?.catch(ignore);
       // A rule's job is taken up again by itself.
       const noting =
@@ -80,10 +80,11 @@ export class FileWriteQueue {
         purpose,
         makeFolder: first?.options.makeFolder ?? false,
         isRetry: (first?.retries ?? 0) > 0,
+        checksPathLater: first?.retries === 0,
       });
       if (typeof staged === 'string') return staged;
       commit = staged;
-      if (commit.purpose !== 'append') evicting ??= evictGuarded();
+      if (commit.purpose !== 'append' && keys.length > 0) evicting ??= evictGuarded();
       await evicting?.catch((error: unknown) => Promise.reject(held?.lost ? new RetryCommit(held.lost) : error));
       if (noting) await noting;
       batch = new EditBatch(commit, held);

@@ -100,9 +100,9 @@ export class HeldLocks implements Lease {
     await Promise.all(this.#sessions().map((session) => session.confirmAlive().catch(() => session.destroy())));
   }
 
-  /** The keys that this holder got from the database itself, and not from an enclosing lock. */
-  outermostKeys(): Key[] {
-    return this.#keys.flatMap(({ target, outer }) => (outer ? [] : target.key));
+  /** The keys under which an earlier holder may have been writing to other paths. An enclosing lock has dealt with its own. */
+  guardingKeys(): Key[] {
+    return this.#keys.flatMap(({ target, outer, grant }) => (outer || !grant.mayHaveGuardedWrites ? [] : target.key));
   }
 
   isInsideRewriteOf(key: Key): boolean {

@@ -24,7 +24,8 @@ const stepsSql = (join: string): string => `
       when 's' then pg_try_advisory_lock_shared(key)
       when 'S' then pg_advisory_unlock_shared(key)
       ${join}
-    end)) as refused`;
+    end)) as refused,
+    case when strpos($1, 'x') > 0 then pathlock.may_have_guarded_writes() end as guarded`;
 const STEPS = { name: 'lock steps', text: stepsSql('') };
 /** A second form of the statement, because the subquery makes it half as slow again even when no step uses it. */
 const STEPS_WITH_JOINS = {
@@ -33,12 +34,18 @@ const STEPS_WITH_JOINS = {
     and pg_try_advisory_lock_shared(key)`),
 };
 
+interface StepsReply {
+  pid: number;
+  refused: number[];
+  guarded: boolean | null;
+}
+
 /** The session that holds most of a process's locks. It never blocks, and its tries and unlocks travel in batches. */
 export class MainSession {
   readonly connection: Connection;
   readonly session: Session;
   readonly #label: string;
-  readonly #steps = new Batcher<string, boolean>((steps) => this.#send(steps), { overlaps: true });
+  readonly #steps = new Batcher<string, StepsReply | undefined>((steps) => this.#send(steps), { overlaps: true });
   readonly #readers = new Map<Key, number>();
 
   constructor(connection: Connection, label: string) {
@@ -59,8 +66,13 @@ export class MainSession {
 
   async #try(key: Key, shared: boolean): Promise<Grant | undefined> {
     const action = shared ? (this.#countReader(key, 1) > 1 ? 'j' : 's') : 'x';
-    if (await this.#steps.add(action + key))
-      return { connection: this.connection, unlock: () => this.#unlock(key, shared) };
+    const reply = await this.#steps.add(action + key);
+    if (reply)
+      return {
+        connection: this.connection,
+        mayHaveGuardedWrites: reply.guarded !== false,
+        unlock: () => this.#unlock(key, shared),
+      };
     if (shared) this.#countReader(key, -1);
     return undefined;
   }
@@ -77,14 +89,15 @@ export class MainSession {
     return count;
   }
 
-  async #send(steps: string[]): Promise<boolean[]> {
+  /** Gives the reply for each step that has succeeded. */
+  async #send(steps: string[]): Promise<(StepsReply | undefined)[]> {
     try {
       const list = steps.join();
       const statement = list.includes('j') ? STEPS_WITH_JOINS : STEPS;
-      const [reply] = await this.session.query<{ pid: number; refused: number[] }>(statement, [list]);
+      const [reply] = await this.session.query<StepsReply>(statement, [list]);
       if (reply?.pid !== this.session.pid) throw sharedBackends(this.#label);
-      const succeeded = new Array<boolean>(steps.length).fill(true);
-      for (const position of reply.refused) succeeded[position - 1] = false;
+      const succeeded = new Array<StepsReply | undefined>(steps.length).fill(reply);
+      for (const position of reply.refused) succeeded[position - 1] = undefined;
       return succeeded;
     } catch (error) {
       // Advisory locks survive a failed statement, and there is no telling which of its steps ran.

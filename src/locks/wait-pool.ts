@@ -7,7 +7,7 @@ import { type Crowd, findCrowd } from './crowding.js';
 import type { Grant } from './types.js';
 import { WaiterQueue } from './waiter-queue.js';
 
-const WAIT = { name: 'wait', text: 'select pg_advisory_lock($1)' };
+const WAIT = { name: 'wait', text: 'select pg_advisory_lock($1), pathlock.may_have_guarded_writes() as guarded' };
 const WAIT_SHARED = { name: 'wait shared', text: 'select pg_advisory_lock_shared($1)' };
 const UNLOCK = { name: 'unlock', text: 'select pg_advisory_unlock_all()' };
 
@@ -66,10 +66,10 @@ export class WaitPool {
     const { session } = connection;
     const unlock = (): Promise<void> => this.#recycle(connection);
     const stopFollowing = main.onLoss((reason) => session.destroy(reason));
-    const waiting = session.block(shared ? WAIT_SHARED : WAIT, [keyNumber(key)]);
+    const waiting = session.block<{ guarded?: boolean }>(shared ? WAIT_SHARED : WAIT, [keyNumber(key)]);
     try {
-      await unlessAborted(waiting, signal);
-      return { connection, waited: true, unlock };
+      const [reply] = await unlessAborted(waiting, signal);
+      return { connection, waited: true, mayHaveGuardedWrites: reply?.guarded !== false, unlock };
     } catch (error) {
       const timer = setTimeout(() => session.destroy(), CANCEL_TIMEOUT_MS);
       await cancel(waiting, session, main);
@@ -149,7 +149,7 @@ export class WaitPool {
 }
 
 /** A cancel that arrives before its statement is ignored, so repeat it until the wait ends. */
-async function cancel(waiting: Promise<void>, session: Session, main: Session): Promise<void> {
+async function cancel(waiting: Promise<unknown>, session: Session, main: Session): Promise<void> {
   const ended = new AbortController();
   const settled = waiting.catch(ignore).then(() => ended.abort());
   while (!ended.signal.aborted && !session.lost) {

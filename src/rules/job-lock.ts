@@ -24,7 +24,7 @@ export async function withJobLock(
     const { kind, program } = rule.config.action;
     if (kind === 'run' || kind === 'batch') await held.outwaitEarlierHolders(shutdown);
     // An earlier run's program may have been writing other files through pathlock.
-    if (program) await evictGuardedWrites(locks, [share], held.outermostKeys());
+    if (program) await evictGuardedWrites(locks, [share], held.guardingKeys());
     await runInScope(
       () => [...held.asOuterLocks(), ...inheritedLocks()],
       () => job(held),

@@ -8,15 +8,19 @@ import { hasMarker, type ShareRoot } from './marker.js';
 import { childOf, realPath, relativeTo } from './paths.js';
 
 const NESTING_RECHECK_MS = 1000;
+/** On a network share each look is a request, and the kernel would trust its last answer for about as long. */
+const REMOTE_NESTING_RECHECK_MS = 30_000;
 
 /** Resolves paths to their one name within a share. It remembers folders, so one serves for one moment only. */
 export class Locator {
   static #plainFolders = { since: 0, paths: new Set<string>() };
   readonly #share: ShareRoot;
+  readonly #recheckMs: number;
   readonly #folders = new Map<string, string>();
 
-  constructor(share: ShareRoot) {
+  constructor(share: ShareRoot, isRemote = false) {
     this.#share = share;
+    this.#recheckMs = isRemote ? REMOTE_NESTING_RECHECK_MS : NESTING_RECHECK_MS;
   }
 
   /** The share-relative real path. */
@@ -57,7 +61,7 @@ export class Locator {
   refuseInnerShare(folder: string): void {
     const { root } = this.#share;
     if (folder.length <= root.length) return;
-    if (now() - Locator.#plainFolders.since > NESTING_RECHECK_MS)
+    if (now() - Locator.#plainFolders.since > this.#recheckMs)
       Locator.#plainFolders = { since: now(), paths: new Set() };
     if (Locator.#plainFolders.paths.has(folder)) return;
     if (hasMarker(folder)) throw nestedShares(folder, root);

@@ -8,14 +8,18 @@ export async function judge(campaign, inboxes) {
   const { stored } = campaign;
   const read = (file) =>
     fs.existsSync(`${stored}/${file}`) ? fs.readFileSync(`${stored}/${file}`, 'utf8') : undefined;
-  const isEmpty = (inbox) => {
+  const leftIn = (inbox) => {
     try {
-      return !fs.readdirSync(`${stored}/${inbox}`, { recursive: true }).some((entry) => /^\d|taken\//.test(entry));
+      return fs.readdirSync(`${stored}/${inbox}`, { recursive: true }).filter((entry) => /^\d|taken\//.test(entry));
     } catch {
-      return false;
+      return ['(changing)'];
     }
   };
-  await until('the agents have caught up', () => campaign.accident || inboxes.every(isEmpty), 120_000);
+  const left = () => inboxes.flatMap((inbox) => leftIn(inbox).map((entry) => `${inbox}/${entry}`));
+  await until('the agents have caught up', () => campaign.accident || left().length === 0, 120_000).catch((error) => {
+    const logs = campaign.hosts.map(({ agent }) => agent.stdout.slice(-2000)).join('\n');
+    throw new Error(`${error.message}. ${left().length} files are left, such as ${left().slice(0, 5)}\n${logs}`);
+  });
   const strays = campaign.hosts.flatMap(({ view }) => view.strays);
   if (strays.length > 0) throw new Error(`written to a bare mount point: ${strays}`);
 

@@ -89,6 +89,8 @@ function peek(file) {
     fs.statSync,
     fs.readFileSync,
     fs.statSync,
+    // On NFSv4 a listing outdates the folder's atime, so the next stat of it would refresh the cache by itself.
+    (name) => fs.statSync(name.replace(/\/[^/]*$/, '')),
   ]) {
     try {
       look(file);
@@ -101,7 +103,10 @@ function peek(file) {
 /** Two clients take turns, while a backup keeps every old version linked, which is what lets a client go on reading it. */
 async function takeTurns(shares, rounds) {
   const [file, backups] = [`${newFolder()}/f`, newFolder()];
-  const history = [];
+  // A client that has seen the file absent must see it appear, too.
+  peek(`${shares[0].root}/${file}`);
+  const history = [await observeAppend(file, 'first', appender(shares[1]))];
+  history.push(await observeRead(file, (name) => shares[0].read(name)));
   for (const round of range(rounds)) {
     const [writer, reader] = round % 2 ? shares : shares.toReversed();
     history.push(await observeAppend(file, `v${round}`, appender(writer)));
@@ -330,6 +335,26 @@ test('a folder that one client has rotated is written afresh by the other', asyn
   if (setup === 'gluster') await sleep(1200);
   await b.append(`${folder}/f`, 'new');
   assert.deepEqual([stored(`${folder}.1/f`), stored(`${folder}/f`)], ['old', 'new']);
+});
+
+test('an update that changes nothing does not answer from a folder that the other client has rotated', async () => {
+  const folder = newFolder();
+  await b.write(`${folder}/f`, 'old');
+  fs.renameSync(`${A}/${folder}`, `${A}/${folder}.1`);
+  fs.mkdirSync(`${A}/${folder}`);
+  fs.writeFileSync(`${A}/${folder}/f`, 'new');
+  if (setup === 'gluster') await sleep(1200);
+  assert.equal(await b.update(`${folder}/f`, (text) => text), 'new');
+});
+
+test('rights that change between two updates are kept', { skip: !SERVER || setup === 'cifs' }, async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, '');
+  for (const mode of [0o644, 0o644, 0o600, 0o600, 0o664, 0o600]) {
+    fs.chmodSync(`${B}/${file}`, mode);
+    await appender(a)(file, '+');
+    assert.equal(fs.statSync(`${SERVER}/${file}`).mode & 0o777, mode);
+  }
 });
 
 test("a private file stays private, and its owner's", { skip: !SERVER }, async () => {

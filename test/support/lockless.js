@@ -6,7 +6,7 @@ export const NO_LOCK = {
   unlocksInOrder: true,
   validUntil: () => Infinity,
   confirm: async () => {},
-  outermostKeys: () => [],
+  guardingKeys: () => [],
   outwaitEarlierHolders() {},
   isInsideRewriteOf: () => false,
   asOuterLocks: () => [],

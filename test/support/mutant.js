@@ -4,7 +4,7 @@ import { PROJECT } from './child.js';
 /** Each takes one mechanism out of the built code, by making its functions return at once. */
 const MUTATIONS = {
   fence: [/function evictAll\(.*?\)\{/s, '$& return [];'],
-  refresh: [/(refreshFile:?|function forceLookup)\([\w,\s]*\)(=>)?\{/g, '$& return;'],
+  refresh: [/(refreshFile:?|forgetAbsences|function forceLookup)\([\w,\s]*\)(=>)?\{/g, '$& return;'],
   tombstones: [/function haveWritersEnded\(.*?\)\{/s, '$& return true;'],
   backups: [/function restoreHidden\(.*?\)\{/s, '$& return false;'],
   'committed appends': [/function isCommitted\(.*?\)\{/s, '$& return false;'],

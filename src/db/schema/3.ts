@@ -86,4 +86,13 @@ create index retired_files_due on pathlock.retired_files (share_id, look_at);
 create index retired_files_inode on pathlock.retired_files (share_id, inode);
 create index retired_files_passive on pathlock.retired_files (rule_id, path) where is_passive;
 create index retired_files_rewritten on pathlock.retired_files (share_id, path) where rewrites <> '{}';
+
+-- Called by the statement that takes a lock. It is volatile, so it sees what was noted up to the grant. A session that holds
+-- locks must not wait on a table, so the answer is yes while the table is locked.
+create function pathlock.may_have_guarded_writes() returns boolean language plpgsql volatile set lock_timeout = 1 as $$
+begin
+  return (select min(lock_key) from pathlock.guarded_writes) is not null;
+exception when lock_not_available then
+  return true;
+end $$;
 `;

@@ -6,7 +6,7 @@ import { GONE, ignoring, isErrno, vanished } from '../../support/errno.js';
 import { isInGroup } from '../fs/access.js';
 import { listAttributes, NFS4_ACL, POSIX_ACL } from '../fs/attributes.js';
 import { type Opened, readAt, writeAll } from '../fs/content-io.js';
-import { driverOf } from '../fs/drivers.js';
+import { driverOf, refreshAndStat } from '../fs/drivers.js';
 import { at, type Entry, type Folder, statAt, statOpen, unlinkIfThere } from '../fs/folder.js';
 import type { Phase, Place } from '../io/phases.js';
 import type { FinalVerdict } from './evict.js';
@@ -169,9 +169,7 @@ export function finishAppend(phase: Phase, { id, place }: { id: string; place: P
 
 /** A log that has been rotated since gets its append under its new name. */
 function findTarget(folder: Folder, { name, inode }: AppendRecord): string {
-  const driver = driverOf(folder);
-  driver.refreshFile(folder, name, () => driver.refreshFolder(folder));
-  if (driver.statLatest(folder, name)?.exactIno === inode) return name;
+  if (refreshAndStat(folder, name)?.exactIno === inode) return name;
   return listLatest(folder).find((each) => statAt(folder, each)?.exactIno === inode) ?? name;
 }
 

@@ -3,7 +3,7 @@ import { isRegular, isSameFile, type LiveStat } from '../../share/file-stat.js';
 import { GONE, ignoring, isErrno, NO_HARD_LINKS } from '../../support/errno.js';
 import { copyFile } from '../fs/copy-file.js';
 import { driverOf } from '../fs/drivers.js';
-import { at, type Entry, type Folder, statAt } from '../fs/folder.js';
+import { assertPresent, at, type Entry, type Folder, statAt } from '../fs/folder.js';
 import {
   BASE,
   EVICTED,
@@ -36,6 +36,7 @@ export interface Backups {
 
 /** `names` are those of one file. The backups of an attempt that is still staged are its own business. */
 export function backupsIn(names: StagingName[]): Backups {
+  if (names.every(({ suffix }) => suffix === '')) return { tombstones: [], usable: [], unpublished: [] };
   const idsWith = (wanted: string): string[] => names.flatMap(({ id, suffix }) => (suffix === wanted ? id : []));
   const [staged, evicted] = [idsWith(''), idsWith(EVICTED)];
   const [bases, nexts] = [BASE, NEXT].map((suffix) => idsWith(suffix).filter((id) => !staged.includes(id)));
@@ -114,5 +115,5 @@ export function addName(from: Entry, to: Entry, staging: Folder, id: string): vo
 /** Throws ENOENT if the attempt has been evicted. */
 export function assertStaged(staging: Folder, id: string): void {
   driverOf(staging).recheckName(staging, id);
-  fs.lstatSync(at(staging, id));
+  assertPresent(staging, id);
 }

@@ -10,12 +10,13 @@ import { now, pause } from '../../support/time.js';
 import { fromWire } from '../../support/wire-error.js';
 import { Content } from '../content.js';
 import { pathOf } from '../fs/folder.js';
+import { newSharedFlag, raiseFlag } from '../io/shared-buffer.js';
 import { StagedWriter } from '../staged-writer.js';
 import { hasLanded } from './doubt.js';
 import { CannotRetire, conflict, outcomeUnknown, RetryCommit } from './errors.js';
 import { dropGuardedWrite, noteGuardedWrite } from './guarded-writes.js';
 import { newAttemptId, type Purpose, purposeOf } from './layout.js';
-import type { PublishResult, Staged, StageResult } from './protocol.js';
+import type { PublishResult, Staged, StageResult } from './steps.js';
 import type { CommitIntent } from './recovery.js';
 import type { CommitLog, CommitRequest, CommitServices } from './types.js';
 
@@ -48,6 +49,7 @@ export class Commit {
   #sealed: LiveStat | undefined;
   #isNoted = false;
   #retiresBase = false;
+  #mayHaveMoved = false;
 
   private constructor(
     services: CommitServices,
@@ -84,6 +86,7 @@ export class Commit {
       const started = now();
       const id = newAttemptId({ key: request.key, name });
       const result = await services.io.call('stage', { id, ended, ...request }, { onLate });
+      request.checksPathLater = false;
       if (result.kind === 'staged') return new Commit(services, held, guards, result);
       if (result.kind === 'moved') return result.relative;
       if (result.kind === 'must copy') request.purpose = 'replace';
@@ -125,6 +128,7 @@ export class Commit {
     // A second link is the proof of a link's outcome, and a file that was staged from a source has one from the start.
     const byLink = !staged.base && !log && !staged.backups && staged.descriptor !== undefined;
     const result = await this.#rename({ tail, bytes, byLink, closesFolder: !log }, confirmation);
+    this.#mayHaveMoved = result.kind === 'changed' && staged.isPathUnchecked;
     if (result.kind === 'cannot retire') throw new CannotRetire();
     if (result.kind === 'overtaken') this.#state = 'needs verdict';
     if (result.kind === 'changed' || result.kind === 'overtaken')
@@ -150,7 +154,9 @@ export class Commit {
 
   /** For a commit that leaves the file as it is. With `sync`, the version that was read is made durable. */
   async confirmUnchanged({ sync }: { sync: boolean }): Promise<void> {
-    const { folder, name } = this.staged;
+    const { folder, name, isPathUnchecked } = this.staged;
+    this.#mayHaveMoved = isPathUnchecked && !(await this.#services.io.call('isFolderInPlace', this.staged));
+    if (this.#mayHaveMoved) throw new RetryCommit(conflict(pathOf(this.staged), 'its folder keeps being moved'));
     if (sync && this.base) await this.#services.io.call('syncFile', { folder, name }, { bytes: this.base.stat.size });
     await this.#confirmEnclosingLocks({ willWrite: false });
   }
@@ -167,7 +173,7 @@ export class Commit {
       if (state !== 'committed') await recovery.end({ ...staged, place: staged.folder }).catch(ignore);
       await io.call('closeFolder', staged.folder, { mustRun: true }).catch(ignore);
     } else if (state !== 'closed') {
-      const request = { staged, isOpen: state === 'open', sealed: this.#sealed };
+      const request = { staged, isOpen: state === 'open', mayHaveMoved: this.#mayHaveMoved, sealed: this.#sealed };
       await io.call('discard', request, { mustRun: true }).catch(ignore);
     }
     if (this.#isNoted) await dropGuardedWrite(database, staged.id).catch(ignore);
@@ -201,10 +207,10 @@ export class Commit {
    * matters for a holder who reads the file with another program, and so does not pass the fence first.
    */
   #confirmOwnLock(): Confirmation {
-    const flag = new Int32Array(new SharedArrayBuffer(4));
-    const answered = Promise.resolve(this.#held?.confirm()).then(
-      () => void Atomics.store(flag, 0, this.#held?.lost ? 0 : 1),
-    );
+    const flag = newSharedFlag();
+    const answered = Promise.resolve(this.#held?.confirm()).then(() => {
+      if (!this.#held?.lost) raiseFlag(flag);
+    });
     return { flag, answered };
   }
 
@@ -248,6 +254,7 @@ export class Commit {
       const request = {
         staged,
         tail: this.#state === 'open' ? tail : undefined,
+        bytes,
         validUntil,
         lockConfirmed: flag,
         retiresBase: this.#retiresBase,

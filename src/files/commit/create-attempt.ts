@@ -19,6 +19,16 @@ export interface AttemptShape {
   source?: { staged: string } | { relative: string } | undefined;
 }
 
+interface NewAttempt extends AttemptShape {
+  id: string;
+  relative: string;
+  isPrivate: boolean;
+  /** On NFS an exclusive create costs a second request, but only it is sure to outdate a cached listing. */
+  isExclusive: boolean;
+}
+
+const { O_CREAT, O_NOFOLLOW, O_WRONLY } = fs.constants;
+
 /**
  * Creates an attempt's names. The staged file comes last, so that whoever evicts it finds the others too. Gives nothing
  * if the source has gone, or the attempt has been evicted already.
@@ -26,11 +36,13 @@ export interface AttemptShape {
 export function createAttempt(
   phase: Phase,
   folder: Folder,
-  { id, relative, first, source, isPrivate }: AttemptShape & { id: string; relative: string; isPrivate: boolean },
+  { id, relative, first, source, isPrivate, isExclusive }: NewAttempt,
 ): { staging: Folder; descriptor: number | undefined } | undefined {
   const purpose = purposeOf(id);
+  // Nobody can have taken a random name, unless the attempt's other names have given it away.
+  const flags = isExclusive || isRecord(id) || usesAside(folder, id) ? 'wx' : O_WRONLY | O_CREAT | O_NOFOLLOW;
   const createStaged = (staging: Folder): number | undefined =>
-    source ? undefined : fs.openSync(at(staging, id), 'wx', isPrivate ? 0o600 : 0o666);
+    source ? undefined : fs.openSync(at(staging, id), flags, isPrivate ? 0o600 : 0o666);
   // This step is repeated if the staging folder goes. A `.pending` file that an evictor has removed must never come back.
   const created = createInStaging(phase, folder, (staging) => {
     if (usesAside(folder, id)) ignoring(['EEXIST'], () => makeFolderLikeParent(staging, id + ASIDE));

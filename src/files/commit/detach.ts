@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import { type FileStat, isSameContent, isSameInode, isUnchanged, windowLeftMs } from '../../share/file-stat.js';
 import { childOf, relativeTo } from '../../share/paths.js';
 import { GONE, ignoring } from '../../support/errno.js';
-import { driverOf, refuseUnfitMount } from '../fs/drivers.js';
+import { driverOf, refreshAndStat, refuseUnfitMount } from '../fs/drivers.js';
 import {
   at,
   type Entry,
@@ -83,13 +83,15 @@ export function* checkDetached(phase: Phase, detachment: Detachment): Phased<boo
   const { id, folder, stat, wasChecked } = detachment;
   const driver = driverOf(folder);
   const cached = openHolder(phase, detachment);
-  const staging = cached && statAt(cached, FILE) ? openStaging(phase, folder) : latestStaging(phase, folder)?.staging;
-  if (!staging || tryRemoveFolder(staging, id + DETACHED)) return false;
-  const holder = phase.openLatestSubfolder(staging, id + DETACHED);
+  const found = cached && statAt(cached, FILE) && ignoring(GONE, () => refreshAndStat(cached, FILE));
+  const staging = found ? openStaging(phase, folder) : latestStaging(phase, folder)?.staging;
+  // Unless the file is in it, the folder goes, so that no late rename can put the file there.
+  if (!staging || (!found && tryRemoveFolder(staging, id + DETACHED))) return false;
+  const holder = found ? cached : phase.openLatestSubfolder(staging, id + DETACHED);
   if (!holder) return false;
 
-  ignoring(GONE, () => driver.refreshFolder(holder));
-  const detached = driver.statLatest(holder, FILE);
+  if (!found) ignoring(GONE, () => driver.refreshFolder(holder));
+  const detached = found ?? driver.statLatest(holder, FILE);
   const isRight = detached !== undefined && (wasChecked ? isSameInode : isSameContent)(stat, detached);
   if (detached && !isRight) moveWithoutReplacing(phase, { folder: holder, name: FILE }, detachment);
   if (isRight) dropBackups(phase, staging, detachment);
@@ -150,7 +152,7 @@ export function* archiveOrDelete(
     };
     if (to.folder !== undefined) archived = yield* archive(phase, holder, detachment, to, removeFile);
     else {
-      unlinkIfThere(holder, READY_MARKER);
+      if (detachment.readyMarker) unlinkIfThere(holder, READY_MARKER);
       removeFile();
     }
     const staging = openStaging(phase, folder);

@@ -5,7 +5,7 @@ import { pathOf } from '../fs/folder.js';
 import type { CommitServices } from './types.js';
 import { outcomeUnknown } from './errors.js';
 import { purposeOf } from './layout.js';
-import type { Staged } from './protocol.js';
+import type { Staged } from './steps.js';
 
 interface Doubt {
   error: Error;

@@ -3,7 +3,7 @@ import { type FileStat, isSticky } from '../../share/file-stat.js';
 import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import { messageOf, PathlockError } from '../../support/errors.js';
 import { PRIVATE } from '../fs/access.js';
-import { driverOf } from '../fs/drivers.js';
+import { driverOf, refreshAndStat } from '../fs/drivers.js';
 import {
   at,
   createEmpty,
@@ -171,8 +171,7 @@ function judgeReceipt(
   const driver = driverOf(folder);
   const names = known === undefined ? listLatest(folder).filter((name) => isAttemptAt(id, name)) : [known];
   for (const name of names) {
-    driver.refreshFile(folder, name, () => driver.refreshFolder(folder));
-    const target = driver.statLatest(folder, name);
+    const target = refreshAndStat(folder, name);
     if (!target || !receipts.includes(receiptName(id, target))) continue;
     // Its writer may have died before it synced.
     driver.syncFolder(folder, name);

@@ -28,7 +28,7 @@ export async function noteGuardedWrite(database: Database, keys: Key[], write: G
 
 const lookups = new WeakMap<Queryable, Batcher<Key[], GuardedWrite[]>>();
 
-/** Every grant of a lock asks this, so the calls of one tick share a statement. */
+/** While there are any, every grant of a lock asks this, so the calls of one tick share a statement. */
 export function listGuardedWrites(locks: Queryable, keys: Key[]): Promise<GuardedWrite[]> {
   const text = `
     select lock_key::text as key, attempt as id, share_id as "shareId", path, folder_inode as "folderIno"

@@ -4,11 +4,13 @@ import { childOf } from '../../share/paths.js';
 import { ignoring, isErrno, NO_HARD_LINKS, vanished } from '../../support/errno.js';
 import { driverOf } from '../fs/drivers.js';
 import {
+  assertPresent,
   at,
   createEmpty,
   type Entry,
   type Folder,
   openFolder,
+  openPlace,
   removeIfEmpty,
   statAt,
   unlinkIfThere,
@@ -30,10 +32,12 @@ import {
   STAGING_FOLDER,
   TOMBSTONE,
 } from './layout.js';
-import type { Staged } from './protocol.js';
+import type { Staged } from './steps.js';
 
 // The step at which an attempt takes effect, for each kind. It fails if the attempt has been evicted, and gives what has
 // to be tidied afterwards.
+
+type Tidy = () => void;
 
 /** The source goes through the staging folder's name, so moving that folder away stops the rename too. */
 export function stagedPath({ folder, id }: Staged): string {
@@ -41,7 +45,7 @@ export function stagedPath({ folder, id }: Staged): string {
 }
 
 /** Publishes a new file. */
-export function create(phase: Phase, staged: Staged): () => void {
+export function create(phase: Phase, staged: Staged): Tidy | undefined {
   try {
     fs.linkSync(stagedPath(staged), at(staged.folder, staged.name));
   } catch (error) {
@@ -51,12 +55,16 @@ export function create(phase: Phase, staged: Staged): () => void {
   return () => unstage(stagingOf(phase, staged), staged.id);
 }
 
-/** Renames the staged file into place, so that the target survives a failure or a crash at any step. */
-export function replace(phase: Phase, staged: Staged): () => void {
+/**
+ * Renames the staged file into place, so that the target survives a failure or a crash at any step. `mayRename` is asked
+ * as late as possible. If it says no, this gives nothing, and the target is untouched.
+ */
+export function replace(phase: Phase, staged: Staged, mayRename = (): boolean => true): Tidy | undefined {
   const { folder, name, id, base, backups } = staged;
   const { renameOverOpenFile } = driverOf(folder);
   const rename = (): void => fs.renameSync(stagedPath(staged), at(folder, name));
   if (renameOverOpenFile === 'atomic' && !backups) {
+    if (!mayRename()) return undefined;
     rename();
     return () => undefined;
   }
@@ -65,12 +73,16 @@ export function replace(phase: Phase, staged: Staged): () => void {
   const keepsBackup = renameOverOpenFile === 'hides' || backups !== undefined;
   if (keepsBackup) {
     // A link changes the target's ctime, so one from an evicted writer would make its successor start again.
-    fs.lstatSync(at(staging, id));
+    assertPresent(staging, id);
     // From here on an evictor leaves a tombstone. With no base to make it do so, we leave one ourselves.
     if (base) addName(staged, inStaging(BASE), staging, id);
     else createEmpty(staging, id + TOMBSTONE);
     // An evictor that came before that has left none, so we must not call rename at all.
     assertStaged(staging, id);
+  }
+  if (!mayRename()) {
+    for (const suffix of [BASE, TOMBSTONE]) unlinkIfThere(staging, id + suffix);
+    return undefined;
   }
   if (backups) {
     removeBackups(staging, backups);
@@ -91,7 +103,7 @@ export function replace(phase: Phase, staged: Staged): () => void {
 }
 
 /** Moves the target aside, from where an evictor would put it back. Removing the staged file then decides. */
-export function remove(phase: Phase, staged: Staged): () => void {
+export function remove(phase: Phase, staged: Staged): Tidy {
   const { folder, name, id, base, backups } = staged;
   const driver = driverOf(folder);
   const staging = stagingOf(phase, staged);
@@ -111,8 +123,13 @@ export function remove(phase: Phase, staged: Staged): () => void {
   };
 }
 
-/** Commits an append, and writes it. Gives false if a program without the lock has changed the target, and nothing is written. */
-export function* append(phase: Phase, staged: Staged, isLockValid: () => boolean): Phased<boolean> {
+/** Commits an append, and writes it. Gives nothing if a program without the lock has changed the target, and nothing is written. */
+export function* append(
+  phase: Phase,
+  staged: Staged,
+  isLockValid: () => boolean,
+  dropsEvidence: boolean,
+): Phased<Tidy | undefined> {
   const { folder, id } = staged;
   const staging = stagingOf(phase, staged);
   fs.renameSync(stagedPath(staged) + PENDING, stagedPath(staged) + COMMITTED);
@@ -122,11 +139,14 @@ export function* append(phase: Phase, staged: Staged, isLockValid: () => boolean
   phase.sync(folder, undefined);
   const record = readAppend(staging, id);
   const progress = record && applyAppend(staging, record, staged);
-  if (progress === 'written') return (fs.unlinkSync(at(staging, id)), true);
+  if (progress === 'written') {
+    fs.unlinkSync(at(staging, id));
+    return () => void (dropsEvidence && unlinkIfThere(staging, id + COMMITTED));
+  }
   // Once the lock has gone, another process may have written it before the change.
   if (!progress || !isLockValid()) throw vanished(id);
   fs.renameSync(at(staging, id), at(staging, id + EVICTED));
-  return false;
+  return undefined;
 }
 
 /** Removes the names of our own attempt, unless it is committed and unfinished. What stays, the next writer ends. */
@@ -147,8 +167,8 @@ export function usesAside(folder: Folder, id: string): boolean {
 }
 
 /** Throws ENOENT if the staging folder has gone, and the attempt with it. */
-export function stagingOf(phase: Phase, { folder }: Staged): Folder {
-  return phase.closeLater(
-    openFolder(at(folder, STAGING_FOLDER), childOf(folder.path, STAGING_FOLDER), folder.filesystem),
-  );
+export function stagingOf(phase: Phase, { folder, staging }: Staged): Folder {
+  // A stat would cost a request. If this is another folder by now, the attempt's names are missing from it.
+  const descriptor = openPlace(at(folder, STAGING_FOLDER));
+  return phase.closeLater({ ...folder, ...staging, descriptor, path: childOf(folder.path, STAGING_FOLDER) });
 }

@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import { foldName, hashKey, type Key } from '../../share/key.js';
 import { isRunning } from '../../support/command/process-tree.js';
@@ -89,13 +89,9 @@ export function unfinishedAttempts(names: StagingName[]): string[] {
   return [...new Set(unfinished.map(({ id }) => id))];
 }
 
-let processTag: string | undefined;
-let attempts = 0;
-
-/** The unique part is `<name tag>_<host tag>_<pid>_<random>`. An earlier release's is only random. */
+/** The unique part is `<name tag>_<host tag>_<pid>_<random>`, which nobody can guess. An earlier release's is only random. */
 export function newAttemptId({ key, name }: FileId): string {
-  processTag ??= `${hostTag()}_${process.pid}_${randomBytes(8).toString('hex')}`;
-  return `${key}.${tagOf(name)}_${processTag}${(attempts++).toString(36)}`;
+  return `${key}.${tagOf(name)}_${hostTag()}_${process.pid}_${randomUUID().slice(-17).replace('-', '')}`;
 }
 
 export function keyOfAttempt(id: string): Key {

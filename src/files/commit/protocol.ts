@@ -1,20 +1,21 @@
 import fs from 'node:fs';
-import { isSameContent, isSameFile, isUnchanged, type LiveStat } from '../../share/file-stat.js';
+import type { LiveStat } from '../../share/file-stat.js';
 import { refuseOwnFiles } from '../../share/locate.js';
 import { childOf, missingFolder, splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, isErrno } from '../../support/errno.js';
 import { now } from '../../support/time.js';
-import { toWire, type WireError } from '../../support/wire-error.js';
+import { toWire } from '../../support/wire-error.js';
 import { copyAccess } from '../fs/access.js';
-import { closeContent, type Opened, openContent, refuseIrregular, writeAll } from '../fs/content-io.js';
+import { closeContent, type Opened, openContent, refuseIrregular, SMALL_FILE_BYTES } from '../fs/content-io.js';
 import { driverOf, refuseUnfitMount } from '../fs/drivers.js';
 import {
   at,
   createEmpty,
-  type Entry,
+  type Folder,
   list,
   pathOf,
+  removeIfEmpty,
   reopenFolder,
   statAt,
   statOpen,
@@ -24,77 +25,42 @@ import {
 import { mountPointError } from '../fs/mounts.js';
 import type { Phase, Phased } from '../io/phases.js';
 import { mayAppend, openForAppend, writeHeader } from './append.js';
-import {
-  type Backups,
-  backupsIn,
-  haveWritersEnded,
-  removeBackups,
-  removeTombstones,
-  restoreHidden,
-} from './backups.js';
-import { type AttemptShape, createAttempt } from './create-attempt.js';
-import { type EndedAttempt, evictAll, receiptName } from './evict.js';
-import { append, create, remove, replace, stagedPath, stagingOf, unstage } from './landing.js';
-import { type FileId, ID_ENDINGS, namesOf, purposeOf, SPARE } from './layout.js';
+import { backupsIn, haveWritersEnded, removeBackups, removeTombstones, restoreHidden } from './backups.js';
+import { createAttempt } from './create-attempt.js';
+import { evictAll, receiptName } from './evict.js';
+import { append, create, remove, replace, stagedPath, stagingOf, unstage, usesAside } from './landing.js';
+import { ID_ENDINGS, namesOf, purposeOf, SPARE, STAGING_FOLDER, unfinishedAttempts } from './layout.js';
 import { retireByLink } from './retire.js';
+import { readAhead, renewFolderStat, warmUp } from './read-ahead.js';
+import type { PublishRequest, PublishResult, Staged, StageRequest, StageResult } from './steps.js';
+import { isFolderInPlace, isLockConfirmed, isTargetAsRead } from './last-look.js';
+import { seal, sealWithHelpers } from './seal.js';
 import { listLatest, openStaging } from './staging.js';
 
 // The steps that change a file, in order: `stage`, `seal`, `publish`. They run on an I/O thread, and `Commit` drives
 // them. None relies on the lock: each writer stages before it lists, so of any two, the later to list sees the other.
 
-export interface StageRequest extends AttemptShape {
-  /** Without the ending that tells its purpose. */
-  id: string;
-  /** A committed member whose change this attempt makes, and which it therefore does not wait for. */
-  finishes?: string | undefined;
-  /** Share-relative. No symlink on the way is followed. */
-  relative: string;
-  key: FileId['key'];
-  /** A path that a user gave, which has to resolve to `relative`. */
-  given?: string | undefined;
-  makeFolder?: boolean | undefined;
-  /** An earlier commit of the same change did not land. */
-  isRetry?: boolean | undefined;
-  /**
-   * Attempts whose eviction we have recorded. On CIFS their files stay listed for as long as someone has them open, so we
-   * go on past them. They are evicted again all the same: one that was caught while it started may have gone on since.
-   */
-  ended: string[];
-}
-
-/** A staged file: the only one that can replace its target, until it is evicted. Its owner closes `folder`. */
-export interface Staged extends Entry, FileId {
-  id: string;
-  relative: string;
-  /** Missing if it was staged as another name for a source. */
-  descriptor: number | undefined;
-  stat: LiveStat;
-  /** The target when it was read. */
-  base: LiveStat | undefined;
-  /** Present while a late writer could hide the target. */
-  backups: Backups | undefined;
-}
-
-export type StageResult =
-  | { kind: 'staged'; staged: Staged; content: Opened | undefined }
-  /** The path leads somewhere else, and so has another lock. */
-  | { kind: 'moved'; relative: string }
-  /** Others were in the way and have been evicted. Record the verdicts, erase the attempts, and stage again. */
-  | { kind: 'evicted others'; attempts: EndedAttempt[] }
-  /** Its source, or the member that it was to finish, has gone. */
-  | { kind: 'needless' }
-  /** The target cannot be appended to in place. */
-  | { kind: 'must copy' }
-  | { kind: 'again' };
-
 /** The fence: stage a file, evict every other attempt at the target, refresh our view, and only then read. */
 export function* stage(phase: Phase, request: StageRequest): Phased<StageResult> {
-  const { key, given, finishes } = request;
-  const relative = given === undefined ? request.relative : phase.locator.locate(given);
-  if (relative !== request.relative) return { kind: 'moved', relative };
-  refuseOwnFiles(relative);
+  const cached = request.checksPathLater ? phase.cachedFolder(splitPath(request.relative)[0]) : undefined;
+  try {
+    return yield* stageIn(phase, request, cached);
+  } catch (error) {
+    // The error may concern a folder that is no longer at this path.
+    if (cached) return { kind: 'again' };
+    throw error;
+  }
+}
+
+/** `cached` is the target's folder as this host has its path cached. With it, steps may be taken ahead of their turn. */
+function* stageIn(phase: Phase, request: StageRequest, cached: Folder | undefined): Phased<StageResult> {
+  const { key, given, relative, finishes } = request;
   const [folderPath, name] = splitPath(relative);
-  const folder = request.makeFolder ? phase.makeFolder(folderPath) : phase.folder(folderPath);
+  const opened = cached && warmUp(phase, { folder: cached, name });
+  const real = given === undefined ? relative : phase.locator.locate(given);
+  if (real !== relative) return { kind: 'moved', relative: real };
+  refuseOwnFiles(relative);
+  const folder = cached ?? (request.makeFolder ? phase.makeFolder(folderPath) : phase.folder(folderPath));
   if (!folder) throw missingFolder(childOf(phase.share.root, relative), childOf(phase.share.root, folderPath));
   refuseUnfitMount(folder);
   const driver = driverOf(folder);
@@ -105,7 +71,13 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
   const mustCopy = request.purpose === 'append' && !(seen && phase.commitsRecords);
   const purpose = mustCopy ? 'replace' : (request.purpose ?? 'replace');
   const id = request.id + ID_ENDINGS[purpose];
-  const created = createAttempt(phase, folder, { ...request, id, relative, isPrivate: seen !== undefined });
+  const ahead = cached && purpose === 'replace' ? readAhead(phase, target, seen) : undefined;
+  let created: ReturnType<typeof createAttempt>;
+  try {
+    created = createAttempt(phase, folder, { ...request, id, isPrivate: seen !== undefined, isExclusive: !cached });
+  } finally {
+    ahead?.begin();
+  }
   // A caller with a source starts again, and finds out for itself whether that is still there.
   if (!created) return { kind: request.source ? 'needless' : 'again' };
   const { staging, descriptor } = created;
@@ -113,9 +85,14 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
   let result: StageResult = { kind: 'again' };
   try {
     yield;
-    let listing = phase.once(`list ${staging.id}`, () => list(staging));
+    let listing = phase.once(`list ${staging.id}`, () => {
+      const early = opened?.read();
+      return early?.includes(id) ? early : list(staging);
+    });
     // A listing without our own file comes from a cache, or we have been evicted already.
     if (!listing.includes(id)) return result;
+    // In a folder that has been moved, the attempts of this name are under another lock.
+    if (cached && unfinishedAttempts(namesOf(listing, { key, name })).length > 1) return result;
     const attempts = evictAll(phase, folder, staging, listing, { key, name, spared: [id, finishes] });
     if (attempts.some((attempt) => !request.ended.includes(attempt.id))) return { kind: 'evicted others', attempts };
     if (attempts.length > 0) {
@@ -133,7 +110,10 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
     if (request.isRetry) driver.dropCachedInode?.(folder, name, at(staging, id + SPARE));
     const inPlace = purpose === 'append' && !mayBeHidden ? openForAppend(target) : undefined;
     if (purpose === 'append' && !inPlace) return { kind: 'must copy' };
-    content = inPlace ?? openContent(target);
+    const stat = descriptor === undefined ? statAt(staging, id) : statOpen(descriptor);
+    if (!stat) return result;
+    const early = ahead?.take(statAt(folder, name), stat);
+    content = inPlace ?? early?.content ?? openContent(target, seen);
     if (!content && restoreHidden(target, staging, id, backups)) return result;
     if (!mayBeHidden) {
       removeBackups(staging, backups);
@@ -143,16 +123,23 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
     // The staged file's mode was chosen by whether the target was there.
     const appearedOrVanished = (content === undefined) !== (seen === undefined);
     if (appearedOrVanished) return result;
-    const stat = descriptor === undefined ? statAt(staging, id) : statOpen(descriptor);
-    if (!stat) return result;
-    if (content && descriptor !== undefined && purpose !== 'remove')
-      copyAccess({ ...target, stat: content.stat }, { folder: staging, name: id, descriptor, stat });
+    if (content && descriptor !== undefined && purpose !== 'remove') {
+      const old = { ...target, stat: content.stat, attributes: early?.attributes };
+      copyAccess(old, { folder: staging, name: id, descriptor, stat });
+    }
     if (inPlace) {
       if (!mayAppend(statOpen(descriptor!), { ...target, stat: inPlace.stat })) return { kind: 'must copy' };
       writeHeader(descriptor!, name, inPlace);
     }
-    const staged = { id, key, relative, name, descriptor, stat, base: content?.stat, folder: reopenFolder(folder) };
-    return (result = { kind: 'staged', staged: { ...staged, backups: mayBeHidden ? backups : undefined }, content });
+    const staged: Staged = {
+      ...{ id, key, relative, name, descriptor, stat },
+      base: content?.stat,
+      folder: reopenFolder(folder),
+      staging: { id: staging.id, stat: staging.stat },
+      backups: mayBeHidden ? backups : undefined,
+      isPathUnchecked: cached !== undefined,
+    };
+    return (result = { kind: 'staged', staged, content });
   } catch (error) {
     // ELOOP: the refresh has shown the target to be a symlink.
     if (isErrno(error, ...GONE, 'ELOOP')) return result;
@@ -166,24 +153,9 @@ export function* stage(phase: Phase, request: StageRequest): Phased<StageResult>
   }
 }
 
-/** Writes the last bytes, syncs and closes. The descriptor is closed whatever happens. */
-function* seal({ descriptor }: Staged, tail: Uint8Array): Phased<void> {
-  if (descriptor === undefined) return;
-  try {
-    writeAll(descriptor, tail);
-    // With all of a batch written first, the first sync commits the journal for the rest.
-    yield;
-    fs.fsyncSync(descriptor);
-  } catch (error) {
-    closeQuietly(descriptor);
-    throw error;
-  }
-  fs.closeSync(descriptor);
-}
-
 /** Seals a staged file that an intent or a plan will name, and leaves a receipt for its rename. Both have to survive a power cut. */
 export function* sealForIntent(phase: Phase, { staged, tail }: { staged: Staged; tail: Uint8Array }): Phased<LiveStat> {
-  yield* seal(staged, tail);
+  yield* seal(phase, { staged, tail });
   const staging = stagingOf(phase, staged);
   const sealed = { ...staged.stat, ...statAt(staging, staged.id) };
   if (purposeOf(staged.id) === 'replace') createEmpty(staging, receiptName(staged.id, sealed));
@@ -192,96 +164,69 @@ export function* sealForIntent(phase: Phase, { staged, tail }: { staged: Staged;
   return sealed;
 }
 
-export interface PublishRequest {
-  staged: Staged;
-  /** The last of the content. Without it, the file has been sealed already. */
-  tail: Uint8Array | undefined;
-  /** When the lock stops being trustworthy, on the `now` clock. */
-  validUntil: number;
-  /** Shared memory that becomes 1 once the database has confirmed the lock. The answer travels while we sync. */
-  lockConfirmed: Int32Array;
-  /** Close the folder once the file is published, since the caller has no more use for it. */
-  closesFolder: boolean;
-  /** Publish a new file by a link, which cannot replace one that a cache has kept from us. */
-  byLink: boolean;
-  /** Give the version that is replaced a hidden name first. */
-  retiresBase: boolean;
-}
-
-export type PublishResult =
-  | { kind: 'published' }
-  /** Sealed, but the lock needs another look first. */
-  | { kind: 'late' }
-  /** The target is not the version that was read, or its folder is no longer at the path. */
-  | { kind: 'changed' }
-  /** The same, found after an append was committed. It has evicted itself. */
-  | { kind: 'overtaken' }
-  | { kind: 'cannot retire' }
-  /** The rename or link reported an error, which does not prove that it failed. */
-  | { kind: 'doubtful'; error: WireError }
-  | { kind: 'unsynced'; error: WireError };
-
 /** An error that this throws came before the rename, so the target is untouched. */
 export function* publish(phase: Phase, request: PublishRequest): Phased<PublishResult> {
   const { staged, tail, validUntil, lockConfirmed, closesFolder, byLink } = request;
-  if (tail) yield* seal(staged, tail);
-  if (Atomics.load(lockConfirmed, 0) === 0) return { kind: 'late' };
-  if (!isTargetAsRead(phase, staged)) return { kind: 'changed' };
-  if (now() > validUntil) return { kind: 'late' };
+  const purpose = purposeOf(staged.id);
+  // Only the rename needs the sync and the check of the path, so helpers can see to both while we prepare for it.
+  const isPlain = purpose === 'replace' && !byLink && !request.retiresBase && request.bytes <= SMALL_FILE_BYTES;
+  const helped = isPlain && phase.hasHelpers ? sealWithHelpers(phase, staged, tail) : undefined;
+  if (tail && !helped) yield* seal(phase, { staged, tail });
+  const refuse = (kind: 'late' | 'changed'): PublishResult => (helped?.assertSealed(), { kind });
+  if (!isLockConfirmed(phase, lockConfirmed)) return refuse('late');
+  const mayRename = helped?.beginLastLook();
+  if (!helped && !isFolderInPlace(phase, staged)) return refuse('changed');
+  if (!isTargetAsRead(phase, staged)) return refuse('changed');
+  if (now() > validUntil) return refuse('late');
   if (request.retiresBase) {
     // A link changes the target's ctime, so one from an evicted writer would make its successor start again.
     fs.lstatSync(stagedPath(staged));
     if (!retireByLink(phase, staged, staged.id)) return { kind: 'cannot retire' };
   }
 
-  const purpose = purposeOf(staged.id);
-  let tidy = (): void => void (closesFolder && unstage(stagingOf(phase, staged), staged.id));
+  let tidy: (() => void) | undefined;
   try {
-    if (purpose !== 'append') tidy = (purpose === 'remove' ? remove : byLink ? create : replace)(phase, staged);
-    else if (!(yield* append(phase, staged, () => now() <= validUntil))) return { kind: 'overtaken' };
+    if (purpose === 'append') tidy = yield* append(phase, staged, () => now() <= validUntil, closesFolder);
+    else if (purpose === 'remove') tidy = remove(phase, staged);
+    else tidy = byLink ? create(phase, staged) : replace(phase, staged, mayRename);
   } catch (error) {
     const cause = isErrno(error, 'EBUSY', 'EXDEV') ? mountPointError(pathOf(staged)) : undefined;
     return { kind: 'doubtful', error: toWire(cause ?? withRealPaths(error)) };
   }
+  if (!tidy) return purpose === 'append' ? { kind: 'overtaken' } : refuse('changed');
   yield;
   try {
     if (purpose !== 'append') phase.sync(staged.folder, staged.name);
   } catch (error) {
     return { kind: 'unsynced', error: toWire(withRealPaths(error)) };
   }
-  try {
-    tidy();
-  } catch {
-    // The update stands, and the next writer removes what is left.
-  }
+  const tidyQuietly = (): void => {
+    try {
+      tidy();
+    } catch {
+      // The update stands, and the next writer removes what is left.
+    }
+  };
+  // A base link is in nobody's way. A target that is still aside would make the next writer evict us.
+  const tidiesLater = helped && closesFolder && !usesAside(staged.folder, staged.id);
+  if (tidiesLater) phase.afterReply(tidyQuietly);
+  else tidyQuietly();
+  // The rename has outdated this host's stat of the folder. Fetching it now spares the next update the wait.
+  if (tidiesLater) phase.beside(renewFolderStat, staged.folder);
   if (closesFolder) phase.closeLater(staged.folder);
   return { kind: 'published' };
-}
-
-export function isTargetAsRead(phase: Phase, staged: Staged): boolean {
-  const { folder, name, base, id } = staged;
-  const driver = driverOf(folder);
-  if (phase.folder(splitPath(staged.relative)[0])?.id !== folder.id) return false;
-  const current = driver.statLatest(folder, name);
-  // Staging a move gives the file a second name, which changes its ctime.
-  const isOnlyLinked =
-    purposeOf(id) === 'member' && base && current && current.nlink > 1 && isSameContent(base, current);
-  if (!isOnlyLinked && !isUnchanged(base, current)) return false;
-  if (!base || !driver.dropCachedInode) return true;
-  // An evicted writer must not touch the target: that would only make its successor start again.
-  const staging = stagingOf(phase, staged);
-  if (statAt(staging, id)) driver.dropCachedInode(folder, name, at(staging, id + SPARE));
-  return isSameFile(base, statAt(folder, name));
 }
 
 /** Ends our own attempt if nobody will ask about it: it never came to the rename, or its outcome is on record. */
 export function discard(
   phase: Phase,
-  request: { staged: Staged; isOpen: boolean; sealed: LiveStat | undefined },
+  request: { staged: Staged; isOpen: boolean; mayHaveMoved: boolean; sealed: LiveStat | undefined },
 ): void {
   const { staged, isOpen, sealed } = request;
   if (isOpen && staged.descriptor !== undefined) closeQuietly(staged.descriptor);
   const staging = openStaging(phase, phase.closeLater(staged.folder));
   if (staging && sealed) unlinkIfThere(staging, receiptName(staged.id, sealed));
   if (staging) unstage(staging, staged.id);
+  // The sweeper goes by path, and so would not find a folder that has been moved.
+  if (request.mayHaveMoved) removeIfEmpty(staged.folder, STAGING_FOLDER);
 }

@@ -1,6 +1,6 @@
 import type { LiveStat } from '../../share/file-stat.js';
 import { GONE, ignoring } from '../../support/errno.js';
-import { driverOf } from '../fs/drivers.js';
+import { refreshAndStat } from '../fs/drivers.js';
 import type { Entry } from '../fs/folder.js';
 import type { Phase, Place } from '../io/phases.js';
 import { backupsIn, tidyBackups } from './backups.js';
@@ -37,12 +37,7 @@ export function eraseAttempt(phase: Phase, { id, place }: Attempt): void {
 /** What the server has at a name now. */
 export function statLatest(phase: Phase, { place, name }: { place: Place; name: string }): LiveStat | undefined {
   const folder = phase.resolve(place);
-  if (!folder) return undefined;
-  const driver = driverOf(folder);
-  return ignoring(GONE, () => {
-    driver.refreshFile(folder, name, () => driver.refreshFolder(folder));
-    return driver.statLatest(folder, name);
-  });
+  return folder && ignoring(GONE, () => refreshAndStat(folder, name));
 }
 
 /**

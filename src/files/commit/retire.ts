@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import { type FileStat, isSameContent, isSameInode, type LiveStat } from '../../share/file-stat.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { GONE, ignoring, isErrno, NO_HARD_LINKS } from '../../support/errno.js';
-import { driverOf } from '../fs/drivers.js';
+import { driverOf, refreshAndStat } from '../fs/drivers.js';
 import { at, createEmpty, type Entry, type Folder, removeIfEmpty, statAt, unlinkIfThere } from '../fs/folder.js';
 import type { Phase, Phased } from '../io/phases.js';
 import { RETIRED_FOLDER } from './layout.js';
@@ -108,10 +108,6 @@ export function findLatest(phase: Phase, path: string): (Entry & { stat: LiveSta
   const [place, name] = splitPath(path);
   const folder = phase.folder(place);
   if (!folder) return undefined;
-  const driver = driverOf(folder);
-  const stat = ignoring(GONE, () => {
-    driver.refreshFile(folder, name, () => phase.refresh(folder));
-    return driver.statLatest(folder, name);
-  });
+  const stat = ignoring(GONE, () => refreshAndStat(folder, name, () => phase.refresh(folder)));
   return stat && { folder, name, stat };
 }

@@ -48,10 +48,10 @@ export function createInStaging<T>(phase: Phase, folder: Folder, create: (stagin
 
 /** Runs `create` in a subfolder of ours that is safe to use. It makes that as needed: whoever finds it empty removes it. */
 export function createInOwnFolder<T>(phase: Phase, folder: Folder, name: string, create: (staging: Folder) => T): T {
-  const open = (): Folder | undefined => phase.closeLater(openSubfolder(folder, name));
+  const open = (): Folder | undefined => phase.closeLater(openSubfolder(folder, name, { isExpected: true }));
   const driver = driverOf(folder);
   for (let tries = 1; ; tries++) {
-    let staging = open();
+    let staging = (tries === 1 && phase.once(`open ${folder.id}/${name}`, open)) || open();
     if (!staging) {
       ignoring(['EEXIST'], () => makeFolderLikeParent(folder, name));
       staging = open();
@@ -78,7 +78,8 @@ export function createInOwnFolder<T>(phase: Phase, folder: Folder, name: string,
 function whyUnsafe(folder: Folder, staging: Folder): string | undefined {
   const [parent, own] = [folder.stat, staging.stat];
   if (othersMayWrite(parent) && !isSticky(parent)) return undefined;
-  const isOwnerTrusted = [0, process.geteuid?.(), parent.uid].includes(own.uid) || own.uid === uidOnServer(folder);
+  const isOwnerTrusted =
+    [0, parent.uid].includes(own.uid) || own.uid === process.geteuid?.() || own.uid === uidOnServer(folder);
   if (isOwnerTrusted && (!othersMayWrite(own) || (isSticky(own) && isSticky(parent)))) return undefined;
   // The mode of a folder with an NFSv4 ACL need not show who may write there.
   if (!isSticky(parent) && listAttributes(at(folder)).includes(NFS4_ACL)) return undefined;

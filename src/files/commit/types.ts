@@ -2,7 +2,7 @@ import type { Database } from '../../db/database.js';
 import type { OuterLock } from '../../locks/nesting.js';
 import type { ShareRoot } from '../../share/marker.js';
 import type { IoThreadPool } from '../io/pool.js';
-import type { StageRequest } from './protocol.js';
+import type { StageRequest } from './steps.js';
 import type { CommitIntent, Recovery } from './recovery.js';
 
 export interface CommitServices {

@@ -2,10 +2,11 @@ import { spawnSync } from 'node:child_process';
 import fs from 'node:fs';
 import { getAttributeSync, removeAttributeSync, setAttributeSync } from '@napi-rs/xattr';
 import { type FileStat, isSameFile, type LiveStat, othersMayWrite } from '../../share/file-stat.js';
+import { asBuffer } from '../../support/bytes.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { errnoOf, ignoring, MAY_NOT, NO_HARD_LINKS } from '../../support/errno.js';
 import { messageOf, PathlockError } from '../../support/errors.js';
-import { DEFAULT_ACL, listAttributes, NFS4_ACL, POSIX_ACL, readAttribute } from './attributes.js';
+import { type Attributes, DEFAULT_ACL, listAttributes, NFS4_ACL, POSIX_ACL, readAttributes } from './attributes.js';
 import { driverOf } from './drivers.js';
 import { at, type Entry, openFolder, pathOf, removeIfEmpty, statAt, statOpen, unlinkIfThere } from './folder.js';
 import { READING } from './local.js';
@@ -14,13 +15,13 @@ import { READING } from './local.js';
 export const PRIVATE = '.private';
 
 const ACLS = [POSIX_ACL, NFS4_ACL];
-/** These vouch for the old content, and must not pass to the new. */
-const TIED_TO_CONTENT = /^security\.(capability|ima|evm)$/;
 /** These belong to the filesystem itself, which may refuse to show or set them. */
 const INTERNAL = /^(trusted|system|btrfs|glusterfs|ceph|lustre)\./;
 
 export interface ExistingFile extends Entry {
   stat: FileStat;
+  /** Present if they have been read already. */
+  attributes?: Attributes | undefined;
 }
 
 /** A file that we have just created, still empty and private. */
@@ -37,9 +38,9 @@ export function copyAccess(old: ExistingFile, made: NewFile): void {
   const keptOwner = made.stat.uid === old.stat.uid || changeOwner(old.stat.uid, -1);
   if (!keptOwner || !keptGroup) refuseLockOut(old, keptOwner, keptGroup);
 
-  let hasAttributes: boolean;
+  let copied: Attributes | undefined;
   try {
-    hasAttributes = copyAttributes(old, made);
+    copied = copyAttributes(old, made);
   } catch (cause) {
     if (errnoOf(cause) !== undefined) throw cause;
     // The library's errors have no errno. If either file has lost its name, these calls say so with one.
@@ -52,33 +53,42 @@ export function copyAccess(old: ExistingFile, made: NewFile): void {
 
   const mode = old.stat.mode & (keptOwner && keptGroup ? 0o7777 : 0o777);
   // On NFSv4 a chmod would rewrite the ACL, which has brought the mode with it.
-  const current = hasAttributes ? statOpen(made.descriptor).mode : made.stat.mode;
-  if ((current & 0o7777) !== mode) fs.fchmodSync(made.descriptor, mode);
+  const acl = copied?.get(NFS4_ACL);
+  const outcome = acl && `${made.stat.dev}:${mode}:${asBuffer(acl).toString('base64')}`;
+  if (outcome && outcome === aclThatGaveMode) return;
+  const current = copied ? statOpen(made.descriptor).mode : made.stat.mode;
+  if ((current & 0o7777) === mode) aclThatGaveMode = outcome;
+  else fs.fchmodSync(made.descriptor, mode);
 }
 
-/** Gives whether there were any to copy. */
-function copyAttributes(old: Entry, made: NewFile): boolean {
+/** A server derives the same mode from the same ACL every time, so asking it once is enough. */
+let aclThatGaveMode: string | undefined;
+
+/** Gives nothing if the new file has not been touched. */
+function copyAttributes(old: ExistingFile, made: NewFile): Attributes | undefined {
   const from = at(old.folder, old.name);
   driverOf(made.folder).copyHiddenAccess?.(from, at(made.folder, made.name));
-  const names = listAttributes(from).filter((name) => !TIED_TO_CONTENT.test(name));
-  const dropsInherited = !names.includes(POSIX_ACL) && listAttributes(at(made.folder)).includes(DEFAULT_ACL);
-  if (names.length === 0 && !dropsInherited) return false;
+  const attributes = old.attributes ?? readAttributes(from);
+  const hasAcl = ACLS.some((name) => attributes.has(name));
+  const dropsInherited = !hasAcl && listAttributes(at(made.folder)).includes(DEFAULT_ACL);
+  if (attributes.size === 0 && !dropsInherited) return undefined;
   withSafeName(made, (to) => {
     if (dropsInherited && listAttributes(to).includes(POSIX_ACL)) removeAttributeSync(to, POSIX_ACL);
     // An ACL comes last, since it may take away our right to set the others.
-    for (const name of names) if (!ACLS.includes(name)) copyAttribute(from, to, name);
-    for (const name of names) if (ACLS.includes(name)) setAttributeSync(to, name, readAttribute(from, name));
+    for (const [name, value] of attributes) if (!ACLS.includes(name)) copyAttribute(to, name, value);
+    for (const [name, value] of attributes) if (ACLS.includes(name)) copyAttribute(to, name, value);
   });
-  return true;
+  return attributes;
 }
 
-function copyAttribute(from: string, to: string, name: string): void {
+function copyAttribute(to: string, name: string, value: Uint8Array | undefined): void {
   try {
-    const value = readAttribute(from, name);
+    if (!value) throw new Error(`its attribute ${name} cannot be read`);
     // A security label is often right already, and may not be ours to set.
-    if (!name.startsWith('security.') || !getAttributeSync(to, name)?.equals(value)) setAttributeSync(to, name, value);
+    if (!name.startsWith('security.') || !getAttributeSync(to, name)?.equals(value))
+      setAttributeSync(to, name, asBuffer(value));
   } catch (error) {
-    if (!INTERNAL.test(name)) throw error;
+    if (ACLS.includes(name) || !INTERNAL.test(name)) throw error;
   }
 }
 

@@ -6,6 +6,12 @@ export const POSIX_ACL = 'system.posix_acl_access';
 export const DEFAULT_ACL = 'system.posix_acl_default';
 export const NFS4_ACL = 'system.nfs4_acl';
 
+/** These vouch for the old content, and must not pass to the new. */
+const TIED_TO_CONTENT = /^security\.(capability|ima|evm)$/;
+
+/** Each extended attribute that a new version has to get, with its value if that can be read. */
+export type Attributes = Map<string, Uint8Array | undefined>;
+
 /** The library gives an errno only in its message. 524 is the kernel's own ENOTSUPP. */
 const UNSUPPORTED = new RegExp(`os error (${constants.errno.ENOTSUP}|${constants.errno.ENOSYS}|524)\\b`);
 
@@ -28,4 +34,9 @@ export function readAttribute(location: string, name: string): Buffer {
   const value = getAttributeSync(location, name);
   if (!value) throw new Error(`its attribute ${name} cannot be read`);
   return value;
+}
+
+export function readAttributes(location: string): Attributes {
+  const names = listAttributes(location).filter((name) => !TIED_TO_CONTENT.test(name));
+  return new Map(names.map((name) => [name, getAttributeSync(location, name) ?? undefined]));
 }

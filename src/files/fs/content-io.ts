@@ -1,12 +1,13 @@
 import fs from 'node:fs';
 import { type FileStat, isFolder, isRegular, type LiveStat } from '../../share/file-stat.js';
 import { closeQuietly } from '../../support/close-quietly.js';
+import { ignoring } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { driverOf } from './drivers.js';
 import { type Entry, pathOf, statOpen } from './folder.js';
 
 /** Files up to this size come back with the call that opens them. */
-const SMALL_FILE_BYTES = 256 << 10;
+export const SMALL_FILE_BYTES = 256 << 10;
 const COPY_BUFFER_BYTES = 1 << 20;
 
 /** A file's content: all of it, an open descriptor that the caller has to close or, for an append, only its `ending`. */
@@ -17,9 +18,17 @@ export interface Opened {
   ending?: Uint8Array;
 }
 
-/** Opens the latest version of a regular file whose name has been refreshed. */
-export function openContent(file: Entry): Opened | undefined {
-  const descriptor = driverOf(file.folder).openLatest(file.folder, file.name);
+/** Opens the latest version of a regular file whose name has been refreshed. `seen` is a hint of its size. */
+export function openContent(file: Entry, seen?: FileStat): Opened | undefined {
+  const { folder, name } = file;
+  const driver = driverOf(folder);
+  // A large file needs the cache, which reads ahead. EINVAL: this mount reads uncached only in whole blocks.
+  const isSmall = seen !== undefined && seen.size > 0 && seen.size <= SMALL_FILE_BYTES;
+  const uncached = isSmall && ignoring(['EINVAL'], () => contentOf(file, driver.openUncached?.(folder, name)));
+  return uncached || contentOf(file, driver.openLatest(folder, name));
+}
+
+function contentOf(file: Entry, descriptor: number | undefined): Opened | undefined {
   if (descriptor === undefined) return undefined;
   try {
     const stat = statOpen(descriptor);

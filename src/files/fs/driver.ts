@@ -4,6 +4,12 @@ import type { Folder } from './folder.js';
 /** Runs `Driver.refreshFolder`, or gives the result of a run that several operations share. */
 export type SharedRefresh = () => string[] | undefined;
 
+export interface OpenListing {
+  /** Gives nothing if the folder has to be listed in the usual way instead. */
+  read(): string[] | undefined;
+  close(): void;
+}
+
 /** What one kind of filesystem needs for fresh reads, safe replacement and durability. */
 export interface Driver {
   /**
@@ -23,9 +29,16 @@ export interface Driver {
   /** Makes this host see a file as the server has it, present or absent. */
   refreshFile(folder: Folder, name: string, refresh: SharedRefresh): void;
 
+  /** Present where it pays to open a subfolder for listing before the changes that the listing has to show. */
+  openListing?(folder: Folder, name: string): OpenListing | undefined;
+
   /** Opens the version that a refreshed name stands for. Gives nothing if there is none. */
   openLatest(folder: Folder, name: string, toWrite?: boolean): number | undefined;
+  /** Present where a file can be opened so that each read goes to the server, and `recheckName` renews its stat. */
+  openUncached?(folder: Folder, name: string): number | undefined;
   statLatest(folder: Folder, name: string): LiveStat | undefined;
+  /** Whether `refreshFile` renews the stat too, so that a plain one will do just after it. */
+  readonly refreshRenewsStat?: true;
   /** Lets other programs on this host read the latest content of a refreshed file. */
   refreshForOthers(folder: Folder, name: string): void;
   /** Present where a server can answer a name with an inode that has lost it. `spare` is a path that it may use. */

@@ -1,11 +1,12 @@
 import fs from 'node:fs';
+import type { LiveStat } from '../../share/file-stat.js';
 import { now } from '../../support/time.js';
 import { cifs } from './cifs.js';
-import type { Driver } from './driver.js';
-import { at, type Filesystem, type Folder } from './folder.js';
+import type { Driver, SharedRefresh } from './driver.js';
+import { at, type Filesystem, type Folder, statAt } from './folder.js';
 import { fuse, gluster } from './fuse.js';
 import { local } from './local.js';
-import { faultsOf, mountAt, type MountFault, unfitMount } from './mounts.js';
+import { faultsOf, mountAt, type MountFault, readMounts, unfitMount } from './mounts.js';
 import { nfs } from './nfs.js';
 import { unknown } from './unknown.js';
 
@@ -26,8 +27,14 @@ const BY_MAGIC: Record<number, Filesystem> = {
   0x65735546: 'fuse',
 };
 
+/** FUSE is left out: each refresh there lists the folder, so its calls gain more from sharing a thread than from overlapping. */
+const NETWORK_TYPE = /^(nfs4?|cifs|smb3)$/;
+
 interface Identified {
   filesystem: Filesystem;
+  isRemote: boolean;
+  /** The table of mounts, unless the filesystem is local. */
+  mounts: string | undefined;
   fault: MountFault | undefined;
   at: number;
 }
@@ -40,9 +47,21 @@ export function driverOf({ filesystem }: Folder): Driver {
   return DRIVERS[filesystem];
 }
 
+/** What the server has at a name, present or absent. `refresh` lets several callers share the refresh of the folder. */
+export function refreshAndStat(folder: Folder, name: string, refresh?: SharedRefresh): LiveStat | undefined {
+  const driver = driverOf(folder);
+  driver.refreshFile(folder, name, refresh ?? (() => driver.refreshFolder(folder)));
+  return driver.refreshRenewsStat ? statAt(folder, name) : driver.statLatest(folder, name);
+}
+
 /** The same open folder, marked with the filesystem that it is on. */
 export function withFilesystem(folder: Folder): Folder {
   return { ...folder, filesystem: identify(folder).filesystem };
+}
+
+/** Whether this folder is on an NFS or SMB server, where a call's cost is the time that it waits for answers. */
+export function isRemote(folder: Folder): boolean {
+  return identify(folder).isRemote;
 }
 
 export function refuseUnfitMount(folder: Folder): void {
@@ -53,10 +72,17 @@ export function refuseUnfitMount(folder: Folder): void {
 function identify(folder: Folder): Identified {
   const known = byDevice.get(folder.stat.dev);
   if (known && now() - known.at < REMEMBER_MS) return known;
-  const kind = BY_MAGIC[Number(BigInt.asUintN(32, fs.statfsSync(at(folder), { bigint: true }).type))] ?? 'unknown';
-  const mount = kind === 'local' ? undefined : mountAt(folder.path);
-  const filesystem = mount?.type === 'fuse.glusterfs' ? 'gluster' : kind;
-  const found = { filesystem, fault: mount && faultsOf(mount)[0], at: now() };
+  const mounts = known?.mounts && readMounts();
+  // statfs is a request to the server, so it is not repeated until something has been mounted or unmounted.
+  const found = { ...(known?.isRemote && mounts === known.mounts ? known : inspect(folder)), at: now() };
   byDevice.set(folder.stat.dev, found);
   return found;
+}
+
+function inspect(folder: Folder): Omit<Identified, 'at'> {
+  const kind = BY_MAGIC[Number(BigInt.asUintN(32, fs.statfsSync(at(folder), { bigint: true }).type))] ?? 'unknown';
+  const mounts = kind === 'local' ? undefined : readMounts();
+  const mount = mounts === undefined ? undefined : mountAt(folder.path, mounts);
+  const filesystem = mount?.type === 'fuse.glusterfs' ? 'gluster' : kind;
+  return { filesystem, mounts, isRemote: NETWORK_TYPE.test(mount?.type ?? ''), fault: mount && faultsOf(mount)[0] };
 }

@@ -49,8 +49,12 @@ export function pathOf({ folder, name }: Entry): string {
 }
 
 /** Throws ENOTDIR for a symlink, as for anything else that is not a folder. */
+export function openPlace(location: string): number {
+  return fs.openSync(location, O_PATH | O_DIRECTORY | O_NOFOLLOW);
+}
+
 export function openFolder(location: string, path: string, filesystem: Filesystem): Folder {
-  const descriptor = fs.openSync(location, O_PATH | O_DIRECTORY | O_NOFOLLOW);
+  const descriptor = openPlace(location);
   try {
     const stat = statOpen(descriptor);
     return { descriptor, path, id: `${stat.dev}:${stat.exactIno}`, stat, filesystem };
@@ -61,12 +65,13 @@ export function openFolder(location: string, path: string, filesystem: Filesyste
 }
 
 /** Gives nothing unless a real folder has that name. */
-export function openSubfolder(parent: Folder, name: string): Folder | undefined {
+export function openSubfolder(parent: Folder, name: string, { isExpected = false } = {}): Folder | undefined {
   const location = at(parent, name);
-  // A staging folder is mostly absent, and a failed open costs Node far more than a failed stat.
+  // A failed open costs Node far more than a failed stat.
   const open = (): Folder | undefined =>
-    fs.lstatSync(location, { throwIfNoEntry: false }) &&
-    openFolder(location, childOf(parent.path, name), parent.filesystem);
+    isExpected || fs.lstatSync(location, { throwIfNoEntry: false })
+      ? openFolder(location, childOf(parent.path, name), parent.filesystem)
+      : undefined;
   return ignoring(MISSING, open);
 }
 
@@ -83,6 +88,11 @@ export function statOpen(descriptor: number): LiveStat {
 export function statAt(folder: Folder, name: string): LiveStat | undefined {
   const stats = ignoring(MISSING, () => fs.lstatSync(at(folder, name), { bigint: true, throwIfNoEntry: false }));
   return stats && toLiveStat(stats);
+}
+
+/** Throws ENOENT unless this host believes a name to be there. On NFS, a stat would also wait for the file's writes. */
+export function assertPresent(folder: Folder, name: string): void {
+  closeQuietly(fs.openSync(at(folder, name), O_PATH | O_NOFOLLOW));
 }
 
 /** A real open, unlike a stat, makes a network client ask its server. */

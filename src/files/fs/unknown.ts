@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import { isRegular } from '../../share/file-stat.js';
 import { foldName } from '../../share/key.js';
 import { closeQuietly } from '../../support/close-quietly.js';
-import { GONE, ignoring } from '../../support/errno.js';
+import { GONE, ignoring, isErrno } from '../../support/errno.js';
 import type { Driver } from './driver.js';
 import { at, type Folder, list, statAt, statOpen } from './folder.js';
 import { local, openIfThere } from './local.js';
@@ -47,7 +47,7 @@ export const unknown: Driver = {
 };
 
 /** Creating a name outdates what this host has cached of the folder. Gives nothing to a user who may only read. */
-export function createSibling(folder: Folder): string | undefined {
+function createSibling(folder: Folder): string | undefined {
   const name = SIBLING_PREFIX + randomUUID();
   const descriptor = ignoring(['EROFS', 'EACCES', 'EPERM', 'ENOSPC', 'EDQUOT'], () =>
     fs.openSync(at(folder, name), 'wx'),
@@ -57,7 +57,7 @@ export function createSibling(folder: Folder): string | undefined {
   return name;
 }
 
-export function removeSibling(folder: Folder, name: string): void {
+function removeSibling(folder: Folder, name: string): void {
   ignoring([...GONE, 'EROFS', 'EACCES', 'EPERM', 'EBUSY', 'EISDIR'], () => fs.unlinkSync(at(folder, name)));
 }
 
@@ -72,14 +72,15 @@ export function uidOnServer(folder: Folder): number | undefined {
 
 /**
  * Linux asks the server about a name before it creates it, whatever it has cached. Linking a folder to the name is a
- * creation that can never succeed, and that needs no permission.
+ * creation that can never succeed, and that needs no permission. Gives false if the server has not answered.
  */
-export function forceLookup(folder: Folder, name: string): void {
+export function forceLookup(folder: Folder, name: string): boolean {
   try {
     fs.linkSync(at(folder), at(folder, name));
-  } catch {
-    return;
+  } catch (error) {
+    return !isErrno(error, 'EIO', 'ETIMEDOUT');
   }
+  return true;
 }
 
 export function isListed(folder: Folder, name: string): boolean {

@@ -53,7 +53,8 @@ export function* openLatest(phase: Phase, request: OpenRequest): Phased<OpenResu
       if (seen && !isRegular(seen)) return { kind: 'irregular' };
       if (companionName !== undefined) driver.recheckName(folder, companionName);
       const companion = seen && companionName !== undefined ? statAt(folder, companionName) : undefined;
-      const content = openContent({ folder, name });
+      // A rule reads its input once, and then usually moves it, so a cached copy would only be in the way.
+      const content = openContent({ folder, name }, request.keepFolder ? seen : undefined);
       if (content)
         return { kind: 'file', content, companion, folder: request.keepFolder ? reopenFolder(folder) : undefined };
       yield;
@@ -106,7 +107,7 @@ export function prepareLocked(phase: Phase, { relative, given, evicts, ended }: 
   if (attempts.some(({ id }) => !ended.includes(id))) return { kind: 'evicted others', attempts };
 
   if (name !== '') driver.refreshFile(folder, name, () => driver.refreshFolder(folder));
-  driver.recheckName(folder, name);
+  if (name === '' || !driver.refreshRenewsStat) driver.recheckName(folder, name);
   const stat = statAt(folder, name);
   const lockedFolder = stat && isFolder(stat) ? phase.folder(childOf(folderPath, name)) : undefined;
   if (lockedFolder) driverOf(lockedFolder).refreshFolder(lockedFolder);

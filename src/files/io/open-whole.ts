@@ -8,7 +8,7 @@ import { COMMITTED, namesOf, purposeOf } from '../commit/layout.js';
 import { findPlan } from '../commit/members.js';
 import { latestStaging } from '../commit/staging.js';
 import { closeContent, openContent } from '../fs/content-io.js';
-import { driverOf } from '../fs/drivers.js';
+import { driverOf, refreshAndStat } from '../fs/drivers.js';
 import { type Entry, type Folder, statOpen } from '../fs/folder.js';
 import { openLatest, type OpenResult } from './open-latest.js';
 import type { Phase, Phased } from './phases.js';
@@ -29,11 +29,9 @@ export function* openWhole(
   const [place, name] = splitPath(relative);
   const folder = phase.folder(place);
   if (!folder) return { kind: 'absent' };
-  const driver = driverOf(folder);
   for (let tries = 0; tries < TRIES; tries++) {
     try {
-      driver.refreshFile(folder, name, () => phase.refresh(folder));
-      const before = driver.statLatest(folder, name);
+      const before = refreshAndStat(folder, name, () => phase.refresh(folder));
       const found = ignoring(['EACCES'], () => latestStaging(phase, folder));
       const names = namesOf(found?.listing ?? [], { key: keyOf(phase.share.id, relative), name });
       let length: number | undefined;

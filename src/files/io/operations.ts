@@ -26,7 +26,11 @@ import {
   retireMember,
 } from '../commit/members.js';
 import { namesToTry } from '../commit/move.js';
-import { discard, isTargetAsRead, publish, sealForIntent, stage, type Staged } from '../commit/protocol.js';
+import { discard, publish, sealForIntent, stage } from '../commit/protocol.js';
+import { seal } from '../commit/seal.js';
+import { askAccess, attributesOf, readOnceStaged, recheckName, renewFolderStat } from '../commit/read-ahead.js';
+import type { Staged } from '../commit/steps.js';
+import { isFolderInPlace, isTargetAsRead } from '../commit/last-look.js';
 import { dropOwnTombstone, eraseAttempt, evictAttempt, statLatest } from '../commit/recovery-steps.js';
 import { findLatest, lookAtRetired, returnRetired } from '../commit/retire.js';
 import { listRecords, sweep } from '../commit/sweep.js';
@@ -41,7 +45,8 @@ import type { Phase, Phased } from './phases.js';
 /** The calls of updates, reads and rules. Each runs synchronously, on a thread of that share's own. */
 export const operations = {
   ...{ openLatest, openWhole, prepareLocked, statLatest },
-  ...{ stage, sealForIntent, publish, discard },
+  ...{ stage, seal, sealForIntent, publish, discard, isFolderInPlace },
+  ...{ recheckName, readOnceStaged, attributesOf, askAccess, renewFolderStat },
   ...{ prepareDetach, detach, checkDetached, detachReadyMarker, archiveOrDelete, reattach, checkRestore, bringBack },
   ...{ lookAtRetired, returnRetired },
   ...{ evictAttempt, eraseAttempt, dropOwnTombstone, findFolder, sweep },
@@ -54,7 +59,7 @@ export const operations = {
   /** Gives whether every member's target is as it was read. */
   checkMembers(phase: Phase, { all, changed }: { all: Staged[]; changed: Staged[] }): boolean {
     for (const staged of changed) refuseUnfinishable(stagingOf(phase, staged), staged);
-    return all.every((staged) => isTargetAsRead(phase, staged));
+    return all.every((staged) => isFolderInPlace(phase, staged) && isTargetAsRead(phase, staged));
   },
 
   commitMembers: (phase: Phase, { first, members }: { first: Staged; members: Member[] }): void =>

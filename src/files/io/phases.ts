@@ -5,12 +5,25 @@ import { childOf, splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, MISSING } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
-import { driverOf, withFilesystem } from '../fs/drivers.js';
+import { driverOf, isRemote, withFilesystem } from '../fs/drivers.js';
 import { at, type Folder, openFolder, openSubfolder, statAt, withRealPaths } from '../fs/folder.js';
 import { makeFolderLikeParent } from '../fs/make-folder.js';
 
 /** An operation that pauses at each `yield`, so that the others in its batch can catch up with it. */
 export type Phased<Result> = Generator<void, Result, void>;
+
+/** What an operation gives, whether or not it pauses on the way. */
+export type ResultOf<Returned> = Returned extends Phased<infer Value> ? Value : Returned;
+
+/** Work that a helper has taken on. */
+export interface Started<Result> {
+  isDone(): boolean;
+  /** Waits for the result, which frees the helper. */
+  result(): Result;
+}
+
+/** Hands an operation to a helper. */
+export type Delegate = (operation: unknown, request: unknown) => Started<Outcome>;
 
 /** A folder that the caller has open, or the share-relative path of one. */
 export type Place = Folder | string;
@@ -23,11 +36,45 @@ export class Phase {
   readonly share: ShareRoot;
   readonly #shared = new Map<string, Outcome>();
   readonly #folders = new Map<string, Folder>();
+  readonly #cachedFolders = new Map<string, Folder>();
   readonly #opened: Folder[] = [];
+  readonly #endings: (() => unknown)[] = [];
+  readonly #delegate: Delegate | undefined;
   #marker: Marker | undefined;
+  /** False until the share's root has been opened. */
+  isKnownRemote = false;
+  isUntidy = false;
 
-  constructor(share: ShareRoot) {
+  constructor(share: ShareRoot, delegate?: Delegate) {
     this.share = share;
+    this.#delegate = delegate;
+  }
+
+  get hasHelpers(): boolean {
+    return this.#delegate !== undefined;
+  }
+
+  /** Starts an operation on one of the two helpers. An error counts only if the caller asks for the result. */
+  beside<Request, Returned>(
+    operation: (phase: Phase, request: Request) => Returned,
+    request: Request,
+  ): Started<ResultOf<Returned>> {
+    const started = this.#delegate!(operation, request);
+    let outcome: Outcome | undefined;
+    const join = (): Outcome => (outcome ??= started.result());
+    // A helper may be using this batch's folders, so it has to end before they are closed.
+    this.atEnd(join);
+    return { isDone: () => started.isDone(), result: () => valueOf(join()) as ResultOf<Returned> };
+  }
+
+  atEnd(ending: () => unknown): void {
+    this.#endings.push(ending);
+  }
+
+  /** Leaves work that nobody has to wait for until the batch has been answered. It must not throw. */
+  afterReply(tidy: () => void): void {
+    this.isUntidy = true;
+    this.atEnd(tidy);
   }
 
   /** The share may be upgraded while this process runs. */
@@ -37,21 +84,42 @@ export class Phase {
   }
 
   get locator(): Locator {
-    return this.once('locator', () => (this.#root(), new Locator(this.share)));
+    return this.once('locator', () => (this.#root(), new Locator(this.share, this.isKnownRemote)));
   }
 
   /** Opens a share-relative folder from the share's root, following no symlink. It is closed with the batch. */
   folder(relative: string): Folder | undefined {
+    return this.#walk(relative, this.#folders, (parent, name) =>
+      this.openLatestSubfolder(parent, name, { isExpected: true }),
+    );
+  }
+
+  /**
+   * Like `folder`, but as this host has the path cached, which saves a request for each of its parts. Gives nothing on a
+   * local disk, where there is nothing to save. The caller has to check the path before anything comes of its work.
+   */
+  cachedFolder(relative: string): Folder | undefined {
+    this.#root();
+    if (!this.isKnownRemote) return undefined;
+    return this.#walk(relative, this.#cachedFolders, (parent, name) =>
+      this.closeLater(openSubfolder(parent, name, { isExpected: true })),
+    );
+  }
+
+  #walk(
+    relative: string,
+    known: Map<string, Folder>,
+    open: (parent: Folder, name: string) => Folder | undefined,
+  ): Folder | undefined {
     if (relative === '') return this.#root();
-    const known = this.#folders.get(relative);
-    if (known) return known;
+    if (known.has(relative)) return known.get(relative);
     const [above, name] = splitPath(relative);
-    const parent = this.folder(above);
-    const opened = parent && this.openLatestSubfolder(parent, name);
+    const parent = this.#walk(above, known, open);
+    const opened = parent && open(parent, name);
     if (!opened) return undefined;
     this.locator.refuseInnerShare(opened.path);
     const folder = withFilesystem(opened);
-    this.#folders.set(relative, folder);
+    known.set(relative, folder);
     return folder;
   }
 
@@ -78,9 +146,12 @@ export class Phase {
   }
 
   /** The folder that the server has under a name, whatever this host has cached. It is closed with the batch. */
-  openLatestSubfolder(parent: Folder, name: string): Folder | undefined {
+  openLatestSubfolder(parent: Folder, name: string, { isExpected = false } = {}): Folder | undefined {
     const driver = driverOf(parent);
-    const open = (): Folder | undefined => (driver.recheckName(parent, name), openSubfolder(parent, name));
+    const open = (): Folder | undefined => (
+      driver.recheckName(parent, name),
+      openSubfolder(parent, name, { isExpected })
+    );
     const cached = open();
     if (cached) return this.closeLater(cached);
     ignoring(GONE, () => driver.forgetAbsences(parent));
@@ -114,8 +185,7 @@ export class Phase {
       }
       this.#shared.set(name, outcome);
     }
-    if ('error' in outcome) throw outcome.error;
-    return outcome.value as T;
+    return valueOf(outcome) as T;
   }
 
   next(): void {
@@ -124,6 +194,7 @@ export class Phase {
 
   /** Nothing stays open between batches, so an idle process does not keep a mount busy. */
   end(): void {
+    for (const ending of this.#endings) ending();
     for (const { descriptor } of this.#opened) closeQuietly(descriptor);
   }
 
@@ -136,14 +207,20 @@ export class Phase {
     this.#marker = assertMounted(this.share, opened ? at(opened) : root);
     const folder = withFilesystem(opened ?? this.closeLater(openFolder(root, root, 'unknown')));
     this.#folders.set('', folder);
+    this.isKnownRemote = isRemote(folder);
     return folder;
   }
 }
 
 export type Outcome = { value: unknown } | { error: unknown };
 
-export function runInPhases(share: ShareRoot, operations: ((phase: Phase) => unknown)[]): Outcome[] {
-  const phase = new Phase(share);
+function valueOf(outcome: Outcome): unknown {
+  if ('error' in outcome) throw outcome.error;
+  return outcome.value;
+}
+
+/** The caller ends the phase. */
+export function runInPhases(phase: Phase, operations: ((phase: Phase) => unknown)[]): Outcome[] {
   const outcomes = new Array<Outcome>(operations.length);
   let running: [number, Phased<unknown>][] = [];
   const advance = (index: number, work: () => unknown): void => {
@@ -164,7 +241,6 @@ export function runInPhases(share: ShareRoot, operations: ((phase: Phase) => unk
     running = [];
     for (const [index, operation] of paused) advance(index, () => operation);
   }
-  phase.end();
   return outcomes;
 }
 

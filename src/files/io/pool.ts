@@ -7,13 +7,13 @@ import { stuckThreads } from '../../support/stuck-threads.js';
 import { formatDuration, MAX_TIMER_MS, now } from '../../support/time.js';
 import { fromWire } from '../../support/wire-error.js';
 import type { Operations } from './operations.js';
-import type { Phased } from './phases.js';
+import type { ResultOf } from './phases.js';
 import type { Batch, Replies } from './thread.js';
+import { ThreadBudget } from './thread-budget.js';
 import { newThread } from './threads.js';
 
 type Request<Name extends keyof Operations> = Parameters<Operations[Name]>[1];
-type Result<Name extends keyof Operations> =
-  ReturnType<Operations[Name]> extends Phased<infer Value> ? Value : ReturnType<Operations[Name]>;
+type Result<Name extends keyof Operations> = ResultOf<ReturnType<Operations[Name]>>;
 
 export interface CallOptions<Value> {
   /** How much data it may have to move or sync, which extends its deadline. */
@@ -35,16 +35,13 @@ interface Call {
 
 interface Thread {
   worker: Worker;
-  busy?: { calls: Call[]; since: number; timeoutMs: number; hung: boolean } | undefined;
+  busy?: { calls: Call[]; since: number; timeoutMs: number; hung: boolean; isTidying?: true } | undefined;
 }
 
-const MAX_THREADS = 4;
-const MAX_CALLS_IN_A_BATCH = 256;
-/** Another thread is started only once calls have waited this long for one. A fast disk is best served by one. */
-const WAIT_FOR_THREAD_MS = 500;
+/** A thread gets helpers once this many files have been staged with nothing else to do. One change would not repay them. */
+const STAGES_BEFORE_HELPERS = 2;
 const WATCHDOG_MS = 100;
 const CLOSING_MS = 1000;
-const SPARE_THREAD_IDLE_MS = 10_000;
 /** The slowest disk that is not taken for hung. */
 const SLOWEST_BYTES_PER_MS = 1000;
 
@@ -55,6 +52,7 @@ const SLOWEST_BYTES_PER_MS = 1000;
 export class IoThreadPool {
   readonly #timeoutMs: number;
   readonly #threads: Thread[] = [];
+  readonly #budget = new ThreadBudget();
   #path: string;
   #share: ShareRoot | undefined;
   #waiting: Call[] = [];
@@ -63,6 +61,7 @@ export class IoThreadPool {
   #waitingSince = 0;
   #lastCrowded = 0;
   #closed = false;
+  #loneStages = 0;
 
   constructor(path: string, timeoutMs: number) {
     this.#path = path;
@@ -74,6 +73,11 @@ export class IoThreadPool {
     this.#share ??= (await this.#enqueue('findShare', this.#path, undefined)) as ShareRoot;
     this.#path = this.#share.root;
     return this.#share;
+  }
+
+  /** Whether a call has found the share to be on a network filesystem. */
+  get isRemote(): boolean {
+    return this.#budget.isRemote;
   }
 
   /** How long the oldest call in progress has taken. */
@@ -98,8 +102,7 @@ export class IoThreadPool {
     clearInterval(this.#watchdog);
     for (const call of this.#waiting.splice(0)) call.reject(closedError('the share'));
     const ending = this.#threads.splice(0).map(async ({ worker, busy }) => {
-      // A thread with an empty batch is only loading its code, and cannot be stuck on the share.
-      if (!busy?.calls.length) return void (await worker.terminate());
+      if (!busy || isStarting({ worker, busy })) return void (await worker.terminate());
       if (!busy.hung && (await endsWithin(CLOSING_MS, once(worker, 'exit')))) return;
       // It is ended if it ever answers.
       stuckThreads.add(worker);
@@ -132,30 +135,41 @@ export class IoThreadPool {
   #dispatch(): void {
     this.#scheduled = false;
     while (this.#waiting.length > 0 && !this.#isHung) {
+      const calls = this.#threads.reduce((sum, { busy }) => sum + (busy?.calls.length ?? 0), this.#waiting.length);
+      // The first thread has the helpers, and is about to be free.
+      if (calls === 1 && this.#threads[0]?.busy?.isTidying) return;
       const idle = this.#threads.find(({ busy }) => !busy);
       const thread = idle ?? this.#startThreadIfDue();
       if (!thread) return;
-      if (thread !== this.#threads[0]) this.#lastCrowded = now();
+      const isFirst = thread === this.#threads[0];
+      if (!isFirst) this.#lastCrowded = now();
+      if (calls === 1 && this.#waiting[0]!.name === 'stage') this.#loneStages++;
+      const hasHelpers = isFirst && this.#budget.isRemote && this.#loneStages >= STAGES_BEFORE_HELPERS;
       // A further thread starts with an empty batch, so that the calls go to whichever thread is ready first.
-      const calls = this.#waiting.splice(0, idle || this.#threads.length === 1 ? MAX_CALLS_IN_A_BATCH : 0);
-      const bytes = calls.reduce((sum, { options }) => sum + (options?.bytes ?? 0), 0);
-      const timeoutMs = Math.min(this.#timeoutMs + bytes / SLOWEST_BYTES_PER_MS, MAX_TIMER_MS);
-      thread.busy = { calls, since: now(), timeoutMs, hung: false };
-      thread.worker.ref();
-      const batch: Batch = { share: this.#share, calls: [] };
-      for (const { name, request } of calls) batch.calls.push(name, request);
-      thread.worker.postMessage(batch);
-      this.#waitingSince = 0;
-      this.#watchdog ??= setInterval(() => this.#checkDeadlines(), WATCHDOG_MS).unref();
+      const size = idle || isFirst ? this.#budget.batchSize(calls, this.#threads.length) : 0;
+      this.#send(thread, this.#waiting.splice(0, size), hasHelpers);
     }
+  }
+
+  #send(thread: Thread, calls: Call[], hasHelpers: boolean): void {
+    const bytes = calls.reduce((sum, { options }) => sum + (options?.bytes ?? 0), 0);
+    const timeoutMs = Math.min(this.#timeoutMs + bytes / SLOWEST_BYTES_PER_MS, MAX_TIMER_MS);
+    thread.busy = { calls, since: now(), timeoutMs, hung: false };
+    thread.worker.ref();
+    const batch: Batch = { share: this.#share, calls: [], hasHelpers };
+    for (const { name, request } of calls) batch.calls.push(name, request);
+    thread.worker.postMessage(batch);
+    this.#waitingSince = 0;
+    this.#watchdog ??= setInterval(() => this.#checkDeadlines(), WATCHDOG_MS).unref();
   }
 
   #startThreadIfDue(): Thread | undefined {
     this.#waitingSince ||= now();
-    const due =
-      this.#threads.length === 0 ||
-      (now() - this.#waitingSince >= WAIT_FOR_THREAD_MS && this.#threads.length < MAX_THREADS);
-    return due ? this.#startThread() : undefined;
+    const { length } = this.#threads;
+    if (this.#threads.some(isStarting)) return undefined;
+    return length === 0 || this.#budget.allowsAnother(length, now() - this.#waitingSince)
+      ? this.#startThread()
+      : undefined;
   }
 
   #startThread(): Thread {
@@ -171,12 +185,18 @@ export class IoThreadPool {
     return thread;
   }
 
-  #finish(thread: Thread, { values, errors }: Replies): void {
+  #finish(thread: Thread, { values, errors, isRemote, isTidying }: Replies): void {
     const calls = thread.busy?.calls ?? [];
-    thread.busy = undefined;
-    stuckThreads.delete(thread.worker);
-    thread.worker.unref();
-    if (this.#closed) void thread.worker.terminate();
+    this.#budget.isRemote ||= isRemote;
+    if (isStarting(thread)) this.#budget.noteStart(now() - thread.busy!.since);
+    if (isTidying) {
+      thread.busy = { ...thread.busy!, calls: [], isTidying };
+    } else {
+      thread.busy = undefined;
+      stuckThreads.delete(thread.worker);
+      thread.worker.unref();
+      if (this.#closed) void thread.worker.terminate();
+    }
     for (const [index, error] of errors) calls[index]?.reject(fromWire(error));
     calls.forEach((call, index) =>
       call.givenUp ? call.options?.onLate?.(values[index] as never) : call.resolve(values[index]),
@@ -200,7 +220,8 @@ export class IoThreadPool {
     this.#dispatch();
     if (this.#threads.some(({ busy }) => busy && !busy.hung)) return;
     const spare = this.#threads.length > 1 && !this.#threads.at(-1)?.busy;
-    if (spare && now() - this.#lastCrowded > SPARE_THREAD_IDLE_MS) void this.#threads.pop()?.worker.terminate();
+    if (spare && now() - this.#lastCrowded > this.#budget.spareThreadIdleMs)
+      void this.#threads.pop()?.worker.terminate();
     if (spare) return;
     clearInterval(this.#watchdog);
     this.#watchdog = undefined;
@@ -212,4 +233,9 @@ export class IoThreadPool {
       path: this.#path,
     });
   }
+}
+
+/** A thread with an empty batch is only loading its code, and cannot be stuck on the share. */
+function isStarting({ busy }: Thread): boolean {
+  return busy?.calls.length === 0 && !busy.isTidying;
 }

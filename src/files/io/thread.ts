@@ -1,26 +1,41 @@
-// The program that a share's threads run.
-import { parentPort } from 'node:worker_threads';
+// The program that a share's threads run, and their helpers too.
+import { parentPort, workerData } from 'node:worker_threads';
 import { findShare } from '../../share/find.js';
 import type { ShareRoot } from '../../share/marker.js';
-import { toWire, type WireError } from '../../support/wire-error.js';
+import { fromWire, toWire, type WireError } from '../../support/wire-error.js';
+import { ENDED, type HelperLink, Helpers, IDLE, report } from './helpers.js';
 import { operations, type Operations } from './operations.js';
-import { runInPhases, type Phase } from './phases.js';
+import { type Delegate, type Outcome, Phase, runInPhases } from './phases.js';
 
 export interface Batch {
   /** Missing for the one call that finds the share. */
   share: ShareRoot | undefined;
   /** Each operation's name and then its request: a flat list is the cheapest to clone. */
   calls: unknown[];
+  /** The thread is to keep helpers. */
+  hasHelpers?: boolean;
 }
 
 export interface Replies {
   values: unknown[];
   errors: [index: number, error: WireError][];
+  /** The batch has found the share to be on a network filesystem. */
+  isRemote: boolean;
+  /** The thread has more to do, and sends empty replies when that is done. */
+  isTidying?: true | undefined;
 }
 
 const LARGE_BYTES = 64 << 10;
+const NAMES = new Map<unknown, string>(Object.entries(operations).map(([name, operation]) => [operation, name]));
 
-parentPort?.on('message', ({ share, calls }: Batch) => {
+// Failed calls are routine here, and no stack leaves the thread, so recording one would only cost time.
+Error.stackTraceLimit = 0;
+
+const link = workerData as HelperLink | undefined;
+const port = link?.port ?? parentPort!;
+let helpers: Helpers | undefined;
+
+port.on('message', ({ share, calls, hasHelpers }: Batch) => {
   const work: ((phase: Phase) => unknown)[] = [];
   for (let index = 0; index < calls.length; index += 2) {
     const request = calls[index + 1] as never;
@@ -28,13 +43,35 @@ parentPort?.on('message', ({ share, calls }: Batch) => {
       share ? (phase) => operations[calls[index] as keyof Operations](phase, request) : () => findShare(request),
     );
   }
-  const replies: Replies = { values: [], errors: [] };
+  if (hasHelpers) helpers ??= new Helpers();
+  const phase = new Phase(share!, work.length === 1 && helpers?.areReady ? delegateTo(helpers, share) : undefined);
+  const outcomes = runInPhases(phase, work);
+  const replies: Replies = { values: [], errors: [], isRemote: phase.isKnownRemote };
   const transfers: ArrayBuffer[] = [];
-  for (const [index, outcome] of runInPhases(share!, work).entries()) {
+  for (const [index, outcome] of outcomes.entries()) {
     const value = 'value' in outcome ? outcome.value : undefined;
     replies.values.push(value);
     if ('error' in outcome) replies.errors.push([index, toWire(outcome.error)]);
     if (value instanceof Uint8Array && value.length > LARGE_BYTES) transfers.push(value.buffer as ArrayBuffer);
   }
-  parentPort?.postMessage(replies, transfers);
+  if (phase.isUntidy) port.postMessage({ ...replies, isTidying: true }, transfers);
+  phase.end();
+  if (phase.isUntidy) port.postMessage({ ...replies, values: [], errors: [] });
+  else port.postMessage(replies, transfers);
+  if (link) report(link, IDLE);
 });
+if (link) {
+  process.on('exit', () => report(link, ENDED));
+  report(link, IDLE);
+}
+
+function delegateTo(ready: Helpers, share: ShareRoot | undefined): Delegate {
+  return (operation, request) => {
+    const sent = ready.send({ share, calls: [NAMES.get(operation), request] });
+    const result = (): Outcome => {
+      const { values, errors } = sent.result();
+      return errors[0] ? { error: fromWire(errors[0][1]) } : { value: values[0] };
+    };
+    return { ...sent, result };
+  };
+}

@@ -1,4 +1,4 @@
-import { Worker } from 'node:worker_threads';
+import { Worker, type WorkerOptions } from 'node:worker_threads';
 import { bundledProgram } from '../../support/package.js';
 
 /** On the global object, since the launcher and the commands are bundled apart. */
@@ -13,10 +13,10 @@ export function startThreadEarly(): void {
 }
 
 /** A thread that runs thread.ts. */
-export function newThread(): Worker {
+export function newThread(more?: WorkerOptions): Worker {
   const started = early.pathlockEarlyThread;
   delete early.pathlockEarlyThread;
   // Descriptors belong to the process: one thread may open what another closes.
   const options = { trackUnmanagedFds: false, execArgv: [], resourceLimits: { maxYoungGenerationSizeMb: 4 } };
-  return started ?? new Worker(bundledProgram('files-thread'), options);
+  return started ?? new Worker(bundledProgram('files-thread'), { ...options, ...more });
 }
