@@ -4,6 +4,9 @@ import os from 'node:os';
 import path from 'node:path';
 import { Child, CLI, PROJECT } from '../test/support/child.js';
 import { Cluster, freePort, sql } from '../test/support/cluster.js';
+import { buildFirstRelease } from '../test/support/first-release.js';
+
+export const FIRST_RELEASE = 'release 0.1.0';
 
 /** The servers, folders and processes of one run. */
 export class Bench {
@@ -27,12 +30,17 @@ export class Bench {
   }
 
   /** A new database with a new share. */
-  async place(parent = this.top) {
+  async place(parent = this.top, contender) {
+    const cli = contender === FIRST_RELEASE ? buildFirstRelease() : CLI;
     const url = await this.cluster.createDatabase();
     const root = path.join(parent, `share${this.#shares++}`);
-    const env = { PATH: process.env.PATH, PATHLOCK_DATABASE_URL: url };
-    execFileSync(process.execPath, [CLI, 'init', root], { env });
-    return { url, root, env, sql: (text, values) => sql(url, text, values) };
+    const env = {
+      PATH: process.env.PATH,
+      PATHLOCK_DATABASE_URL: url,
+      ...(process.env.SERVER && { PATHLOCK_LEASE: '60s' }),
+    };
+    execFileSync(process.execPath, [cli, 'init', root], { env });
+    return { url, root, env, cli, sql: (text, values) => sql(url, text, values) };
   }
 
   spawn(argv, options) {
@@ -43,12 +51,11 @@ export class Bench {
   }
 
   /** One of programs/, which answers each line of JSON with one. */
-  program(name, setup) {
-    const child = this.spawn([
-      name.endsWith('.py') ? 'python3' : process.execPath,
-      `${PROJECT}/bench/programs/${name}`,
-      JSON.stringify(setup),
-    ]);
+  program(name, setup, env) {
+    const child = this.spawn(
+      [name.endsWith('.py') ? 'python3' : process.execPath, `${PROJECT}/bench/programs/${name}`, JSON.stringify(setup)],
+      { env: { ...process.env, ...env } },
+    );
     child.ask = (request) =>
       new Promise((resolve, reject) => {
         child.stdout = '';
@@ -61,10 +68,10 @@ export class Bench {
     return child;
   }
 
-  agent({ env }, config, ...flags) {
+  agent({ env, cli }, config, ...flags) {
     const file = path.join(this.top, `config-${this.#shares}.yaml`);
     fs.writeFileSync(file, JSON.stringify({ logLevel: 'info', ...config }));
-    return this.spawn([process.execPath, CLI, 'agent', '--config', file, ...flags], { env });
+    return this.spawn([process.execPath, cli, 'agent', '--config', file, ...flags], { env });
   }
 
   async stop() {

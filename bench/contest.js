@@ -1,44 +1,59 @@
 import fs from 'node:fs';
-import { figure, interleave, median, percentile, printTable, range } from './measure.js';
+import path from 'node:path';
+import { FIRST_RELEASE } from './bench.js';
+import { fileName, figure, interleave, median, percentile, printTable, range } from './measure.js';
 
 export const PEERS = ['proper-lockfile', 'redis-semaphore', 'advisory-lock', 'pg.Pool'];
 export const CEILINGS = ['flock', 'no lock'];
 
 /** These gain nothing from a long warm-up. */
 const SLOW = ['advisory-lock', 'flock'];
-const ROUNDS = 5;
-const ROUND_MS = 1000;
 
 /**
- * Runs one kind of work through pathlock and its peers, and prints the outcome. Resolves to each one's median rate.
+ * Runs one kind of work through pathlock and its peers, and prints the outcome.
  * `mounts` are views of one folder, which the processes take in turn, and `stored` is one that has no cache.
- * `route` puts something between the processes and a server.
+ * `route` puts something between the processes and a server. `onFilled` is told of each share once its files are there.
  */
-export async function contest(
-  bench,
-  title,
-  { processes, contenders, mounts = [bench.top], stored = mounts[0], route = (url) => url, warmUpMs = 5000, ...work },
-) {
+export async function contest(bench, title, options) {
+  const { processes, contenders, mounts = [bench.top], stored = mounts[0], route = (url) => url, ...rest } = options;
+  const { rounds = 5, roundMs = 1000, warmUpMs = 5000, countRequests, onFilled, ...work } = rest;
+  const names = range(work.files).map((index) => fileName(index, work));
   const teams = {};
   for (const contender of contenders) {
-    const { root, url } = await bench.place(mounts[0]);
-    if (!work.lockOnly) for (const index of range(work.files)) fs.writeFileSync(`${root}/f${index}`, '0');
+    const { root, url, cli, env } = await bench.place(mounts[0], contender);
+    // A GlusterFS brick is no way to deliver a file.
+    const filled = onFilled ? root.replace(mounts[0], stored) : root;
+    for (const name of work.lockOnly ? [] : names) {
+      fs.mkdirSync(path.dirname(`${filled}/${name}`), { recursive: true });
+      fs.writeFileSync(`${filled}/${name}`, '0');
+    }
+    onFilled?.(root);
+    const library = ['pathlock', FIRST_RELEASE].includes(contender) && path.join(cli, '../../index.js');
     const servers = { url: await route(url), redisUrl: await route(bench.redisUrl) };
     const members = range(processes).map((index) =>
-      bench.program(contender === 'flock' ? 'flock.py' : 'updater.js', {
-        ...work,
-        ...servers,
-        contender,
-        root: root.replace(mounts[0], mounts[index % mounts.length]),
-      }),
+      bench.program(
+        contender === 'flock' ? 'flock.py' : 'updater.js',
+        {
+          ...work,
+          ...servers,
+          contender,
+          library,
+          root: root.replace(mounts[0], mounts[index % mounts.length]),
+        },
+        // On a network share, the peers need a thread for each caller.
+        { ...env, ...(countRequests && { UV_THREADPOOL_SIZE: '64' }) },
+      ),
     );
     teams[contender] = { root, members, acknowledged: 0 };
   }
-  const results = await interleave(contenders, ROUNDS + 1, async (name, round) => {
-    const ms = round > 0 || SLOW.includes(name) ? ROUND_MS : warmUpMs;
+  const results = await interleave(contenders, rounds + 1, async (name, round) => {
+    const ms = round > 0 || SLOW.includes(name) ? roundMs : warmUpMs;
+    const requestsBefore = countRequests?.();
     const replies = await Promise.all(teams[name].members.map((member) => member.ask({ ms })));
-    teams[name].acknowledged += replies.reduce((sum, { count }) => sum + count, 0);
+    const done = replies.reduce((sum, { count }) => sum + count, 0);
+    teams[name].acknowledged += done;
     return {
+      requests: (countRequests?.() - requestsBefore) / done,
       rate: replies.reduce((sum, { rate }) => sum + rate, 0),
       latencies: replies.flatMap(({ latencies }) => latencies),
     };
@@ -52,15 +67,16 @@ export async function contest(
     const folder = root.replace(mounts[0], stored);
     const counted = work.lockOnly
       ? acknowledged
-      : range(work.files).reduce((sum, index) => sum + countIn(fs.readFileSync(`${folder}/f${index}`, 'latin1')), 0);
+      : names.reduce((sum, file) => sum + countIn(fs.readFileSync(`${folder}/${file}`, 'latin1')), 0);
     if (name === 'pathlock' && counted !== acknowledged)
       throw new Error(`pathlock acknowledged ${acknowledged} updates, and the files hold ${counted}`);
     // The first round is the warm-up.
-    const rounds = results[name].slice(1);
-    const latencies = rounds.flatMap((round) => round.latencies);
+    const measured = results[name].slice(1);
+    const latencies = measured.flatMap((round) => round.latencies);
     rows.push({
       name,
-      rate: median(rounds.map(({ rate }) => rate)),
+      rate: median(measured.map(({ rate }) => rate)),
+      requests: median(measured.map(({ requests }) => requests)),
       p50: median(latencies),
       p99: percentile(latencies, 0.99),
       lost: acknowledged - counted,
@@ -71,18 +87,18 @@ export async function contest(
   printTable(
     title,
     [
-      ['', 'per second', 'p50 ms', 'p99 ms', 'lost', 'pathlock is'],
-      ...rows.map(({ name, rate, p50, p99, lost }) => [
+      ['', 'per second', 'p50 ms', 'p99 ms', 'lost', 'pathlock is', ...(countRequests ? ['requests'] : [])],
+      ...rows.map(({ name, rate, p50, p99, lost, requests }) => [
         CEILINGS.includes(name) ? `(${name})` : name,
         rate,
         p50,
         p99,
         String(lost),
         `${figure(ours.rate / rate)}x`,
+        ...(countRequests ? [requests] : []),
       ]),
     ],
     best &&
       `${figure(ours.rate / best.rate)}x ${best.name}, the best peer, with ${figure(ours.p99 / best.p99)} of its p99`,
   );
-  return Object.fromEntries(rows.filter(({ name }) => !CEILINGS.includes(name)).map(({ name, rate }) => [name, rate]));
 }

@@ -49,3 +49,5 @@ export function makeFiles(folder, count, folders = 1) {
   for (const index of range(folders)) fs.mkdirSync(`${folder}/d${index}`, { recursive: true });
   for (const index of range(count)) fs.writeFileSync(`${folder}/d${index % folders}/f${index}`, `${index}\n`);
 }
+
+export const fileName = (index, { folders }) => (folders ? `d${index % folders}/f${index}` : `f${index}`);

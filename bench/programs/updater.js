@@ -2,9 +2,10 @@
 import { hash, randomUUID } from 'node:crypto';
 import fs from 'node:fs/promises';
 import path from 'node:path';
+import { fileName } from '../measure.js';
 import { hammer, serve, setup } from './serve.js';
 
-const { contender, root, url, redisUrl, callers, files, lockOnly, appends } = setup;
+const { contender, library, root, url, redisUrl, callers, files, lockOnly, appends } = setup;
 
 const APPENDED = `${'x'.repeat(79)}\n`;
 
@@ -13,7 +14,11 @@ const peers = {
   async 'proper-lockfile'() {
     const { lock } = await import('proper-lockfile');
     return (file) =>
-      lock(file, { realpath: false, retries: { forever: true, minTimeout: 1, maxTimeout: 1, retries: 1 } });
+      lock(file, {
+        realpath: false,
+        stale: 600_000,
+        retries: { forever: true, minTimeout: 1, maxTimeout: 1, retries: 1 },
+      });
   },
   async 'redis-semaphore'() {
     const [{ Redis }, { Mutex }] = await Promise.all([import('ioredis'), import('redis-semaphore')]);
@@ -46,7 +51,7 @@ async function durableIncrement(file) {
   const temporary = `${file}.${randomUUID()}`;
   await fs.writeFile(temporary, next, { flush: true });
   await fs.rename(temporary, file);
-  const folder = await fs.open(root);
+  const folder = await fs.open(path.dirname(file));
   await folder.sync().finally(() => folder.close());
 }
 
@@ -59,7 +64,7 @@ async function asPeer() {
   const locked = async (file) => {
     const release = await lock(file);
     try {
-      // GlusterFS fails a plain read of a file that another client has just replaced.
+      // A network client can fail a plain read of a file that another client has just replaced.
       while (
         !lockOnly &&
         (await (appends ? durableAppend : durableIncrement)(file).catch(
@@ -79,13 +84,13 @@ async function asPeer() {
 }
 
 async function asPathlock() {
-  const share = await (await import('pathlock')).openShare(root, { database: url });
+  const share = await (await import(library)).openShare(root, { database: url });
   if (appends) return (name) => share.append(name, APPENDED);
   return lockOnly
     ? (name) => share.lock(name).then((lock) => lock.release())
     : (name) => share.update(name, (text) => String(Number(text) + 1));
 }
 
-const work = await (contender === 'pathlock' ? asPathlock() : asPeer());
-await serve(({ ms }) => hammer({ callers, ms }, () => work(`f${Math.floor(Math.random() * files)}`)));
+const work = await (library ? asPathlock() : asPeer());
+await serve(({ ms }) => hammer({ callers, ms }, () => work(fileName(Math.floor(Math.random() * files), setup))));
 process.stdout.write('', () => process.exit());

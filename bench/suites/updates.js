@@ -1,5 +1,4 @@
-import { PROJECT } from '../../test/support/child.js';
-import { drawChart } from '../chart.js';
+import { FIRST_RELEASE } from '../bench.js';
 import { CEILINGS, contest, PEERS } from '../contest.js';
 
 export const WORK = {
@@ -10,13 +9,8 @@ export const WORK = {
 };
 
 export default async function updates(bench, only) {
-  const rates = {};
   for (const [name, [title, work]] of Object.entries(WORK)) {
     if (!only || only === name)
-      rates[`${title}: durable updates a second`] = await contest(bench, title, {
-        ...work,
-        contenders: ['pathlock', ...PEERS, ...CEILINGS],
-      });
+      await contest(bench, title, { ...work, contenders: ['pathlock', FIRST_RELEASE, ...PEERS, ...CEILINGS] });
   }
-  if (!only) drawChart(`${PROJECT}/docs/updates.svg`, rates);
 }
