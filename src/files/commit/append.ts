@@ -7,10 +7,10 @@ import { isInGroup } from '../fs/access.js';
 import { listAttributes, NFS4_ACL, POSIX_ACL } from '../fs/attributes.js';
 import { type Opened, readAt, writeAll } from '../fs/content-io.js';
 import { driverOf, refreshAndStat } from '../fs/drivers.js';
-import { at, type Entry, type Folder, statAt, statOpen, unlinkIfThere } from '../fs/folder.js';
+import { at, type Entry, type Folder, statAt, statOpen } from '../fs/folder.js';
 import type { Phase, Place } from '../io/phases.js';
 import type { FinalVerdict } from './evict.js';
-import { COMMITTED, EVICTED, isAttemptAt, UNKNOWN } from './layout.js';
+import { COMMITTED, EVICTED, isAttemptAt, PARTIAL, UNKNOWN } from './layout.js';
 import { hasFields, isPlainName, mayReplace, readJsonLine } from './record-files.js';
 import { cannotEvict, latestStaging, listLatest, removeEntry } from './staging.js';
 
@@ -152,8 +152,11 @@ export function finishAppend(phase: Phase, { id, place }: { id: string; place: P
     const name = findTarget(folder, record);
     const progress = ignoring(GONE, () => applyAppend(staging, record, { folder, name }));
     const isSameInode = statAt(folder, name)?.exactIno === record.inode;
-    if (progress === 'written') unlinkIfThere(staging, id);
-    else if (progress) endAs(progress === 'overtaken' && isSameInode ? EVICTED : UNKNOWN);
+    // On CIFS an unlinked file keeps its name while its frozen writer has it open, so it is renamed first.
+    if (progress === 'written') {
+      endAs(PARTIAL);
+      removeEntry(staging, id + PARTIAL);
+    } else if (progress) endAs(progress === 'overtaken' && isSameInode ? EVICTED : UNKNOWN);
   }
 
   const listing = listLatest(staging);
