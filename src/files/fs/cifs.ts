@@ -1,6 +1,5 @@
 import fs from 'node:fs';
 import { getAttributeSync, setAttributeSync } from '@napi-rs/xattr';
-import { isRegular } from '../../share/file-stat.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { ignoring, isErrno } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
@@ -19,12 +18,6 @@ const ACL = 'system.cifs_acl';
 export const cifs: Driver = {
   ...unknown,
   renameOverOpenFile: 'deletes',
-
-  /** An open goes to the server by path. Only a name that this host takes for absent needs the listing of its folder. */
-  refreshFile(folder, name, refresh) {
-    const opened = ignoring(['EACCES', 'EBUSY'], () => this.statLatest(folder, name));
-    if (!opened || !isRegular(opened)) refresh();
-  },
 
   /**
    * The server refuses, with EINVAL, to open a name that the client still takes for a file which it has open and which

@@ -27,8 +27,8 @@ const BY_MAGIC: Record<number, Filesystem> = {
   0x65735546: 'fuse',
 };
 
-/** FUSE is left out: each refresh there lists the folder, so its calls gain more from sharing a thread than from overlapping. */
-const NETWORK_TYPE = /^(nfs4?|cifs|smb3)$/;
+/** On CIFS and FUSE each refresh lists the folder, so calls there gain more from sharing a thread than from overlapping. */
+const NETWORK_TYPE = /^nfs4?$/;
 
 interface Identified {
   filesystem: Filesystem;
@@ -59,7 +59,7 @@ export function withFilesystem(folder: Folder): Folder {
   return { ...folder, filesystem: identify(folder).filesystem };
 }
 
-/** Whether this folder is on an NFS or SMB server, where a call's cost is the time that it waits for answers. */
+/** Whether this folder is on an NFS server, where a call's cost is the time that it waits for answers. */
 export function isRemote(folder: Folder): boolean {
   return identify(folder).isRemote;
 }
