@@ -54,7 +54,10 @@ export class Shares {
     await Promise.all(
       [...byShare].map(async ([share, own]) => {
         try {
-          await this.#ask(share.info.root, timeoutMs, () => this.#runtime.check(share));
+          await this.#ask(share.info.root, timeoutMs, () => this.#runtime.check(share)).catch((error: unknown) => {
+            const isOnlyBusy = hasCode(error, 'SHARE_HUNG') && now() - share.io.progressedAt < timeoutMs;
+            if (!isOnlyBusy) throw error;
+          });
           survey.live.push({ share, rules: await Promise.all(own.map((config) => this.#resolve(config, share))) });
         } catch (error) {
           note(share.info.root, error);

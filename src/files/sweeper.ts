@@ -6,7 +6,7 @@ import type { Recovery } from './commit/recovery.js';
 import type { IoThreadPool } from './io/pool.js';
 
 const LINGER_MS = 25;
-const REMOTE_LINGER_MS = 1000;
+const NFS_LINGER_MS = 1000;
 const MAX_LINGER_MS = 5000;
 /** A staged file is looked into once it has not been written to for this many leases. */
 const STALE_LEASES = 3;
@@ -36,7 +36,7 @@ export class Sweeper {
   /** `folder` is share-relative. After a slow update the staging folder stays longer, since the next will be slow too. */
   usedFor(folder: string, tookMs = 0): void {
     const time = now();
-    const until = time + Math.min((this.#io.isRemote ? REMOTE_LINGER_MS : LINGER_MS) + 2 * tookMs, MAX_LINGER_MS);
+    const until = time + Math.min((this.#io.isOnNfs ? NFS_LINGER_MS : LINGER_MS) + 2 * tookMs, MAX_LINGER_MS);
     const use = this.#inUse.get(folder) ?? { since: time, until };
     this.#inUse.set(folder, { since: use.since, until: Math.max(use.until, until) });
     this.#timer ??= setInterval(() => this.#sweepDue(now()), LINGER_MS);

@@ -48,6 +48,10 @@ export const isSticky = ({ mode }: FileStat): boolean => (mode & 0o1000) !== 0;
 /** With a POSIX ACL the group bits are its mask, so this covers named users too. */
 export const othersMayWrite = ({ mode }: FileStat): boolean => (mode & 0o022) !== 0;
 
+export function hasSameRights(one: FileStat, other: FileStat): boolean {
+  return one.mode === other.mode && one.uid === other.uid && one.gid === other.gid;
+}
+
 export function isSameFile(one: LiveStat, other: LiveStat | undefined): boolean {
   return one.exactIno === other?.exactIno && one.dev === other.dev;
 }

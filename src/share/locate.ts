@@ -8,8 +8,8 @@ import { hasMarker, type ShareRoot } from './marker.js';
 import { childOf, realPath, relativeTo } from './paths.js';
 
 const NESTING_RECHECK_MS = 1000;
-/** On a network share each look is a request, and the kernel would trust its last answer for about as long. */
-const REMOTE_NESTING_RECHECK_MS = 30_000;
+/** On NFS each look is a request, and the kernel would trust its last answer for about as long. */
+const NFS_NESTING_RECHECK_MS = 30_000;
 
 /** Resolves paths to their one name within a share. It remembers folders, so one serves for one moment only. */
 export class Locator {
@@ -18,9 +18,9 @@ export class Locator {
   readonly #recheckMs: number;
   readonly #folders = new Map<string, string>();
 
-  constructor(share: ShareRoot, isRemote = false) {
+  constructor(share: ShareRoot, isOnNfs = false) {
     this.#share = share;
-    this.#recheckMs = isRemote ? REMOTE_NESTING_RECHECK_MS : NESTING_RECHECK_MS;
+    this.#recheckMs = isOnNfs ? NFS_NESTING_RECHECK_MS : NESTING_RECHECK_MS;
   }
 
   /** The share-relative real path. */

@@ -166,7 +166,7 @@ export class Scanner {
       if (!stats.isDirectory()) return undefined;
       this.#listener.entering(absolute, `${stats.ino}:${stats.birthtimeMs}`);
       folder.listedAt = Math.abs(Date.now() - stats.ctimeMs) > TICK_MS ? stats.ctimeMs : undefined;
-      return listFolder(absolute, stats);
+      return listFolder(absolute, stats, folder.files.size);
     } catch (error) {
       const errno = errnoOf(error);
       if (relative === '' || errno === undefined) throw error;

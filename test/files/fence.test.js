@@ -106,6 +106,17 @@ test('a hung mount fails its callers, frees its lock and piles nothing up', asyn
   expect([await hung.exited, world.read('f')]).toEqual([0, '3']);
 });
 
+test('a slow mount is not taken for hung, however many calls wait for it', async ({ world }) => {
+  const slow = world.script(
+    ({ share }) => Promise.all(Array.from({ length: 40 }, (_, index) => share.write(`f${index}`, 'x'))),
+    {
+      faults: [{ call: 'rename|link', every: true, then: 'lag', ms: 50 }],
+      env: { PATHLOCK_IO_TIMEOUT: '1s' },
+    },
+  );
+  expect([await slow.exited, world.list().filter((name) => name.startsWith('f')).length]).toEqual([0, 40]);
+});
+
 test("a dead writer's leftovers go with any later update in the folder, and a slow writer's file stays", async ({
   world,
 }) => {

@@ -129,7 +129,7 @@ test('calls to a server are spread over more threads only while a processor is i
     [budget.batchSize(30, 5), budget.allowsAnother(5, 100)]
   );
   expect(after(200, 200)).toEqual([30, false]);
-  budget.isRemote = true;
+  budget.isOnNfs = true;
   expect([after(200, 200), after(200, 10), after(200, 150)]).toEqual([
     [2, true],
     [6, false],

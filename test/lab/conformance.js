@@ -558,7 +558,6 @@ test('agents find what the other client and the server wrote, and handle each fi
     fs.writeFileSync(config, JSON.stringify({ scanEvery, rules }));
     const agent = cli(['agent', '--config', config]);
     agents.push(agent);
-    // An emulated machine can be so slow that the agent takes the share for hung, and starts its rules again.
     const isWatching = () => agent.stderr.match(/"watching/g)?.length >= 3 || !agent.isRunning;
     await until('it is watching', async () => (await sleep(200), isWatching()), PATIENCE_MS);
   };

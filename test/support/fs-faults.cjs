@@ -4,8 +4,8 @@
 //   call, path   regular expressions for the call's name and for its paths (a descriptor counts as its path)
 //   from         a file that has to exist first
 //   nth          which of the matching calls on a thread is hit (default: the first); `every` hits all from there on
-//   then         kill, stop, fail (with errno) or hang (until a file exists); killAfter, stopAfter and failAfter make
-//                the call first; pretend gives statfs another `type`, or readFile another `text`
+//   then         kill, stop, fail (with errno), lag (for `ms`) or hang (until a file exists); killAfter, stopAfter and
+//                failAfter make the call first; pretend gives statfs another `type`, or readFile another `text`
 //   torn         a write stores only its first half before the fault
 //   hides        a rename first takes its target's name away, as over an open file on NFS: after a stop, before a kill
 const fs = require('node:fs');
@@ -66,12 +66,13 @@ function freeze() {
   nap(200);
 }
 
-function strike({ then, errno: name = 'EIO', until }, call, paths) {
+function strike({ then, errno: name = 'EIO', until, ms }, call, paths) {
   real.writeSync(2, `FAULT ${then} ${call} ${paths}\n`);
   if (then.startsWith('fail'))
     throw Object.assign(new Error(`${name}: injected, ${call}`), { errno: -(errno[name] ?? name), code: name });
   if (then.startsWith('kill')) process.kill(process.pid, 'SIGKILL');
   if (then.startsWith('stop')) freeze();
+  if (then === 'lag') nap(ms);
   while (then === 'hang' && !real.existsSync(until)) nap(20);
 }
 

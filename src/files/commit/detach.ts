@@ -27,6 +27,9 @@ import { createInStaging, latestStaging, openStaging, removeEntry, tryRemoveFold
 
 const [FILE, READY_MARKER, NOTE] = ['file', 'marker', 'note'];
 
+/** The attempt's own folder. */
+type Holder = Folder & { staging: Folder };
+
 export interface Detachment extends Entry {
   id: string;
   /** The version to remove. Anything else is put back. */
@@ -75,16 +78,19 @@ export function* detach(phase: Phase, detachment: Detachment): Phased<boolean> {
     // Looking in the folder tells what happened, whatever the call reports.
     ignoring([...GONE, 'EIO'], () => fs.renameSync(at(folder, name), at(holder, FILE)));
   }
-  return yield* checkDetached(phase, detachment);
+  return yield* checkHolder(phase, detachment, holder);
 }
 
 /** Ends an attempt that has detached nothing or the wrong thing. Gives whether it has the right version. */
-export function* checkDetached(phase: Phase, detachment: Detachment): Phased<boolean> {
+export function checkDetached(phase: Phase, detachment: Detachment): Phased<boolean> {
+  return checkHolder(phase, detachment, openHolder(phase, detachment));
+}
+
+function* checkHolder(phase: Phase, detachment: Detachment, cached: Holder | undefined): Phased<boolean> {
   const { id, folder, stat, wasChecked } = detachment;
   const driver = driverOf(folder);
-  const cached = openHolder(phase, detachment);
-  const found = cached && statAt(cached, FILE) && ignoring(GONE, () => refreshAndStat(cached, FILE));
-  const staging = found ? openStaging(phase, folder) : latestStaging(phase, folder)?.staging;
+  const found = cached && ignoring(GONE, () => refreshAndStat(cached, FILE));
+  const staging = found ? cached.staging : latestStaging(phase, folder)?.staging;
   // Unless the file is in it, the folder goes, so that no late rename can put the file there.
   if (!staging || (!found && tryRemoveFolder(staging, id + DETACHED))) return false;
   const holder = found ? cached : phase.openLatestSubfolder(staging, id + DETACHED);
@@ -139,9 +145,12 @@ export function* archiveOrDelete(
   const { lateWritesMs = 0 } = to;
   const holder = openHolder(phase, detachment);
   // The rename into the holder has set the ctime. A file that has changed since, or has left already, counts as fresh.
-  const stat = holder && lateWritesMs > 0 ? driverOf(holder).statLatest(holder, FILE) : undefined;
-  const isAsHandled = stat && isSameContent(detachment.stat, stat);
-  const forMs = isAsHandled ? windowLeftMs(stat, stat.ctimeMs, lateWritesMs) : lateWritesMs;
+  const leftMs = (stat: FileStat | undefined): number =>
+    stat && isSameContent(detachment.stat, stat) ? windowLeftMs(stat, stat.ctimeMs, lateWritesMs) : lateWritesMs;
+  let stat = holder && lateWritesMs > 0 ? statAt(holder, FILE) : undefined;
+  // Only the server's word may end a file's life. One that is kept is looked at again anyway.
+  if (holder && lateWritesMs > 0 && (!stat || leftMs(stat) === 0)) stat = driverOf(holder).statLatest(holder, FILE);
+  const forMs = leftMs(stat);
   let isHidden = false;
   let archived: ArchivedPaths = {};
   if (holder) {
@@ -155,8 +164,7 @@ export function* archiveOrDelete(
       if (detachment.readyMarker) unlinkIfThere(holder, READY_MARKER);
       removeFile();
     }
-    const staging = openStaging(phase, folder);
-    if (staging) removeIfEmpty(staging, id + DETACHED);
+    removeIfEmpty(holder.staging, id + DETACHED);
   }
   if (forMs === 0) return archived;
   const path = childOf(relativeTo(phase.share.root, folder.path)!, name);
@@ -198,14 +206,17 @@ export function reattach(phase: Phase, request: { id: string; place: string; nam
   const restored = moveWithoutReplacing(phase, { folder: holder, name: FILE }, { folder, name });
   for (const companion of [READY_MARKER, NOTE])
     moveWithoutReplacing(phase, { folder: holder, name: companion }, { folder, name: `.${id}.${companion}` });
-  const staging = openStaging(phase, folder);
-  if (staging) removeIfEmpty(staging, id + DETACHED);
+  removeIfEmpty(holder.staging, id + DETACHED);
   return restored;
 }
 
-function openHolder(phase: Phase, { id, folder }: Pick<Detachment, 'id' | 'folder'>): Folder | undefined {
-  const staging = openStaging(phase, folder);
-  return staging && phase.closeLater(openSubfolder(staging, id + DETACHED));
+function openHolder(phase: Phase, { id, folder }: Pick<Detachment, 'id' | 'folder'>): Holder | undefined {
+  const open = (staging: Folder | undefined): Holder | undefined => {
+    const holder = staging && phase.closeLater(openSubfolder(staging, id + DETACHED));
+    return holder && { ...holder, staging };
+  };
+  // Opening the staging folder costs a request after each change in it, so a batch shares that.
+  return open(phase.once(`holders ${folder.id}`, () => openStaging(phase, folder))) ?? open(openStaging(phase, folder));
 }
 
 function writableFolder(phase: Phase, relative: string): Folder {

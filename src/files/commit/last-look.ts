@@ -1,4 +1,4 @@
-import { isSameContent, isSameFile, isUnchanged } from '../../share/file-stat.js';
+import { hasSameRights, isSameContent, isSameFile, isUnchanged } from '../../share/file-stat.js';
 import { splitPath } from '../../share/paths.js';
 import { driverOf } from '../fs/drivers.js';
 import { at, statAt } from '../fs/folder.js';
@@ -16,9 +16,7 @@ export function isFolderInPlace(phase: Phase, { relative, folder, isPathUnchecke
   const current = phase.folder(splitPath(relative)[0]);
   if (current?.id !== folder.id) return false;
   // The staging folder was judged safe by the rights that this host had cached.
-  return (
-    !isPathUnchecked || (['mode', 'uid', 'gid'] as const).every((right) => current.stat[right] === folder.stat[right])
-  );
+  return !isPathUnchecked || hasSameRights(current.stat, folder.stat);
 }
 
 export function isTargetAsRead(phase: Phase, staged: Staged): boolean {

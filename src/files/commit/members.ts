@@ -4,14 +4,14 @@ import { splitPath } from '../../share/paths.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { now } from '../../support/time.js';
-import { driverOf } from '../fs/drivers.js';
+import { driverOf, refreshAndStat } from '../fs/drivers.js';
 import { at, createEmpty, type Entry, type Folder, pathOf, statAt, unlinkIfThere } from '../fs/folder.js';
 import { mountPointError } from '../fs/mounts.js';
 import type { Phase, Place } from '../io/phases.js';
 import { findFolder, SEARCH_MS } from './find-folder.js';
 import { COMMITTED, isAttemptAt, MEMBER, parseNames, PARTIAL, PENDING } from './layout.js';
 import { hasFields, isPlainName, mayReplace, readJsonLine, writeJsonLine } from './record-files.js';
-import { cannotEvict, latestStaging, listLatest, removeEntry } from './staging.js';
+import { cannotEvict, latestStaging, listLatest, openStaging, removeEntry } from './staging.js';
 
 // A commit of several files has one attempt for each, its members. Each has a `.member` file that points to the first,
 // whose `.pending` file becomes the plan and is then renamed to `.committed`. A member's staged file stays until its
@@ -124,8 +124,12 @@ export function findUnfinished(
   { member, checks }: { member: AttemptPlace; checks: boolean },
 ): string | undefined {
   const started = now();
-  const found = stagingAt(phase, member);
-  if (!found?.listing.includes(member.id) || !statAt(found.staging, member.id)) {
+  // One look-up shows that the member is there. Only its absence takes a listing.
+  const known = knownStagingAt(phase, member);
+  const isThere = known && ignoring(GONE, () => refreshAndStat(known.staging, member.id));
+  const latest = isThere ? undefined : stagingAt(phase, member);
+  const found = isThere ? known : latest?.listing.includes(member.id) && statAt(latest.staging, member.id) && latest;
+  if (!found) {
     // A search that was cut short proves nothing, and the plan has to stay for that member.
     const isAtPath = phase.folder(splitPath(member.relative)[0])?.stat.exactIno === member.folderIno;
     if (isAtPath || now() - started < SEARCH_MS) return undefined;
@@ -141,7 +145,7 @@ export function findUnfinished(
 
 /** Once a member's target is as planned. The removal is on disk before any later update, which it could otherwise undo. */
 export function retireMember(phase: Phase, member: AttemptPlace): void {
-  const staging = stagingAt(phase, member)?.staging;
+  const staging = knownStagingAt(phase, member)?.staging;
   if (!staging) return;
   unlinkIfThere(staging, member.id);
   driverOf(staging).syncFolder(staging, member.id + MEMBER);
@@ -150,7 +154,7 @@ export function retireMember(phase: Phase, member: AttemptPlace): void {
 
 /** Once all members are finished. */
 export function dropPlan(phase: Phase, first: AttemptPlace): void {
-  const staging = stagingAt(phase, first)?.staging;
+  const staging = knownStagingAt(phase, first)?.staging;
   if (staging) removeEntry(staging, first.id + COMMITTED);
 }
 
@@ -162,6 +166,13 @@ function stagingAt(
   const folder = phase.closeLater(findFolder(phase, place));
   const found = folder && latestStaging(phase, folder);
   return found && { folder, ...found };
+}
+
+/** The same as this host has it cached, which will do once the attempt has been seen in it. */
+function knownStagingAt(phase: Phase, place: AttemptPlace): { folder: Folder; staging: Folder } | undefined {
+  const folder = phase.closeLater(findFolder(phase, place));
+  const staging = folder && openStaging(phase, folder);
+  return staging && { folder, staging };
 }
 
 function isPlace(value: unknown): value is AttemptPlace {

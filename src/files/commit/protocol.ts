@@ -8,7 +8,7 @@ import { now } from '../../support/time.js';
 import { toWire } from '../../support/wire-error.js';
 import { copyAccess } from '../fs/access.js';
 import { closeContent, type Opened, openContent, refuseIrregular, SMALL_FILE_BYTES } from '../fs/content-io.js';
-import { driverOf, refuseUnfitMount } from '../fs/drivers.js';
+import { driverOf, refreshAndStat, refuseUnfitMount } from '../fs/drivers.js';
 import {
   at,
   createEmpty,
@@ -102,7 +102,7 @@ function* stageIn(phase: Phase, request: StageRequest, cached: Folder | undefine
       yield;
     }
     // A member's staged file goes before any later update comes, so finding it now shows that none has.
-    if (finishes !== undefined && !listLatest(staging).includes(finishes)) return { kind: 'needless' };
+    if (finishes !== undefined && !refreshAndStat(staging, finishes)) return { kind: 'needless' };
     const backups = backupsIn(namesOf(listing, { key, name }));
     const mayBeHidden = !haveWritersEnded(staging, backups);
 

@@ -6,7 +6,15 @@ import { asBuffer } from '../../support/bytes.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { errnoOf, ignoring, MAY_NOT, NO_HARD_LINKS } from '../../support/errno.js';
 import { messageOf, PathlockError } from '../../support/errors.js';
-import { type Attributes, DEFAULT_ACL, listAttributes, NFS4_ACL, POSIX_ACL, readAttributes } from './attributes.js';
+import {
+  type Attributes,
+  DEFAULT_ACL,
+  listAttributes,
+  NFS4_ACL,
+  POSIX_ACL,
+  readAttributes,
+  unreadable,
+} from './attributes.js';
 import { driverOf } from './drivers.js';
 import { at, type Entry, openFolder, pathOf, removeIfEmpty, statAt, statOpen, unlinkIfThere } from './folder.js';
 import { READING } from './local.js';
@@ -83,7 +91,7 @@ function copyAttributes(old: ExistingFile, made: NewFile): Attributes | undefine
 
 function copyAttribute(to: string, name: string, value: Uint8Array | undefined): void {
   try {
-    if (!value) throw new Error(`its attribute ${name} cannot be read`);
+    if (!value) throw unreadable(name);
     // A security label is often right already, and may not be ours to set.
     if (!name.startsWith('security.') || !getAttributeSync(to, name)?.equals(value))
       setAttributeSync(to, name, asBuffer(value));

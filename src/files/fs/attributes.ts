@@ -29,10 +29,12 @@ export function listAttributes(location: string): string[] {
   }
 }
 
+export const unreadable = (name: string): Error => new Error(`its attribute ${name} cannot be read`);
+
 /** For a name that was listed. The library turns every error into null. */
 export function readAttribute(location: string, name: string): Buffer {
   const value = getAttributeSync(location, name);
-  if (!value) throw new Error(`its attribute ${name} cannot be read`);
+  if (!value) throw unreadable(name);
   return value;
 }
 

@@ -29,6 +29,8 @@ export interface Driver {
   /** Makes this host see a file as the server has it, present or absent. */
   refreshFile(folder: Folder, name: string, refresh: SharedRefresh): void;
 
+  /** Present where a listing from the server brings each file's stat along. Makes the next listing come from there. */
+  forgetListing?(folder: Folder): void;
   /** Present where it pays to open a subfolder for listing before the changes that the listing has to show. */
   openListing?(folder: Folder, name: string): OpenListing | undefined;
 

@@ -28,11 +28,11 @@ const BY_MAGIC: Record<number, Filesystem> = {
 };
 
 /** On CIFS and FUSE each refresh lists the folder, so calls there gain more from sharing a thread than from overlapping. */
-const NETWORK_TYPE = /^nfs4?$/;
+const NFS_TYPE = /^nfs4?$/;
 
 interface Identified {
   filesystem: Filesystem;
-  isRemote: boolean;
+  isOnNfs: boolean;
   /** The table of mounts, unless the filesystem is local. */
   mounts: string | undefined;
   fault: MountFault | undefined;
@@ -60,8 +60,8 @@ export function withFilesystem(folder: Folder): Folder {
 }
 
 /** Whether this folder is on an NFS server, where a call's cost is the time that it waits for answers. */
-export function isRemote(folder: Folder): boolean {
-  return identify(folder).isRemote;
+export function isOnNfs(folder: Folder): boolean {
+  return identify(folder).isOnNfs;
 }
 
 export function refuseUnfitMount(folder: Folder): void {
@@ -74,7 +74,7 @@ function identify(folder: Folder): Identified {
   if (known && now() - known.at < REMEMBER_MS) return known;
   const mounts = known?.mounts && readMounts();
   // statfs is a request to the server, so it is not repeated until something has been mounted or unmounted.
-  const found = { ...(known?.isRemote && mounts === known.mounts ? known : inspect(folder)), at: now() };
+  const found = { ...(known?.isOnNfs && mounts === known.mounts ? known : inspect(folder)), at: now() };
   byDevice.set(folder.stat.dev, found);
   return found;
 }
@@ -84,5 +84,5 @@ function inspect(folder: Folder): Omit<Identified, 'at'> {
   const mounts = kind === 'local' ? undefined : readMounts();
   const mount = mounts === undefined ? undefined : mountAt(folder.path, mounts);
   const filesystem = mount?.type === 'fuse.glusterfs' ? 'gluster' : kind;
-  return { filesystem, mounts, isRemote: NETWORK_TYPE.test(mount?.type ?? ''), fault: mount && faultsOf(mount)[0] };
+  return { filesystem, mounts, isOnNfs: NFS_TYPE.test(mount?.type ?? ''), fault: mount && faultsOf(mount)[0] };
 }

@@ -95,14 +95,19 @@ export function assertPresent(folder: Folder, name: string): void {
   closeQuietly(fs.openSync(at(folder, name), O_PATH | O_NOFOLLOW));
 }
 
-/** A real open, unlike a stat, makes a network client ask its server. */
-export function statFolderLatest(folder: Folder): LiveStat {
+/** Lends `use` a real open of a folder, which unlike a stat makes a network client ask its server. It needs read access. */
+export function withOpenFolder<T>(folder: Folder, use: (descriptor: number) => T): T | undefined {
   const descriptor = ignoring(['EACCES'], () => fs.openSync(at(folder), 'r'));
+  if (descriptor === undefined) return undefined;
   try {
-    return statOpen(descriptor ?? folder.descriptor);
+    return use(descriptor);
   } finally {
-    if (descriptor !== undefined) closeQuietly(descriptor);
+    closeQuietly(descriptor);
   }
+}
+
+export function statFolderLatest(folder: Folder): LiveStat {
+  return withOpenFolder(folder, statOpen) ?? statOpen(folder.descriptor);
 }
 
 export function list(folder: Folder): string[] {

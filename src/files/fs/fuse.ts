@@ -90,16 +90,16 @@ function cannotProveLatest(path: string): PathlockError {
 }
 
 /** Fails with EINVAL on a filesystem that passes O_DIRECT on to a disk. */
-export function readOneByte(descriptor: number): void {
+function readOneByte(descriptor: number): void {
   ignoring(['EISDIR', 'ESPIPE'], () => fs.readSync(descriptor, Buffer.alloc(1), 0, 1, 0));
 }
 
 /** Node has no posix_fadvise, so dd makes that call. */
-function dropCachedPages(descriptor: number): void {
+export function dropCachedPages(descriptor: number): void {
   spawnSync('dd', ['iflag=nocache', 'count=0'], { stdio: [descriptor, 'ignore', 'ignore'] });
 }
 
-export function openChecked(
+function openChecked(
   folder: Folder,
   name: string,
   flags: number,

@@ -1,9 +1,9 @@
 import fs from 'node:fs';
 import { setAttributeSync } from '@napi-rs/xattr';
-import { othersMayWrite } from '../../share/file-stat.js';
+import { hasSameRights, othersMayWrite } from '../../share/file-stat.js';
 import { ignoring, MAY_NOT } from '../../support/errno.js';
 import { listAttributes, NFS4_ACL, POSIX_ACL, readAttribute } from './attributes.js';
-import { at, type Folder, statOpen } from './folder.js';
+import { at, type Folder, statAt, statOpen } from './folder.js';
 
 const { O_RDONLY, O_DIRECTORY, O_NOFOLLOW } = fs.constants;
 
@@ -16,6 +16,9 @@ type AclEntry = [tag: number, id: number, permissions: number];
 export function makeFolderLikeParent(parent: Folder, name: string): void {
   const wanted = parent.stat;
   fs.mkdirSync(at(parent, name), wanted.mode & 0o1755);
+  // An open costs two requests, and most folders are right as they are made.
+  const first = othersMayWrite(wanted) ? undefined : statAt(parent, name);
+  if (first && hasSameRights(first, wanted)) return;
   const descriptor = fs.openSync(at(parent, name), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   try {
     const made = statOpen(descriptor);

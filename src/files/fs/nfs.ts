@@ -3,8 +3,8 @@ import { ignore } from '../../support/async.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, MISSING } from '../../support/errno.js';
 import type { Driver } from './driver.js';
-import { at, openPlace, statAt } from './folder.js';
-import { openChecked, readOneByte } from './fuse.js';
+import { at, openPlace, statAt, withOpenFolder } from './folder.js';
+import { dropCachedPages } from './fuse.js';
 import { flagsFor, openIfThere, READING } from './local.js';
 import { forceLookup, unknown } from './unknown.js';
 
@@ -19,8 +19,10 @@ export const nfs: Driver = {
 
   /** The client sends whole cached pages, so a late writer could put stale bytes beside its own. O_DIRECT sends only those. */
   openLatest(folder, name, toWrite) {
-    const direct = (): number | undefined => openChecked(folder, name, flagsFor(true) | O_DIRECT, readOneByte);
-    return (toWrite ? ignoring(['EINVAL'], direct) : undefined) ?? unknown.openLatest(folder, name, toWrite);
+    if (!toWrite) return unknown.openLatest(folder, name);
+    const open = (): number | undefined => openIfThere(folder, name, flagsFor(true) | O_DIRECT);
+    // If the name led to a version that is gone, the first failure has cleared that from the cache.
+    return ignoring(GONE, () => (forceLookup(folder, name), open())) ?? open();
   },
 
   /** With O_DIRECT the client also declines a delegation, which would have to be given back before the rename. */
@@ -46,11 +48,10 @@ export const nfs: Driver = {
 
   /** Where timestamps are fine, the client notices from the folder's own that it has changed, which saves a listing. */
   forgetAbsences(folder) {
-    const mayOpen =
-      folder.stat.ctimeMs % 1000 !== 0 &&
-      ignoring(['EACCES'], () => (fs.closeSync(fs.openSync(at(folder), 'r')), true));
-    if (!mayOpen) this.refreshFolder(folder);
+    if (folder.stat.ctimeMs % 1000 === 0 || !withOpenFolder(folder, () => true)) this.refreshFolder(folder);
   },
+
+  forgetListing: (folder) => withOpenFolder(folder, dropCachedPages),
 
   refreshRenewsStat: true,
   refreshFile(folder, name, refresh) {

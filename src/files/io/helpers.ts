@@ -1,10 +1,10 @@
 import { MessageChannel, type MessagePort, receiveMessageOnPort } from 'node:worker_threads';
 import type { Started } from './phases.js';
-import { newSharedFlag } from './shared-buffer.js';
+import { newSharedFlag, raiseFlag } from './shared-buffer.js';
 import type { Batch, Replies } from './thread.js';
 import { newThread } from './threads.js';
 
-// On a network share, an operation spends its time waiting for one answer after another. A helper is a further thread
+// On NFS, an operation spends its time waiting for one answer after another. A helper is a further thread
 // that an I/O thread hands a step to, so that the two wait at the same time.
 
 /** A helper is busy until it has loaded, and from each batch until its reply. */
@@ -21,6 +21,7 @@ const HELPERS = 2;
 export class Helpers {
   readonly #free = Array.from({ length: HELPERS }, startHelper);
 
+  /** A helper that has ended in the middle of a step is not among the free ones. */
   get areReady(): boolean {
     return this.#free.length === HELPERS && this.#free.every(({ state }) => Atomics.load(state, 0) === IDLE);
   }
@@ -43,15 +44,12 @@ export class Helpers {
   }
 }
 
-export function report({ state }: HelperLink, value: number): void {
-  Atomics.store(state, 0, value);
-  Atomics.notify(state, 0);
-}
-
 function startHelper(): HelperLink {
   const { port1, port2 } = new MessageChannel();
   const link = { port: port1, state: newSharedFlag() };
   // Without both helpers, the I/O thread takes all steps in turn.
-  newThread({ workerData: { ...link, port: port2 }, transferList: [port2] }).on('error', () => report(link, ENDED));
+  newThread({ workerData: { ...link, port: port2 }, transferList: [port2] }).on('error', () =>
+    raiseFlag(link.state, ENDED),
+  );
   return link;
 }

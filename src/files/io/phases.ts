@@ -5,7 +5,7 @@ import { childOf, splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, MISSING } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
-import { driverOf, isRemote, withFilesystem } from '../fs/drivers.js';
+import { driverOf, isOnNfs, withFilesystem } from '../fs/drivers.js';
 import { at, type Folder, openFolder, openSubfolder, statAt, withRealPaths } from '../fs/folder.js';
 import { makeFolderLikeParent } from '../fs/make-folder.js';
 
@@ -42,7 +42,7 @@ export class Phase {
   readonly #delegate: Delegate | undefined;
   #marker: Marker | undefined;
   /** False until the share's root has been opened. */
-  isKnownRemote = false;
+  isKnownOnNfs = false;
   isUntidy = false;
 
   constructor(share: ShareRoot, delegate?: Delegate) {
@@ -84,7 +84,7 @@ export class Phase {
   }
 
   get locator(): Locator {
-    return this.once('locator', () => (this.#root(), new Locator(this.share, this.isKnownRemote)));
+    return this.once('locator', () => (this.#root(), new Locator(this.share, this.isKnownOnNfs)));
   }
 
   /** Opens a share-relative folder from the share's root, following no symlink. It is closed with the batch. */
@@ -100,7 +100,7 @@ export class Phase {
    */
   cachedFolder(relative: string): Folder | undefined {
     this.#root();
-    if (!this.isKnownRemote) return undefined;
+    if (!this.isKnownOnNfs) return undefined;
     return this.#walk(relative, this.#cachedFolders, (parent, name) =>
       this.closeLater(openSubfolder(parent, name, { isExpected: true })),
     );
@@ -207,7 +207,7 @@ export class Phase {
     this.#marker = assertMounted(this.share, opened ? at(opened) : root);
     const folder = withFilesystem(opened ?? this.closeLater(openFolder(root, root, 'unknown')));
     this.#folders.set('', folder);
-    this.isKnownRemote = isRemote(folder);
+    this.isKnownOnNfs = isOnNfs(folder);
     return folder;
   }
 }
@@ -219,8 +219,8 @@ function valueOf(outcome: Outcome): unknown {
   return outcome.value;
 }
 
-/** The caller ends the phase. */
-export function runInPhases(phase: Phase, operations: ((phase: Phase) => unknown)[]): Outcome[] {
+/** The caller ends the phase. `onStep` is called whenever an operation pauses or ends. */
+export function runInPhases(phase: Phase, operations: ((phase: Phase) => unknown)[], onStep: () => unknown): Outcome[] {
   const outcomes = new Array<Outcome>(operations.length);
   let running: [number, Phased<unknown>][] = [];
   const advance = (index: number, work: () => unknown): void => {
@@ -232,6 +232,8 @@ export function runInPhases(phase: Phase, operations: ((phase: Phase) => unknown
       else running.push([index, value]);
     } catch (error) {
       outcomes[index] = { error: withRealPaths(error) };
+    } finally {
+      onStep();
     }
   };
   operations.forEach((operation, index) => advance(index, () => operation(phase)));

@@ -8,6 +8,7 @@ import { formatDuration, MAX_TIMER_MS, now } from '../../support/time.js';
 import { fromWire } from '../../support/wire-error.js';
 import type { Operations } from './operations.js';
 import type { ResultOf } from './phases.js';
+import { newSharedFlag } from './shared-buffer.js';
 import type { Batch, Replies } from './thread.js';
 import { ThreadBudget } from './thread-budget.js';
 import { newThread } from './threads.js';
@@ -35,6 +36,9 @@ interface Call {
 
 interface Thread {
   worker: Worker;
+  /** The thread's count of finished steps, and its value at the last look. */
+  progress?: { steps: Int32Array; seen: number };
+  /** `since` is when the batch was sent, or when a step of it was last seen to end. */
   busy?: { calls: Call[]; since: number; timeoutMs: number; hung: boolean; isTidying?: true } | undefined;
 }
 
@@ -62,6 +66,7 @@ export class IoThreadPool {
   #lastCrowded = 0;
   #closed = false;
   #loneStages = 0;
+  #progressedAt = -Infinity;
 
   constructor(path: string, timeoutMs: number) {
     this.#path = path;
@@ -75,12 +80,17 @@ export class IoThreadPool {
     return this.#share;
   }
 
-  /** Whether a call has found the share to be on a network filesystem. */
-  get isRemote(): boolean {
-    return this.#budget.isRemote;
+  /** Whether a call has found the share to be on NFS. */
+  get isOnNfs(): boolean {
+    return this.#budget.isOnNfs;
   }
 
-  /** How long the oldest call in progress has taken. */
+  /** When a step of a long batch last ended, on the `now` clock. A call may wait behind those while the share answers well. */
+  get progressedAt(): number {
+    return this.#progressedAt;
+  }
+
+  /** How long the oldest step in progress has taken. */
   get #stalledMs(): number {
     return Math.max(0, ...this.#threads.map(({ busy }) => (busy ? now() - busy.since : 0)));
   }
@@ -144,7 +154,7 @@ export class IoThreadPool {
       const isFirst = thread === this.#threads[0];
       if (!isFirst) this.#lastCrowded = now();
       if (calls === 1 && this.#waiting[0]!.name === 'stage') this.#loneStages++;
-      const hasHelpers = isFirst && this.#budget.isRemote && this.#loneStages >= STAGES_BEFORE_HELPERS;
+      const hasHelpers = isFirst && this.#budget.isOnNfs && this.#loneStages >= STAGES_BEFORE_HELPERS;
       // A further thread starts with an empty batch, so that the calls go to whichever thread is ready first.
       const size = idle || isFirst ? this.#budget.batchSize(calls, this.#threads.length) : 0;
       this.#send(thread, this.#waiting.splice(0, size), hasHelpers);
@@ -157,6 +167,7 @@ export class IoThreadPool {
     thread.busy = { calls, since: now(), timeoutMs, hung: false };
     thread.worker.ref();
     const batch: Batch = { share: this.#share, calls: [], hasHelpers };
+    if (!thread.progress) thread.progress = { steps: (batch.progress = newSharedFlag()), seen: 0 };
     for (const { name, request } of calls) batch.calls.push(name, request);
     thread.worker.postMessage(batch);
     this.#waitingSince = 0;
@@ -185,9 +196,9 @@ export class IoThreadPool {
     return thread;
   }
 
-  #finish(thread: Thread, { values, errors, isRemote, isTidying }: Replies): void {
+  #finish(thread: Thread, { values, errors, isOnNfs, isTidying }: Replies): void {
     const calls = thread.busy?.calls ?? [];
-    this.#budget.isRemote ||= isRemote;
+    this.#budget.isOnNfs ||= isOnNfs;
     if (isStarting(thread)) this.#budget.noteStart(now() - thread.busy!.since);
     if (isTidying) {
       thread.busy = { ...thread.busy!, calls: [], isTidying };
@@ -206,8 +217,13 @@ export class IoThreadPool {
   }
 
   #checkDeadlines(): void {
-    for (const { busy, worker } of this.#threads) {
-      if (!busy || busy.hung || now() - busy.since < busy.timeoutMs) continue;
+    for (const { busy, worker, progress } of this.#threads) {
+      if (!busy || !progress || busy.hung) continue;
+      // On a slow link, a batch of many calls takes long although each is answered in good time.
+      const steps = Atomics.load(progress.steps, 0);
+      if (steps !== progress.seen) this.#progressedAt = busy.since = now();
+      progress.seen = steps;
+      if (now() - busy.since < busy.timeoutMs) continue;
       busy.hung = true;
       stuckThreads.add(worker);
       worker.unref();

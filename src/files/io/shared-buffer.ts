@@ -24,7 +24,7 @@ export function newSharedFlag(): Int32Array {
   return flag;
 }
 
-export function raiseFlag(flag: Int32Array): void {
-  Atomics.store(flag, 0, 1);
+export function raiseFlag(flag: Int32Array, value = 1): void {
+  Atomics.store(flag, 0, value);
   Atomics.notify(flag, 0);
 }

@@ -16,24 +16,24 @@ const IDLE_SHARE = 0.2;
 
 /** Decides how many threads a share gets, and how many calls each takes at once. */
 export class ThreadBudget {
-  isRemote = false;
+  isOnNfs = false;
   /** One sample allows one more thread, after which it `isUsed`. */
   #sample: { at: number; idleMs: number; wasIdle: boolean; isUsed?: true } | undefined;
   #sampleMs = SAMPLE_MS;
 
   get spareThreadIdleMs(): number {
-    return this.isRemote ? 60_000 : 10_000;
+    return this.isOnNfs ? 60_000 : 10_000;
   }
 
   /** `calls` are all that are waiting or running. While more threads could come, most are left for those. */
   batchSize(calls: number, threads: number): number {
-    const parts = !this.isRemote || calls === 1 ? 1 : this.#hasRoomBeside(threads) ? THREADS_FOR_A_SERVER : threads;
+    const parts = !this.isOnNfs || calls === 1 ? 1 : this.#hasRoomBeside(threads) ? THREADS_FOR_A_SERVER : threads;
     return Math.min(Math.ceil(calls / parts), MAX_CALLS_IN_A_BATCH);
   }
 
   allowsAnother(threads: number, waitedMs: number): boolean {
     if (threads < THREADS_FOR_ANY_DISK && waitedMs >= WAIT_ON_ANY_DISK_MS) return true;
-    return this.isRemote && waitedMs >= WAIT_ON_A_SERVER_MS && this.#hasRoomBeside(threads) && !this.#sample?.isUsed;
+    return this.isOnNfs && waitedMs >= WAIT_ON_A_SERVER_MS && this.#hasRoomBeside(threads) && !this.#sample?.isUsed;
   }
 
   /** A thread's start keeps a processor busy, so the next sample begins after it, and is at least as long. */

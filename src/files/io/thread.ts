@@ -3,9 +3,10 @@ import { parentPort, workerData } from 'node:worker_threads';
 import { findShare } from '../../share/find.js';
 import type { ShareRoot } from '../../share/marker.js';
 import { fromWire, toWire, type WireError } from '../../support/wire-error.js';
-import { ENDED, type HelperLink, Helpers, IDLE, report } from './helpers.js';
+import { ENDED, type HelperLink, Helpers, IDLE } from './helpers.js';
 import { operations, type Operations } from './operations.js';
 import { type Delegate, type Outcome, Phase, runInPhases } from './phases.js';
+import { raiseFlag } from './shared-buffer.js';
 
 export interface Batch {
   /** Missing for the one call that finds the share. */
@@ -14,13 +15,15 @@ export interface Batch {
   calls: unknown[];
   /** The thread is to keep helpers. */
   hasHelpers?: boolean;
+  /** Comes with a thread's first batch. The thread counts each step that it finishes there. */
+  progress?: Int32Array | undefined;
 }
 
 export interface Replies {
   values: unknown[];
   errors: [index: number, error: WireError][];
-  /** The batch has found the share to be on a network filesystem. */
-  isRemote: boolean;
+  /** The batch has found the share to be on NFS. */
+  isOnNfs: boolean;
   /** The thread has more to do, and sends empty replies when that is done. */
   isTidying?: true | undefined;
 }
@@ -34,8 +37,10 @@ Error.stackTraceLimit = 0;
 const link = workerData as HelperLink | undefined;
 const port = link?.port ?? parentPort!;
 let helpers: Helpers | undefined;
+let steps: Int32Array | undefined;
 
-port.on('message', ({ share, calls, hasHelpers }: Batch) => {
+port.on('message', ({ share, calls, hasHelpers, progress }: Batch) => {
+  steps ??= progress;
   const work: ((phase: Phase) => unknown)[] = [];
   for (let index = 0; index < calls.length; index += 2) {
     const request = calls[index + 1] as never;
@@ -45,8 +50,8 @@ port.on('message', ({ share, calls, hasHelpers }: Batch) => {
   }
   if (hasHelpers) helpers ??= new Helpers();
   const phase = new Phase(share!, work.length === 1 && helpers?.areReady ? delegateTo(helpers, share) : undefined);
-  const outcomes = runInPhases(phase, work);
-  const replies: Replies = { values: [], errors: [], isRemote: phase.isKnownRemote };
+  const outcomes = runInPhases(phase, work, () => steps && Atomics.add(steps, 0, 1));
+  const replies: Replies = { values: [], errors: [], isOnNfs: phase.isKnownOnNfs };
   const transfers: ArrayBuffer[] = [];
   for (const [index, outcome] of outcomes.entries()) {
     const value = 'value' in outcome ? outcome.value : undefined;
@@ -58,11 +63,11 @@ port.on('message', ({ share, calls, hasHelpers }: Batch) => {
   phase.end();
   if (phase.isUntidy) port.postMessage({ ...replies, values: [], errors: [] });
   else port.postMessage(replies, transfers);
-  if (link) report(link, IDLE);
+  if (link) raiseFlag(link.state, IDLE);
 });
 if (link) {
-  process.on('exit', () => report(link, ENDED));
-  report(link, IDLE);
+  process.on('exit', () => raiseFlag(link.state, ENDED));
+  raiseFlag(link.state, IDLE);
 }
 
 function delegateTo(ready: Helpers, share: ShareRoot | undefined): Delegate {

@@ -73,7 +73,7 @@ const COLUMNS = `id, rule_id as "ruleId", path, inode, retired_at as "retiredAt"
 export function takeDue(database: Database, shareId: string): Promise<RetiredRow[]> {
   const text = `
     update pathlock.retired_files
-    set look_at = least(now() + least(greatest((now() - retired_at) / 2, ${FIRST_LOOK}), ${LONGEST_GAP}), case when until > now() then until end)
+    set look_at = least(now() + least(greatest((now() - retired_at) * 2, ${FIRST_LOOK}), ${LONGEST_GAP}), case when until > now() then until end)
     where ctid = any(array(
       select ctid from pathlock.retired_files where share_id = $1 and look_at <= now()
       order by look_at limit ${LOOKS_AT_ONCE} for update skip locked))
