@@ -6,7 +6,9 @@ import typescript from 'typescript-eslint';
 /** A folder of src/ imports only from the rows below its own. */
 const layers = [
   ['cli'],
-  ['agent', 'inspect', 'library'],
+  ['agent'],
+  ['api'],
+  ['inspect', 'library'],
   ['runtime'],
   ['rules'],
   ['watch'],

@@ -13,6 +13,7 @@ export class Bench {
   top = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), 'pathlock-bench-')));
   #children = new Set();
   #shares = 0;
+  #sockets = 0;
 
   static async start() {
     const bench = new Bench();
@@ -53,8 +54,12 @@ export class Bench {
   /** One of programs/, which answers each line of JSON with one. */
   program(name, setup, env) {
     const child = this.spawn(
-      [name.endsWith('.py') ? 'python3' : process.execPath, `${PROJECT}/bench/programs/${name}`, JSON.stringify(setup)],
-      { env: { ...process.env, ...env } },
+      [
+        name.endsWith('.py') ? '/usr/bin/python3' : process.execPath,
+        `${PROJECT}/bench/programs/${name}`,
+        JSON.stringify(setup),
+      ],
+      { env: { ...process.env, PYTHONPATH: `${PROJECT}/clients/python`, PYTHONDONTWRITEBYTECODE: '1', ...env } },
     );
     child.ask = (request) =>
       new Promise((resolve, reject) => {
@@ -66,6 +71,14 @@ export class Bench {
         child.process.stdin.write(`${JSON.stringify(request)}\n`);
       });
     return child;
+  }
+
+  /** Starts `pathlock serve` on a share. */
+  async serve({ root, env }) {
+    const socket = `${this.top}/api${this.#sockets++}.sock`;
+    const server = this.spawn([process.execPath, CLI, 'serve', '--socket', socket, root], { env });
+    await server.prints('listening');
+    return Object.assign(server, { socket });
   }
 
   agent({ env, cli }, config, ...flags) {

@@ -5,6 +5,8 @@ import { fileName, figure, interleave, median, percentile, printTable, range } f
 
 export const PEERS = ['proper-lockfile', 'redis-semaphore', 'advisory-lock', 'pg.Pool'];
 export const CEILINGS = ['flock', 'no lock'];
+/** These run in Python. The first is pathlock's client, and all its processes share one server. */
+export const IN_PYTHON = ['pathlock.py', 'psycopg', 'flock'];
 
 /** These gain nothing from a long warm-up. */
 const SLOW = ['advisory-lock', 'flock'];
@@ -30,21 +32,23 @@ export async function contest(bench, title, options) {
     onFilled?.(root);
     const library = ['pathlock', FIRST_RELEASE].includes(contender) && path.join(cli, '../../index.js');
     const servers = { url: await route(url), redisUrl: await route(bench.redisUrl) };
+    const server = contender === 'pathlock.py' ? await bench.serve({ root, env }) : undefined;
     const members = range(processes).map((index) =>
       bench.program(
-        contender === 'flock' ? 'flock.py' : 'updater.js',
+        IN_PYTHON.includes(contender) ? 'updater.py' : 'updater.js',
         {
           ...work,
           ...servers,
           contender,
           library,
+          socket: server?.socket,
           root: root.replace(mounts[0], mounts[index % mounts.length]),
         },
         // On a network share, the peers need a thread for each caller.
         { ...env, ...(countRequests && { UV_THREADPOOL_SIZE: '64' }) },
       ),
     );
-    teams[contender] = { root, members, acknowledged: 0 };
+    teams[contender] = { root, members, server, acknowledged: 0 };
   }
   const results = await interleave(contenders, rounds + 1, async (name, round) => {
     const ms = round > 0 || SLOW.includes(name) ? roundMs : warmUpMs;
@@ -62,13 +66,13 @@ export async function contest(bench, title, options) {
   const countIn = (text) => (work.appends ? text.split('\n').length - 1 : Number(text));
   const rows = [];
   for (const name of contenders) {
-    const { root, members, acknowledged } = teams[name];
-    await Promise.all(members.map((member) => member.kill()));
+    const { root, members, server, acknowledged } = teams[name];
+    await Promise.all([...members, server].map((member) => member?.kill()));
     const folder = root.replace(mounts[0], stored);
     const counted = work.lockOnly
       ? acknowledged
       : names.reduce((sum, file) => sum + countIn(fs.readFileSync(`${folder}/${file}`, 'latin1')), 0);
-    if (name === 'pathlock' && counted !== acknowledged)
+    if (name.startsWith('pathlock') && counted !== acknowledged)
       throw new Error(`pathlock acknowledged ${acknowledged} updates, and the files hold ${counted}`);
     // The first round is the warm-up.
     const measured = results[name].slice(1);
@@ -83,7 +87,7 @@ export async function contest(bench, title, options) {
     });
   }
   const [ours] = rows;
-  const best = rows.filter(({ name }) => PEERS.includes(name)).sort((a, b) => b.rate - a.rate)[0];
+  const best = rows.filter(({ name }) => [...PEERS, 'psycopg'].includes(name)).sort((a, b) => b.rate - a.rate)[0];
   printTable(
     title,
     [

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing for one job, and builds if the sources are newer than the build.
-#   setup.sh [demo|test|bench|lab|vm]
+#   setup.sh [demo|lint|test|bench|lab|vm]
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -11,12 +11,18 @@ need() { # COMMAND PACKAGE...
 [ -n "${PATHLOCK_POSTGRES_BIN:-}" ] || [ -n "$(ls /usr/lib/postgresql/*/bin/initdb /usr/pgsql-*/bin/initdb \
   /opt/homebrew/opt/postgresql*/bin/initdb 2>/dev/null)" ] || need initdb postgresql
 
+need_module() { # MODULE PACKAGE...
+  /usr/bin/python3 -c "import $1" 2>/dev/null || { shift; missing="$missing $*"; }
+}
+
 job=${1:-demo}
 case $job in
+  lint) need flake8 flake8; need mypy mypy ;;
   test)
     need jq jq; need rsync rsync; need pgbouncer pgbouncer; need setfacl acl; need openssl openssl; need psql postgresql-client
-    need python3 python3; need flock util-linux; need ip iproute2; need nft nftables; need systemd-analyze systemd ;;
-  bench) need redis-server redis-server; need python3 python3 ;;
+    need python3 python3; need flock util-linux; need ip iproute2; need nft nftables; need systemd-analyze systemd
+    need curl curl; need_module pip,setuptools,wheel python3-pip python3-setuptools python3-wheel ;;
+  bench) need redis-server redis-server; need python3 python3; need curl curl; need jq jq; need_module psycopg python3-psycopg ;;
 esac
 case $job in lab | vm) need bindfs bindfs fuse3; need glusterd glusterfs-server glusterfs-client attr; need ip iproute2 ;; esac
 if [ "$job" = vm ]; then

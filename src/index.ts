@@ -1,3 +1,4 @@
+export { openLocks } from './library/named-locks.js';
 export { openQueue } from './library/queue.js';
 export { openShare } from './library/share.js';
 export type * from './library/types.js';

@@ -25,12 +25,12 @@ const GOODBYE_MS = 2000;
 /** Keeps a ShareRunner going on each share that answers. The daemon and `--once` drive it. */
 export class Agent implements MetricsSource {
   readonly services: Services;
+  readonly runtime: Runtime;
   /** Aborts, with the error, when the agent cannot go on. */
   readonly failed: AbortSignal;
   config: Config;
   readonly #daemon: boolean;
   readonly #shutdown = new AbortController();
-  readonly #runtime: Runtime;
   readonly #shares: Shares;
   readonly #peers: Peers;
   readonly #runners = new Map<OpenShare, ShareRunner>();
@@ -46,7 +46,7 @@ export class Agent implements MetricsSource {
     { log, metrics, daemon }: { log: Log; metrics?: Metrics | undefined; daemon: boolean },
   ) {
     const failure = new AbortController();
-    const { locks } = (this.#runtime = new Runtime(database, { observer: metrics }));
+    const { locks } = (this.runtime = new Runtime(database, { observer: metrics }));
     setMaxListeners(0, this.#shutdown.signal);
     this.config = config;
     this.failed = failure.signal;
@@ -60,7 +60,7 @@ export class Agent implements MetricsSource {
       databaseState: (error) => this.#noteDatabase(error),
       fail: (error) => failure.abort(error),
     };
-    this.#shares = new Shares(this.#runtime);
+    this.#shares = new Shares(this.runtime);
     this.#peers = new Peers(database, log);
     removeAbandonedScratch();
   }
@@ -141,7 +141,7 @@ export class Agent implements MetricsSource {
   }
 
   /** Lets running jobs finish, until the drain timeout or `hurry`. Those that are cut short go back to the queue. */
-  async stop(hurry: AbortSignal): Promise<void> {
+  async stop(hurry: AbortSignal, otherUsers?: Promise<void>): Promise<void> {
     const { claimants, log } = this.services;
     this.#stopping = true;
     for (const [share, runner] of this.#runners) this.#stopRunner(share, runner);
@@ -151,8 +151,9 @@ export class Agent implements MetricsSource {
       this.#shutdown.abort(new Error('the agent is stopping'));
       await endsWithin(2 * GOODBYE_MS, drained);
     }
+    await otherUsers;
     if (!this.#databaseTrouble) await endsWithin(GOODBYE_MS, this.#peers.leave());
-    await endsWithin(GOODBYE_MS, Promise.all([this.#runtime.close(), claimants.close()]));
+    await endsWithin(GOODBYE_MS, Promise.all([this.runtime.close(), claimants.close()]));
   }
 
   async #exchangeWithPeers({ live }: Survey, runners: ShareRunner[]): Promise<void> {

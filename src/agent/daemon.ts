@@ -1,3 +1,4 @@
+import type { ApiServer } from '../api/server.js';
 import type { Config } from '../config/config.js';
 import { loadAgentConfig } from '../config/load.js';
 import type { Database } from '../db/database.js';
@@ -33,6 +34,7 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
   let hasWorked = false;
   let refusedSince: number | undefined;
   let status = '';
+  let api: ApiServer | undefined;
   signals.onReload(() => {
     reloadWanted = true;
     wakeSignal.wake();
@@ -41,6 +43,11 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
 
   try {
     if (config.metrics) await metrics?.serve(config.metrics, agent);
+    if (config.api) {
+      const { ApiServer } = await import('../api/server.js');
+      api = await ApiServer.start({ ...config.api, ...agent.services, runtime: agent.runtime, mode: 0o660 });
+      log.info(`listening on ${config.api.socket}`);
+    }
     log.info(`started with ${plural(config.rules.length, 'rule')} and the database ${database.address.label}`);
     // Ready does not wait for the database or the mounts: that would hold up the boot, and the agent waits for them.
     void systemd.notify('READY=1');
@@ -74,7 +81,7 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
   } finally {
     void systemd.notify('STOPPING=1');
     if (signals.stop.aborted) log.info('stopping once the running jobs have finished');
-    await agent.stop(signals.hurry);
+    await agent.stop(signals.hurry, api?.close(agent.config.drainTimeoutMs, signals.hurry));
     metrics?.close();
     await systemd.close();
     if (signals.stop.aborted) log.info('stopped');
@@ -85,13 +92,13 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
 async function reload(agent: Agent): Promise<void> {
   const { log } = agent.services;
   const old = agent.config;
-  const config = loadAgentConfig(old.file);
+  const config = loadAgentConfig(old.file, { serves: true });
   await Promise.all(config.rules.map(loadHandler));
   await agent.adopt(config);
   log.level = config.logLevel;
   log.info(`reloaded ${config.file}`);
-  const fixed = ({ database, databaseFile, metrics, concurrency }: Config): string =>
-    JSON.stringify([database, databaseFile, metrics, concurrency]);
+  const fixed = ({ database, databaseFile, metrics, api, concurrency }: Config): string =>
+    JSON.stringify([database, databaseFile, metrics, api, concurrency]);
   if (fixed(config) !== fixed(old))
-    log.warn('a change to database, databaseFile, metrics or the overall concurrency takes a restart');
+    log.warn('a change to database, databaseFile, metrics, api or the overall concurrency takes a restart');
 }

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { packageVersion } from '../support/package.js';
 
 type Action = (...args: never[]) => Promise<number | void>;
 
@@ -33,4 +34,9 @@ export function addDatabaseOptions(command: Command): void {
 
 export function examples(...lines: string[]): string {
   return `\nExample${lines.length > 1 ? 's' : ''}:\n${lines.map((line) => `  ${line}`).join('\n')}`;
+}
+
+export function printVersion(): never {
+  console.log(packageVersion());
+  process.exit(0);
 }

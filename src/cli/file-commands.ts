@@ -42,7 +42,32 @@ export function declareFileCommands(program: Command): void {
       (path: string, earlier: string[] = []) => [...earlier, path],
     )
     .option('--initial <text>', 'what the filter gets if the file is absent or empty')
-    .option('--allow-empty', 'let the filter leave the file empty');
+    .option('--allow-empty', 'let the filter leave the file empty')
+    .addOption(new Option('--print', 'print the new content once it is committed').conflicts('also'));
+  declare(
+    program,
+    'read',
+    'print the latest version of a file',
+    async () => (await import('./commands/read.js')).read,
+    'pathlock read /mnt/nas/state.json --etag-to state.etag > state.json',
+  )
+    .argument('<path>')
+    .addOption(wait())
+    .option('--etag-to <file>', "write the version's ETag there, for write --if-match");
+  declare(
+    program,
+    'edit',
+    'change a file in your editor, and commit it unless someone else has changed it meanwhile',
+    async () => (await import('./commands/edit.js')).edit,
+    "pathlock edit /mnt/nas/config.json --check 'jq empty'",
+  )
+    .argument('<path>')
+    .addOption(wait())
+    .option(
+      '--check <command>',
+      'commit only if this shell command succeeds; it gets the copy as its last argument and on stdin',
+    )
+    .option('--allow-empty', 'let the edit empty the file');
   declare(
     program,
     'append',
@@ -67,7 +92,9 @@ export function declareFileCommands(program: Command): void {
     .argument('<path>')
     .argument('[command...]')
     .addOption(wait())
-    .option('--allow-empty', 'let empty input empty the file');
+    .option('--allow-empty', 'let empty input empty the file')
+    .option('--if-match <etag>', 'write only if the file is still that version; otherwise exit 1')
+    .addOption(new Option('--if-absent', 'write only if there is no such file; otherwise exit 1').conflicts('ifMatch'));
   declare(
     program,
     'mv',

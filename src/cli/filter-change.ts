@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
 import { type Change, refuseEmptying, type RewriteContext } from '../files/edit.js';
 import type { OpenShare } from '../files/open-share.js';
+import type { Spool } from '../files/spool.js';
 import { heldEnvironment, outerLocks } from '../locks/nesting.js';
 import { isUnchanged } from '../share/file-stat.js';
 import { absoluteFrom, childOf, splitPath } from '../share/paths.js';
@@ -17,8 +18,8 @@ const ALLOW_EMPTY = 'A filter has to print the new content; add --allow-empty if
 /** A file that changes during this many runs is being changed by the filter, whatever its arguments say. */
 const MAX_DISTURBED_RUNS = 3;
 
-/** The change that `pathlock update` makes: the file's content goes through a command. */
-export function filterChange(share: OpenShare, path: string, argv: string[], flags: FilterFlags): Change {
+/** The change that `pathlock update` makes: the file's content goes through a command. `copy` gets the result too. */
+export function filterChange(share: OpenShare, path: string, argv: string[], flags: FilterFlags, copy?: Spool): Change {
   let disturbedRuns = 0;
 
   /** Starting again would repeat the filter's own edit, so a change that looks like its doing ends the update. */
@@ -49,9 +50,11 @@ export function filterChange(share: OpenShare, path: string, argv: string[], fla
     const start = (stop: AbortSignal): Promise<Command> =>
       Command.start(argv, { stdio: ['pipe', 'pipe', 'inherit'], env, signal: stop, interactive: true });
     let written = 0;
+    await copy?.clear();
     try {
       for await (const chunk of outputOf(start, base?.stat.size ? base.chunks() : [initial], signal)) {
         await write(chunk);
+        await copy?.write(chunk);
         written += chunk.length;
       }
     } catch (error) {

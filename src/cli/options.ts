@@ -1,15 +1,14 @@
 import { InvalidArgumentError } from 'commander';
-import { DURATION_HINT, parseDuration } from '../support/time.js';
+import { DURATION_HINT, parseDuration, parseSeconds, SECONDS_HINT } from '../support/time.js';
 
 export interface DatabaseFlags {
   database?: string;
   config?: string;
 }
 
-/** Seconds, as flock takes them, or a duration with a unit. Gives milliseconds. */
 export function seconds(text: string): number {
-  const ms = text.trim() !== '' && Number(text) >= 0 ? Number(text) * 1000 : parseDuration(text);
-  if (ms === undefined) throw new InvalidArgumentError('Give seconds, such as 0.5, or a duration, such as 2m.');
+  const ms = parseSeconds(text);
+  if (ms === undefined) throw new InvalidArgumentError(SECONDS_HINT);
   return ms;
 }
 

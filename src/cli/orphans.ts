@@ -1,5 +1,6 @@
 import { zombieChildren } from '../support/command/process-tree.js';
 import { messageOf } from '../support/errors.js';
+import { loadLibc } from './libc.js';
 import { note } from './output.js';
 
 const WNOHANG = 1;
@@ -12,7 +13,7 @@ const SWEEP_MS = 100;
 export async function collectOrphans(): Promise<void> {
   let waitpid: (pid: number, status: null, options: number) => unknown;
   try {
-    waitpid = (await import('koffi')).default.load(null).func('int waitpid(int, void *, int)');
+    waitpid = (await loadLibc()).func('int waitpid(int, void *, int)');
   } catch (error) {
     return note(
       `cannot collect orphans as PID 1, so start this under an init, as docker run --init does: ${messageOf(error)}`,

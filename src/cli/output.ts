@@ -2,9 +2,13 @@ import { ignore } from '../support/async.js';
 import { hidePasswords, printable, printableLines, withoutPasswords } from '../support/text.js';
 
 /** Resolves once the text has been handed over, and rejects if nobody is reading. */
-export function write(text: string): Promise<void> {
+export function write(text: string | Uint8Array): Promise<void> {
   if (process.stdout.listenerCount('error') === 0) process.stdout.on('error', ignore);
   return new Promise((resolve, reject) => process.stdout.write(text, (error) => (error ? reject(error) : resolve())));
+}
+
+export async function writeAll(chunks: AsyncIterable<Uint8Array>): Promise<void> {
+  for await (const chunk of chunks) await write(chunk);
 }
 
 /** Prints lines that may have names or messages in them. */

@@ -1,8 +1,8 @@
-import { Command, Option } from 'commander';
-import { packageVersion } from '../support/package.js';
+import { Command } from 'commander';
 import { hidePasswords, printableLines } from '../support/text.js';
-import { addDatabaseOptions, declare, examples, group } from './declare.js';
+import { addDatabaseOptions, declare, examples, group, printVersion } from './declare.js';
 import { declareFileCommands } from './file-commands.js';
+import { declareLock } from './lock-command.js';
 import { duration, integer, seconds } from './options.js';
 
 /** Declares every command. Each one's code is loaded only when it is run. */
@@ -31,44 +31,6 @@ export function buildProgram(firstWord: string | undefined): Command {
   return program;
 }
 
-function declareLock(program: Command): void {
-  const lock = declare(
-    program,
-    'lock',
-    'run a command under a lock, like flock across hosts',
-    async () => (await import('./commands/lock.js')).lock,
-    'pathlock lock -w 30 /mnt/nas/repo createrepo_c /mnt/nas/repo',
-    "pathlock lock --once-per 1d /mnt/nas/backup -c 'backup.sh >> backup.log'",
-  );
-  const alias = (flags: string, of: string, value: boolean): void => {
-    const option = new Option(flags).hideHelp();
-    lock.addOption(option).on(`option:${option.name()}`, () => lock.setOptionValue(of, value));
-  };
-  lock
-    .usage('[options] <path> <command...>\n       pathlock lock [options] <path> -c <shell command>')
-    .passThroughOptions()
-    .argument('<path>')
-    .argument('[command...]')
-    .option('-s, --shared', 'take a shared lock')
-    .option('-x, --exclusive', 'take an exclusive lock (the default)')
-    .on('option:exclusive', () => lock.setOptionValue('shared', false))
-    .option('-n, --nonblock', 'fail rather than wait')
-    .option('-w, --timeout <secs>', 'wait this long at most, for the lock and for the database', seconds)
-    .option('-E, --conflict-exit-code <number>', 'the exit code after a conflict or timeout', integer(0, 255), 1)
-    .option('-o, --close', 'accepted for flock: the command never inherits the lock')
-    .option('--verbose', 'say who holds the lock, and how long getting it took')
-    .option('--also <path>', 'lock this path too; repeat it for more', (path, paths: string[] = []) => [...paths, path])
-    .option('--once-per <duration>', 'skip the command if it has succeeded on any host within this period', duration)
-    .option('-V, --version', 'print the version')
-    .on('option:version', printVersion)
-    .addOption(new Option('-u, --unlock').hideHelp())
-    .addOption(new Option('-F, --no-fork').hideHelp());
-  alias('-e', 'shared', false);
-  alias('--nb', 'nonblock', true);
-  alias('--nonblocking', 'nonblock', true);
-  lock.addOption(new Option('--wait <secs>').argParser(seconds).hideHelp());
-}
-
 function declareAgentCommands(program: Command): void {
   declare(
     program,
@@ -79,6 +41,16 @@ function declareAgentCommands(program: Command): void {
   )
     .option('--once', 'scan, let files settle, finish the work and exit; 1 if a job failed')
     .option('--dry-run', 'say what the rules would do now, and do nothing');
+  declare(
+    program,
+    'serve',
+    "serve updates, locks and the queue to this user's programs, over HTTP on a Unix socket",
+    async () => (await import('./commands/serve.js')).serve,
+    'pathlock serve --socket "$XDG_RUNTIME_DIR/pathlock.sock" /mnt/nas',
+  )
+    .argument('[share...]', 'the top folders of the shares that clients may use')
+    .requiredOption('--socket <path>', 'where to make the socket')
+    .option('--until-stdin-ends', 'stop with the program that has started this');
   declare(
     program,
     'retry',
@@ -197,9 +169,4 @@ function declareInspection(program: Command): void {
     async () => (await import('./commands/doctor.js')).doctor,
     'pathlock doctor /mnt/nas',
   ).argument('[dir]', 'default: the share around the current folder, if any');
-}
-
-function printVersion(): never {
-  console.log(packageVersion());
-  process.exit(0);
 }

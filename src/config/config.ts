@@ -47,10 +47,12 @@ export interface Config {
   drainTimeoutMs: number;
   logLevel: string;
   metrics: { port: number; host: string } | undefined;
+  api: { socket: string; shares: string[] } | undefined;
   rules: RuleConfig[];
 }
 
 export function withDefaults(typed: TypedConfig, file: string): Config {
+  const folder = path.dirname(path.resolve(file));
   return {
     file,
     database: typed.database,
@@ -60,12 +62,20 @@ export function withDefaults(typed: TypedConfig, file: string): Config {
     drainTimeoutMs: typed.drainTimeout ?? 60_000,
     logLevel: typed.logLevel ?? 'info',
     metrics: typed.metrics && { port: typed.metrics.port, host: typed.metrics.host ?? '127.0.0.1' },
-    rules: (typed.rules ?? []).map((rule) => ruleWithDefaults(rule, path.dirname(path.resolve(file)))),
+    api: typed.api && {
+      socket: resolveFrom(folder, typed.api.socket),
+      shares: (typed.api.shares ?? []).map((share) => resolveFrom(folder, share)),
+    },
+    rules: (typed.rules ?? []).map((rule) => ruleWithDefaults(rule, folder)),
   };
 }
 
+function resolveFrom(folder: string, given: string): string {
+  return path.resolve(folder, given.replace(/^~(?=\/)/, homedir));
+}
+
 function ruleWithDefaults(rule: TypedRule, cwd: string): RuleConfig {
-  const fromHere = (given: string): string => path.resolve(cwd, given.replace(/^~(?=\/)/, homedir));
+  const fromHere = (given: string): string => resolveFrom(cwd, given);
   const watch = fromHere(rule.watch);
   const place = (given: string): string =>
     fromHere(given.replace(/^\{dir\}/, () => watch).replace(/^\{path\}/, () => `${watch}/{relpath}`));

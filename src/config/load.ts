@@ -45,17 +45,18 @@ export function loadConfig(file: string): Config {
   return config;
 }
 
-export function loadAgentConfig(file: string): Config {
+/** Only an agent that keeps running `serves` the API. */
+export function loadAgentConfig(file: string, { serves }: { serves: boolean }): Config {
   const config = loadConfig(file);
-  if (config.rules.length > 0) return config;
+  if (config.rules.length > 0 || (serves && config.api)) return config;
   throw new PathlockError('BAD_CONFIG', `${file} has no rules`, {
     hint: 'Add one under rules:, as in the examples that come with pathlock.',
     path: file,
   });
 }
 
-function* checkWhole({ database, databaseFile, rules = [] }: TypedConfig): Generator<Mistake> {
-  if (!database && !databaseFile && rules.length === 0)
+function* checkWhole({ database, databaseFile, api, rules = [] }: TypedConfig): Generator<Mistake> {
+  if (!database && !databaseFile && !api && rules.length === 0)
     yield { keys: [], message: 'names no database and has no rules. Is it empty, or saved with CR line endings?' };
   if (database && databaseFile) yield { keys: ['databaseFile'], message: 'give database or databaseFile, not both' };
   for (const [index, { name }] of rules.entries()) {

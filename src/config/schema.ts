@@ -136,6 +136,16 @@ export const configSchema = z.strictObject({
     .strictObject({ port: count(65_535), host: text.optional().describe('Default: 127.0.0.1.') })
     .optional()
     .describe('Serves /metrics and /healthz.'),
+  api: z
+    .strictObject({
+      socket: text.describe("Where to make the Unix socket. The agent's user and group may open it."),
+      shares: z
+        .union([z.array(text).max(100), text.transform((one) => [one])])
+        .optional()
+        .describe('The top folders of the shares that its clients may use.'),
+    })
+    .optional()
+    .describe('Serves updates, locks and the queue to the programs on this host.'),
   rules: z.array(rule).max(500).optional(),
 });
 

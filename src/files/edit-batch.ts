@@ -7,7 +7,8 @@ import { now } from '../support/time.js';
 import type { Commit } from './commit/commit.js';
 import type { CommitLog } from './commit/types.js';
 import type { CommitIntent } from './commit/recovery.js';
-import { Absent, type Change, type EditOptions, purposeFor } from './edit.js';
+import { Absent, type Change, type EditOptions, purposeFor, refuseOverSize } from './edit.js';
+import { pathOf } from './fs/folder.js';
 import { PendingContent } from './pending-content.js';
 
 /** A caller's change, from when it is queued until it is settled. */
@@ -46,17 +47,24 @@ export class EditBatch {
     const content = new PendingContent(this.#commit);
     const { purpose } = this.#commit;
     // A replacement can take an append along. The edit that the commit was staged for may have given up since.
-    const suits = (change: Change): boolean =>
-      purposeFor(change) === purpose || (purpose === 'replace' && change.kind !== 'remove');
-    const hasRoom = (change: Change): boolean =>
-      change.kind !== 'rewrite' && this.taken.length < MAX_EDITS && now() < deadline;
-    const accepts = ({ change }: PendingEdit): boolean => suits(change) && (this.taken.length === 0 || hasRoom(change));
+    const suits = (edit: PendingEdit): boolean =>
+      purposeFor(edit) === purpose || (purpose === 'replace' && edit.change.kind !== 'remove');
+    const mayFollow = ({ change, options }: PendingEdit): boolean =>
+      change.kind !== 'rewrite' && !options.precondition && this.taken.length < MAX_EDITS && now() < deadline;
+    const accepts = (edit: PendingEdit): boolean => suits(edit) && (this.taken.length === 0 || mayFollow(edit));
+    const { base, staged } = this.#commit;
 
     for (let edit; (edit = next(accepts));) {
       const { change, options } = edit;
-      edit.failure = undefined;
       this.taken.push(edit);
-      if (options.mustExist && !this.#commit.base) edit.failure = { error: new Absent() };
+      edit.failure =
+        options.precondition &&
+        (await options.precondition(base).then(
+          () => undefined,
+          (error: unknown) => ({ error }),
+        ));
+      if (edit.failure) continue;
+      if (options.mustExist && !base) edit.failure = { error: new Absent() };
       else if (change.kind === 'append') content.append(change.bytes);
       else if (change.kind === 'extend') content.append(change.apply(await content.lastByte()));
       else if (change.kind === 'replace') content.replace(change.bytes);
@@ -66,6 +74,7 @@ export class EditBatch {
       else {
         // With no await on the usual path, a batch of synchronous functions makes no promises.
         try {
+          if (change.maxBytes && base) refuseOverSize(pathOf(staged), base.stat.size, change.maxBytes);
           if (!content.isLoaded) await content.load();
           const result = this.#asCaller(edit, () => change.apply(content.current()));
           const bytes = result instanceof Promise ? await result : result;

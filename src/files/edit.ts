@@ -27,22 +27,27 @@ export type Change =
   /** Gives the new content, or `undefined` to leave it. It must not modify `current`. */
   | {
       kind: 'transform';
+      /** A larger file is refused, and not loaded. */
+      maxBytes?: number;
       apply: (current: Buffer | undefined) => Uint8Array | undefined | Promise<Uint8Array | undefined>;
     }
   /** Streams the new content, and resolves to whether to commit it. With `appends`, it starts with `copyBase`. */
   | { kind: 'rewrite'; appends?: boolean; apply: (context: RewriteContext) => Promise<boolean> }
   | { kind: 'remove' };
 
-export function purposeFor(change: Change): Purpose {
+export function purposeFor({ change, options }: { change: Change; options: EditOptions }): Purpose {
   if (change.kind === 'remove') return 'remove';
   const appends = change.kind === 'append' || change.kind === 'extend' || (change.kind === 'rewrite' && change.appends);
-  return appends ? 'append' : 'replace';
+  // An append in place reads only the file's end.
+  return appends && !options.precondition ? 'append' : 'replace';
 }
 
 export interface EditOptions extends WaitOptions {
   makeFolder?: boolean;
   /** Fail with `Absent` if the file is not there. */
   mustExist?: boolean;
+  /** Sees the file as it is on disk behind the fence, and rejects to fail the edit. */
+  precondition?: ((base: Content | undefined) => Promise<void>) | undefined;
   /**
    * The path comes from a rule, and is share-relative. No symlink on it is followed, and the job's history, not the lock
    * on its source, stops a job that has been displaced.
@@ -70,4 +75,16 @@ export function nestedWrite(path: string): PathlockError {
     hint: 'Return the new content instead. To make several changes under one lock, use withLock or pathlock lock.',
     path,
   });
+}
+
+export function refuseOverSize(path: string, bytes: number, maxBytes: number): void {
+  if (bytes <= maxBytes) return;
+  throw new PathlockError(
+    'OVER_LIMIT',
+    `${path} is larger than ${maxBytes >> 20} MiB, and this call holds it in memory`,
+    {
+      hint: 'Read it, and write it back on the condition of its ETag. Those two calls stream.',
+      path,
+    },
+  );
 }

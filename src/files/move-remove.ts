@@ -2,7 +2,7 @@ import path from 'node:path';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { absoluteFrom, childOf } from '../share/paths.js';
 import { PathlockError } from '../support/errors.js';
-import { Absent } from './edit.js';
+import { Absent, type EditOptions } from './edit.js';
 import { type ChangeOfAll, editAll } from './edit-all.js';
 import type { OpenShare } from './open-share.js';
 
@@ -17,7 +17,7 @@ export async function moveFile(share: OpenShare, from: string, to: string, optio
 }
 
 /** Resolves to whether there was a file to remove. */
-export async function removeFile(share: OpenShare, file: string, options: WaitOptions): Promise<boolean> {
+export async function removeFile(share: OpenShare, file: string, options: EditOptions): Promise<boolean> {
   await refuseSymlink(share, file);
   try {
     await share.editor.edit(file, { kind: 'remove' }, { ...options, mustExist: true });

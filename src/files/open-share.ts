@@ -13,6 +13,7 @@ import { finishCommitted } from './commit/finish.js';
 import { RecordFolders } from './commit/record-folders.js';
 import { Recovery } from './commit/recovery.js';
 import { Content } from './content.js';
+import type { RewriteContext } from './edit.js';
 import { refuseCount } from './edit-all.js';
 import { Editor } from './editor.js';
 import type { Folder } from './fs/folder.js';
@@ -24,6 +25,9 @@ import { Sweeper } from './sweeper.js';
 import type { WriteServices } from './write-queue.js';
 
 export type ShareServices = Pick<WriteServices, 'io' | 'database' | 'locks' | 'onFenced'>;
+
+/** Only the first `length` bytes count. It is called again if the file is replaced while it reads. */
+export type Reader<T> = (content: Content, length: number) => Promise<T>;
 
 const STALE_READS = 5;
 
@@ -69,8 +73,12 @@ export class OpenShare implements WriteServices {
     this.io.call('closeFolder', folder, { mustRun: true }).catch(ignore);
   }
 
-  /** The latest version of a file. It waits for no lock, unless the file is missing because of a writer. */
-  async read(path: string): Promise<Buffer | undefined> {
+  read(path: string): Promise<Buffer | undefined> {
+    return this.readWith(path, async (content, length) => (await content.whole()).subarray(0, length));
+  }
+
+  /** Lends `use` the latest version of a file, unless it is absent. It waits for no lock, unless a writer is in the way. */
+  async readWith<T>(path: string, use: Reader<T>): Promise<T | undefined> {
     const given = absoluteFrom(this.info.root, path);
     const enclosingLocks = outerLocks();
     const key = enclosingLocks.length > 0 && (await this.keyOf(given));
@@ -78,7 +86,7 @@ export class OpenShare implements WriteServices {
     // A write that follows under the same lock must not be based on what a displaced writer can still replace.
     if (outer && !outer.shared && !outer.rewriting) {
       try {
-        return await this.#readBehindFence(given);
+        return await this.#readBehindFence(given, use);
       } catch (error) {
         // Where we cannot stage, no write can follow.
         if (!hasCode(error, 'CANNOT_OPEN', 'WRITE_FAILED', 'BAD_CONFIG')) throw error;
@@ -94,9 +102,9 @@ export class OpenShare implements WriteServices {
         );
         if (opened.kind === 'keeps changing') {
           if (outer) throw vanished(given);
-          return (await this.readAll([given], {}))[0];
+          return await this.#underSharedLock([given], {}, () => this.readWith(given, use));
         }
-        if (opened.kind === 'interrupted' && !outer) return await this.#readBehindFence(given);
+        if (opened.kind === 'interrupted' && !outer) return await this.#readBehindFence(given, use);
         if (opened.kind === 'absent' || opened.kind === 'interrupted') return undefined;
         if (opened.kind !== 'file') {
           throw new PathlockError('CANNOT_OPEN', `${given} is not a regular file`, {
@@ -105,7 +113,7 @@ export class OpenShare implements WriteServices {
           });
         }
         const content = new Content(this.io, given, opened.content);
-        return (await content.whole().finally(() => content.close())).subarray(0, opened.length);
+        return await use(content, opened.length ?? Infinity).finally(() => content.close());
       } catch (error) {
         // On NFS, a file that is replaced while we read it is gone from under us.
         if (!isErrno(error, 'ESTALE') || tries === STALE_READS) throw fileError('CANNOT_OPEN', 'read', given, error);
@@ -116,18 +124,7 @@ export class OpenShare implements WriteServices {
   /** Several files as they were at one moment. */
   async readAll(paths: readonly string[], options: WaitOptions): Promise<(Buffer | undefined)[]> {
     refuseCount(paths);
-    for (const enclosingLocks = outerLocks(); ;) {
-      const held = await this.lock(paths, { ...options, shared: true, heldFor: 'change' });
-      try {
-        const reading = (): Promise<(Buffer | undefined)[]> => Promise.all(paths.map((path) => this.read(path)));
-        const contents = await runInBriefScope(() => held.asOuterLocks(), enclosingLocks, reading);
-        await held.confirm();
-        if (!held.lost) return contents;
-        if (held.isNested) throw held.lost;
-      } finally {
-        await held.release();
-      }
-    }
+    return this.#underSharedLock(paths, options, () => Promise.all(paths.map((path) => this.read(path))));
   }
 
   /** Ends every attempt at a share-relative path, and puts back a file that one of them has hidden. */
@@ -147,10 +144,27 @@ export class OpenShare implements WriteServices {
     if (late.folder) this.closeFolder(late.folder);
   }
 
-  async #readBehindFence(given: string): Promise<Buffer | undefined> {
-    let seen: Buffer | undefined;
-    const apply = (current: Buffer | undefined): undefined => void (seen = current && Buffer.from(current));
-    await this.editor.edit(given, { kind: 'transform', apply }, { readOnly: true });
+  async #underSharedLock<T>(paths: readonly string[], options: WaitOptions, read: () => Promise<T>): Promise<T> {
+    for (const enclosingLocks = outerLocks(); ;) {
+      const held = await this.lock(paths, { ...options, shared: true, heldFor: 'change' });
+      try {
+        const result = await runInBriefScope(() => held.asOuterLocks(), enclosingLocks, read);
+        await held.confirm();
+        if (!held.lost) return result;
+        if (held.isNested) throw held.lost;
+      } finally {
+        await held.release();
+      }
+    }
+  }
+
+  async #readBehindFence<T>(given: string, use: Reader<T>): Promise<T | undefined> {
+    let seen: T | undefined;
+    const apply = async ({ base }: RewriteContext): Promise<boolean> => {
+      seen = base && (await use(base, Infinity));
+      return false;
+    };
+    await this.editor.edit(given, { kind: 'rewrite', apply }, { readOnly: true });
     return seen;
   }
 }

@@ -1,8 +1,9 @@
 import path from 'node:path';
 import type { HeldLocks } from '../locks/held-locks.js';
-import type { AcquireOptions, LockManager } from '../locks/lock-manager.js';
+import type { LockManager } from '../locks/lock-manager.js';
+import { acquireWithSlots, type SlotOptions } from '../locks/slots.js';
 import type { LockTarget } from '../locks/types.js';
-import { type Key, keyOf } from '../share/key.js';
+import { type Key, keyOf, keyOfName } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { childOf, missingFolder, relativeTo, splitPath } from '../share/paths.js';
 import { unlessAborted } from '../support/async.js';
@@ -20,9 +21,18 @@ export interface LockablePath {
   given: string;
 }
 
-export interface PathLockOptions extends AcquireOptions {
+export interface PathLockOptions extends SlotOptions {
   /** Refuse a path whose folder is not there. */
   needsFolder?: boolean;
+  /** Finds a share that an earlier holder was writing in, if it is not one of the paths' own. */
+  findShare?: ShareFinder;
+}
+
+export type ShareFinder = (shareId: string) => Promise<CommitServices | undefined>;
+
+/** A lock that belongs to no share. */
+export interface LockName {
+  name: string;
 }
 
 /**
@@ -44,17 +54,21 @@ export function lockTarget(share: ShareRoot, relative: string): LockTarget {
  */
 export async function lockPaths(
   locks: LockManager,
-  paths: LockablePath[],
+  wanted: (LockablePath | LockName)[],
   options: PathLockOptions,
 ): Promise<HeldLocks> {
   const { signal, timeout } = options;
+  const paths = wanted.filter((each) => 'share' in each);
+  const named = wanted.flatMap((each) =>
+    'name' in each ? { key: keyOfName(each.name), path: `name ${each.name}` } : [],
+  );
   const started = now();
   const locate = async ({ share, given }: LockablePath): Promise<string> =>
     likelyRelative(share.info.root, given) ?? share.io.call('locate', given);
   for (let names = await unlessAborted(Promise.all(paths.map(locate)), signal); ;) {
     const locked = names;
     const targets = paths.map(({ share }, index) => lockTarget(share.info, locked[index]!));
-    const held = await locks.acquire(targets, options);
+    const held = await acquireWithSlots(locks, [...targets, ...named], options);
     try {
       await held.outwaitEarlierHolders(signal, timeout ? started + timeout : Infinity);
       signal?.throwIfAborted();
@@ -62,7 +76,7 @@ export async function lockPaths(
       const prepare = (): Promise<string[]> =>
         Promise.all(paths.map((each, index) => prepareLocked(each, locked[index]!, held, options)));
       const shares = paths.map(({ share }) => share);
-      const guarded = options.shared ? undefined : evictGuardedWrites(locks, shares, held.guardingKeys());
+      const guarded = evictGuardedWrites(locks, shares, held.guardingKeys(), options.findShare);
       const [hadGuarded, found] = await unlessAborted(Promise.all([guarded, prepare()]), signal);
       names = hadGuarded ? await unlessAborted(prepare(), signal) : found;
       if (names.every((name, index) => name === locked[index]) && !held.lost) {
@@ -111,10 +125,15 @@ async function prepareLocked(
 }
 
 /** Evicts what earlier holders of some keys were writing to other paths. Resolves to whether there was anything. */
-export async function evictGuardedWrites(locks: LockManager, shares: CommitServices[], keys: Key[]): Promise<boolean> {
+export async function evictGuardedWrites(
+  locks: LockManager,
+  shares: CommitServices[],
+  keys: Key[],
+  findShare?: ShareFinder,
+): Promise<boolean> {
   const writes = keys.length > 0 ? await listGuardedWrites(locks, keys) : [];
   for (const { id, shareId, path: relative, folderIno } of writes) {
-    const share = shares.find(({ info }) => info.id === shareId);
+    const share = shares.find(({ info }) => info.id === shareId) ?? (await findShare?.(shareId));
     if (!share) continue;
     const { io, recovery, database } = share;
     const [, name] = splitPath(relative);

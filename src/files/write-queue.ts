@@ -64,7 +64,7 @@ export class FileWriteQueue {
       held = await this.#lock();
       if (!held) return undefined;
       const [first] = this.#waiting.keys();
-      const purpose = first && purposeFor(first.change);
+      const purpose = first && purposeFor(first);
       // The callers' functions may read files that an earlier holder was writing under this lock. An append has none.
       const keys = request.given === undefined ? [] : held.guardingKeys();
       const evictGuarded = (): Promise<boolean> => evictGuardedWrites(this.#services.locks, [this.#services], keys);

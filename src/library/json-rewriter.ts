@@ -54,7 +54,7 @@ export class JsonRewriter {
     const after = plain(given);
     if (isSameJson(before, after)) return this.#text.slice(span.start, span.end);
     if (!isContainer(before) || !isContainer(after) || Array.isArray(before) !== Array.isArray(after))
-      return this.#format(after, margin);
+      return this.#format(given, margin);
     refuseUnwritable(after);
     const members = this.#membersOf(span);
     const pairings = Array.isArray(after)

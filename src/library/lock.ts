@@ -24,6 +24,10 @@ export class LockHandle implements Lock {
     return this.#held.signal;
   }
 
+  get slot(): number | undefined {
+    return this.#held.slot;
+  }
+
   get env(): Record<string, string> {
     this.#hasChildren = true;
     return heldEnvironment(this.#locks());

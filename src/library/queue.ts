@@ -3,17 +3,17 @@ import { queueStats, retryFailed } from '../queue/admin.js';
 import { Claimants } from '../queue/claimant.js';
 import { consume } from '../queue/consumer.js';
 import {
+  checkRetry,
   type Handler,
   type Job,
   type PushOptions,
   type QueueCounts,
   USUAL_KEEP_DONE_MS,
-  USUAL_RETRY,
 } from '../queue/job.js';
-import { checkNumber, checkQueueName } from '../queue/limits.js';
+import { checkQueueName } from '../queue/limits.js';
 import { prepare, Producer } from '../queue/producer.js';
 import { ignore, InFlight, linkedController } from '../support/async.js';
-import { closedError, invalidArgument } from '../support/errors.js';
+import { checkNumber, closedError, invalidArgument } from '../support/errors.js';
 import type { ConnectOptions, Queue, WorkOptions } from './types.js';
 
 const DAY_MS = 86_400_000;
@@ -59,21 +59,12 @@ class QueueHandle<Message> implements Queue<Message> {
 
   work(handler: (job: Job<Message>) => unknown, options: WorkOptions = {}): Promise<void> {
     return this.#track(() => {
-      const {
-        concurrency = 1,
-        retry: { attempts = USUAL_RETRY.attempts, backoff = USUAL_RETRY.backoff } = {},
-        keepDone = USUAL_KEEP_DONE_MS,
-        onError = ignore,
-        onIdle,
-      } = options;
+      const { concurrency = 1, keepDone = USUAL_KEEP_DONE_MS, onError = ignore, onIdle } = options;
       if (typeof handler !== 'function')
         throw invalidArgument('the handler is not a function', 'Call work(handler, options).');
       const settings = {
         concurrency: checkNumber('concurrency', concurrency, 1, 10_000, { whole: true }),
-        retry: {
-          attempts: checkNumber('retry.attempts', attempts, 1, 1_000_000, { whole: true }),
-          backoff: checkNumber('retry.backoff', backoff, 0, 365 * DAY_MS),
-        },
+        retry: checkRetry(options.retry),
         keepDoneMs: checkNumber('keepDone', keepDone, 0, 36_500 * DAY_MS),
       };
       const stop = linkedController(options.signal, this.#stopWorking.signal);

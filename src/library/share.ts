@@ -2,18 +2,17 @@ import { Readable } from 'node:stream';
 import type { Change, EditOptions } from '../files/edit.js';
 import { moveFile, removeFile } from '../files/move-remove.js';
 import type { OpenShare } from '../files/open-share.js';
+import type { LockablePath } from '../files/path-locks.js';
 import { editFromStream } from '../files/spool.js';
-import type { HeldLocks } from '../locks/held-locks.js';
-import { outerLocks } from '../locks/nesting.js';
 import { Runtime } from '../runtime/runtime.js';
 import { keyNumber } from '../share/key.js';
-import { InFlight, linkedController, unlessAborted, untilAborted } from '../support/async.js';
+import { absoluteFrom } from '../share/paths.js';
+import { linkedController, unlessAborted, untilAborted } from '../support/async.js';
 import { asBuffer, toBytes } from '../support/bytes.js';
-import { closedError, hasCode } from '../support/errors.js';
 import { changedButNotReturned, toText } from './formats.js';
 import { JsonDocument } from './json-document.js';
-import { LockHandle } from './lock.js';
-import type { Awaitable, Data, Lock, LockOptions, Paths, Share, ShareOptions, WaitOptions } from './types.js';
+import { LockingHandle } from './locking-handle.js';
+import type { Awaitable, Data, Share, ShareOptions, WaitOptions } from './types.js';
 import { updateTexts } from './update-texts.js';
 
 /** Opens the share that `path` lies in, and checks that the database is the share's own. */
@@ -22,18 +21,13 @@ export async function openShare(path: string, options: ShareOptions = {}): Promi
   return new ShareHandle(runtime, share);
 }
 
-class ShareHandle implements Share {
+class ShareHandle extends LockingHandle implements Share {
   readonly root: string;
-  readonly #runtime: Runtime;
   readonly #share: OpenShare;
-  readonly #calls = new InFlight();
-  readonly #openLocks = new Set<HeldLocks>();
-  #closing: Promise<void> | undefined;
-  #isClosed = false;
 
   constructor(runtime: Runtime, share: OpenShare) {
+    super(runtime, 'the share');
     this.root = share.info.root;
-    this.#runtime = runtime;
     this.#share = share;
   }
 
@@ -122,20 +116,20 @@ class ShareHandle implements Share {
     change: Parameters<Share['updateAll']>[1],
     options: WaitOptions = {},
   ): Promise<(string | undefined)[]> {
-    return this.#track(() => updateTexts(this.#share, paths, change, waiting(options)));
+    return this.track(() => updateTexts(this.#share, paths, change, waiting(options)));
   }
 
   async readAll(paths: readonly string[], options: WaitOptions = {}): Promise<(string | undefined)[]> {
-    const contents = await this.#track(() => this.#share.readAll(paths, waiting(options)));
+    const contents = await this.track(() => this.#share.readAll(paths, waiting(options)));
     return contents.map((bytes, index) => bytes && toText(bytes, paths[index]!));
   }
 
   move(from: string, to: string, options: WaitOptions = {}): Promise<void> {
-    return this.#track(() => moveFile(this.#share, from, to, waiting(options)));
+    return this.track(() => moveFile(this.#share, from, to, waiting(options)));
   }
 
   remove(path: string, options: WaitOptions = {}): Promise<boolean> {
-    return this.#track(() => removeFile(this.#share, path, waiting(options)));
+    return this.track(() => removeFile(this.#share, path, waiting(options)));
   }
 
   append(path: string, data: Data, options?: WaitOptions): Promise<void> {
@@ -153,77 +147,20 @@ class ShareHandle implements Share {
 
   readBytes(path: string): Promise<Buffer | undefined> {
     // The stream of a write that is under way may read.
-    return this.#calls.track(() =>
-      this.#isClosed ? Promise.reject(closedError('the share')) : this.#share.read(path),
-    );
-  }
-
-  async lock(paths: Paths, options: LockOptions = {}): Promise<Lock> {
-    const enclosingLocks = outerLocks();
-    const held = await this.#held(paths, options, 'handle');
-    // A lock that is taken inside another belongs to a call under way.
-    const open = enclosingLocks.length === 0 ? this.#openLocks.add(held) : undefined;
-    if (open && this.#closing) this.#revokeLocks();
-    return new LockHandle(this.#runtime.locks, held, enclosingLocks, () => open?.delete(held));
-  }
-
-  tryLock(paths: Paths, options: LockOptions = {}): Promise<Lock | undefined> {
-    return this.lock(paths, { ...options, timeout: 0 }).catch((error: unknown) => {
-      if (!hasCode(error, 'TIMEOUT')) throw error;
-      return undefined;
-    });
-  }
-
-  withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options: LockOptions = {}): Promise<T> {
-    return this.#track(async () => this.#runLocked(await this.#held(paths, options, 'function'), work));
-  }
-
-  async #runLocked<T>(held: HeldLocks, work: (lock: Lock) => Awaitable<T>): Promise<T> {
-    const lock = new LockHandle(this.#runtime.locks, held, outerLocks());
-    try {
-      const result = await lock.within(() => work(lock));
-      if (held.lost && !held.released) throw held.lost;
-      return result;
-    } finally {
-      await lock.release();
-    }
+    return this.trackWhileClosing(() => this.#share.read(path));
   }
 
   key(path: string): Promise<bigint> {
-    return this.#track(() => this.#share.keyOf(path).then(keyNumber));
+    return this.track(() => this.#share.keyOf(path).then(keyNumber));
   }
 
-  close(): Promise<void> {
-    this.#closing ??= this.#close();
-    // A call under way would be waiting for itself.
-    return this.#isInsideOwnLock() ? Promise.resolve() : this.#closing;
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
-  }
-
-  async #close(): Promise<void> {
-    this.#revokeLocks();
-    await this.#calls.idle();
-    this.#isClosed = true;
-    await this.#runtime.close();
-  }
-
-  /** A call that waits for a lock which nobody is going to release would keep `close` waiting for ever. */
-  #revokeLocks(): void {
-    for (const held of this.#openLocks) held.revoke('its share was closed');
-    this.#openLocks.clear();
-  }
-
-  #held(paths: Paths, { shared, timeout, signal }: LockOptions, heldFor: 'handle' | 'function'): Promise<HeldLocks> {
-    this.#assertOpen();
-    return this.#share.lock(Array.isArray(paths) ? paths : [paths as string], { shared, timeout, signal, heldFor });
+  protected lockable(path: string): LockablePath {
+    return { share: this.#share, given: absoluteFrom(this.root, path) };
   }
 
   #put(path: string, kind: 'append' | 'replace', data: Data, options: WaitOptions = {}): Promise<void> {
     const { editor } = this.#share;
-    return this.#track(() =>
+    return this.track(() =>
       isStream(data)
         ? editFromStream(editor, path, kind, data, waiting(options))
         : editor.edit(path, { kind, bytes: toBytes(data) }, waiting(options)),
@@ -231,20 +168,7 @@ class ShareHandle implements Share {
   }
 
   #edit(path: string, change: Change, options: WaitOptions = {}): Promise<void> {
-    return this.#track(() => this.#share.editor.edit(path, change, waiting(options)));
-  }
-
-  #track<T>(call: () => Promise<T>): Promise<T> {
-    return this.#calls.track(() => (this.#assertOpen(), call()));
-  }
-
-  /** A call under way may need further calls to finish. */
-  #assertOpen(): void {
-    if (this.#isClosed || (this.#closing && !this.#isInsideOwnLock())) throw closedError('the share');
-  }
-
-  #isInsideOwnLock(): boolean {
-    return outerLocks().some(({ owner }) => owner?.database === this.#runtime.database);
+    return this.track(() => this.#share.editor.edit(path, change, waiting(options)));
   }
 }
 

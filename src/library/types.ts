@@ -29,6 +29,8 @@ export interface WaitOptions {
 export interface LockOptions extends WaitOptions {
   /** Let other shared holders in. */
   shared?: boolean | undefined;
+  /** Let this many holders in at once, from 1 to 256. All of them have to give the same number. */
+  slots?: number | undefined;
 }
 
 export type Awaitable<T> = T | PromiseLike<T>;
@@ -38,6 +40,8 @@ export type Data = string | Uint8Array | AsyncIterable<string | Uint8Array>;
 export interface Lock extends AsyncDisposable {
   /** Aborts if the lock is lost. */
   readonly signal: AbortSignal;
+  /** With `slots`: which of them this holder has, from 0. */
+  readonly slot: number | undefined;
   /** Add this to a child process's environment, and pathlock commands in it go ahead under this lock. */
   readonly env: Record<string, string>;
   /** Runs `work` so that its pathlock calls go ahead under this lock. `withLock` does this for you. */
@@ -45,11 +49,22 @@ export interface Lock extends AsyncDisposable {
   release(): Promise<void>;
 }
 
+/** A share's locks are on paths. Those of `openLocks` are on names. */
+export interface Locks extends AsyncDisposable {
+  lock(paths: Paths, options?: LockOptions): Promise<Lock>;
+  /** Resolves to `undefined` if a lock is busy. */
+  tryLock(paths: Paths, options?: Omit<LockOptions, 'timeout'>): Promise<Lock | undefined>;
+  /** Rejects with `LOCK_LOST` if the lock did not last until `work` had finished. */
+  withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options?: LockOptions): Promise<T>;
+  /** Waits for calls under way, `withLock` included. Locks from `lock()` that are still held or awaited are lost. */
+  close(): Promise<void>;
+}
+
 /**
  * Paths are relative to the share, or absolute inside it. An update's function gets `undefined` for an absent file,
  * returns `undefined` to leave the file alone, and runs again on fresh content if its commit certainly did not land.
  */
-export interface Share extends AsyncDisposable {
+export interface Share extends Locks {
   /** Where the share is mounted on this host. */
   readonly root: string;
   /** Resolves, once the change is on disk, to the text that it left. */
@@ -94,15 +109,8 @@ export interface Share extends AsyncDisposable {
   /** The latest version, or `undefined` if the file is absent. It never has half an append. */
   read(path: string): Promise<string | undefined>;
   readBytes(path: string): Promise<Buffer | undefined>;
-  lock(paths: Paths, options?: LockOptions): Promise<Lock>;
-  /** Resolves to `undefined` if a lock is busy. */
-  tryLock(paths: Paths, options?: Omit<LockOptions, 'timeout'>): Promise<Lock | undefined>;
-  /** Rejects with `LOCK_LOST` if the lock did not last until `work` had finished. */
-  withLock<T>(paths: Paths, work: (lock: Lock) => Awaitable<T>, options?: LockOptions): Promise<T>;
   /** The advisory lock key of a path. */
   key(path: string): Promise<bigint>;
-  /** Waits for calls under way, `withLock` included. Locks from `lock()` that are still held or awaited are lost. */
-  close(): Promise<void>;
 }
 
 export interface WorkOptions {

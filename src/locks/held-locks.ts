@@ -64,6 +64,10 @@ export class HeldLocks implements Lease {
     return this.#loss.controller.signal;
   }
 
+  get slot(): number | undefined {
+    return this.#keys.find(({ target }) => target.slot !== undefined)?.target.slot;
+  }
+
   get isNested(): boolean {
     return this.#keys.some(({ outer }) => outer);
   }
@@ -102,7 +106,10 @@ export class HeldLocks implements Lease {
 
   /** The keys under which an earlier holder may have been writing to other paths. An enclosing lock has dealt with its own. */
   guardingKeys(): Key[] {
-    return this.#keys.flatMap(({ target, outer, grant }) => (outer || !grant.mayHaveGuardedWrites ? [] : target.key));
+    return this.#keys.flatMap(({ target, outer, grant }) => {
+      const isExclusive = !this.#shared || target.slot !== undefined;
+      return isExclusive && !outer && grant.mayHaveGuardedWrites ? target.key : [];
+    });
   }
 
   isInsideRewriteOf(key: Key): boolean {

@@ -145,10 +145,11 @@ export class LockManager {
       locals = Array.isArray(reserved) ? reserved : await reserved;
       this.#names.wake();
       for (const [index, local] of locals.entries()) {
-        const turn = local.enter(shared, deadline);
+        const mode = shared && targets[index]!.slot !== undefined ? { ...options, shared: false } : options;
+        const turn = local.enter(mode.shared ?? false, deadline);
         if (turn) await turn;
         try {
-          const grant = await this.#lock(local, deadline, options);
+          const grant = await this.#lock(local, deadline, mode);
           local.since = now();
           heldKeys.push({ target: targets[index]!, outer: outers[index], grant });
         } catch (error) {

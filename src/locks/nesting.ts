@@ -21,6 +21,7 @@ export interface OuterLock {
     readonly database: object;
     readonly released: boolean;
     readonly lost: Error | undefined;
+    readonly signal: AbortSignal;
     retain(): () => void;
   };
 }
@@ -91,10 +92,14 @@ export function runInBriefScope<T>(locks: Scope, enclosingLocks: OuterLock[], wo
 
 /** The variable that puts a child process inside these locks. */
 export function heldEnvironment(locks: OuterLock[]): Record<string, string> {
+  return { [HELD_VARIABLE]: formatHeld(locks) };
+}
+
+export function formatHeld(locks: OuterLock[]): string {
   const entries = locks.map(({ key, innerKey, shared, rewriting, backendPid, ownerPid, databaseTag }) =>
     [key, innerKey, rewriting ? 'r' : shared ? 's' : 'x', backendPid, ownerPid, databaseTag].join(':'),
   );
-  return { [HELD_VARIABLE]: entries.join() };
+  return entries.join();
 }
 
 /** The processes on this host that run a command under a lock from a certain database. */
@@ -104,7 +109,7 @@ export function localHoldersThrough(databaseId: string): number[] {
   return [...new Set(theirs.map(({ ownerPid }) => ownerPid))].filter(isRunning);
 }
 
-function parseHeld(text: string): OuterLock[] {
+export function parseHeld(text: string): OuterLock[] {
   return [...text.matchAll(/([0-9a-f]{16}):([0-9a-f]{16}):([rsx]):(\d+):([1-9]\d*)(?::([0-9a-f]{8}))?/g)].map(
     ([, key, innerKey, mode, backendPid, ownerPid, databaseTag]) => ({
       key: key!,

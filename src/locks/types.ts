@@ -5,6 +5,8 @@ export interface LockTarget {
   key: Key;
   /** For people: messages and `pathlock status`. */
   path: string;
+  /** Which of a lock's slots this key is. A slot is held exclusively, even in a set that is otherwise shared. */
+  slot?: number;
 }
 
 /** One key, granted by the database to one session. */

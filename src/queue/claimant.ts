@@ -42,6 +42,11 @@ export class Claimants {
     return () => this.#listeners.delete(listener);
   }
 
+  /** Makes a queue's consumers look for work. */
+  wake(changed: string): void {
+    for (const { queue, wake } of this.#listeners) if (queue === changed) wake();
+  }
+
   close(): Promise<void> {
     return this.#slot.close();
   }
@@ -63,9 +68,7 @@ export class Claimants {
     let id: number;
     do id = randomInt(1, 2 ** 31);
     while ((await session.query('select where pg_try_advisory_lock($1, $2)', [LOCK_CLASS.claimant, id])).length === 0);
-    await worker.listen(CHANNEL, (changed) => {
-      for (const { queue, wake } of this.#listeners) if (queue === changed) wake();
-    });
+    await worker.listen(CHANNEL, (changed) => this.wake(changed));
     const endBlocked = (): void => void session.query(END_BLOCKED_SESSIONS, [leaseMs]).catch(ignore);
     const timer = setInterval(endBlocked, leaseMs / 4).unref();
     endBlocked();

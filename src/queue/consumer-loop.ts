@@ -3,16 +3,21 @@ import { explain } from '../support/errors.js';
 import { isRounded, parseExactly } from '../support/json.js';
 import { now } from '../support/time.js';
 import type { Claim, Claims, PutBack } from './claims.js';
-import { backoffMs, GiveUp, type Handler, Postpone, type RetryPolicy } from './job.js';
+import { backoffMs, GiveUp, type Handler, Postpone, type RetryPolicy, WorkerGone } from './job.js';
 import { Prefetch } from './prefetch.js';
 
 export interface ConsumerLoopOptions {
   handler: Handler;
-  concurrency: number;
+  /** It is read afresh in each round, and so may be a getter. */
+  readonly concurrency: number;
   retry: RetryPolicy;
   stop: AbortSignal;
   /** Called when the queue has nothing ready and nothing is running here. */
   onIdle?: (() => void) | undefined;
+  /** Called when a claim has left nothing ready, with the time at which it was sent. */
+  onEmpty?: (askedAt: number) => void;
+  /** Called with the jobs whose success or failure the database has just recorded. */
+  onRecorded?: (ids: number[]) => void;
 }
 
 /** How often dead consumers are looked for. It is also the poll behind NOTIFY. */
@@ -87,13 +92,15 @@ export class ConsumerLoop {
     if (this.#options.stop.aborted || now() - this.#prefetchedAt > PREFETCH_EXPIRY_MS) this.#returnPrefetched();
     const uncharged = [...this.#running].filter(({ charged }) => !charged);
     for (const claim of uncharged) claim.charged = true;
+    const [completed, putBack] = [this.#completed.splice(0), this.#putBack.splice(0)];
     const reported = Promise.all([
-      this.#claims.complete(this.#completed.splice(0)),
-      this.#claims.putBack(this.#putBack.splice(0)),
+      this.#claims.complete(completed),
+      this.#claims.putBack(putBack),
       this.#claims.markStarted(uncharged.map(({ id }) => id)),
     ]);
     this.#startPrefetched();
     await Promise.all([reported, this.#wantsLookAhead() ? this.#lookAhead() : this.#fill(reported)]);
+    this.#options.onRecorded?.([...completed, ...putBack.map(({ id }) => id)]);
   }
 
   /** Finished jobs are recorded before new ones start, because a new job may crash this process. */
@@ -113,12 +120,14 @@ export class ConsumerLoop {
     const room = this.#room();
     if (!this.#mayHaveWork || room === 0) return;
     this.#mayHaveWork = false;
+    const askedAt = now();
     const { claims, exhausted } = await this.#claims.claim(room, room + this.#prefetch.size);
     this.#mayHaveWork ||= !exhausted;
     await reported;
     this.#prefetched = claims.reverse();
     this.#yieldedAt = this.#prefetchedAt = now();
     this.#startPrefetched();
+    if (exhausted && this.#prefetched.length === 0) this.#options.onEmpty?.(askedAt);
   }
 
   #wantsLookAhead(): boolean {
@@ -148,7 +157,7 @@ export class ConsumerLoop {
   #room(): number {
     return this.#options.stop.aborted || this.#prefetched.length > 0
       ? 0
-      : this.#options.concurrency - this.#running.size;
+      : Math.max(this.#options.concurrency - this.#running.size, 0);
   }
 
   #startPrefetched(): void {
@@ -208,10 +217,11 @@ export class ConsumerLoop {
     const { retry } = this.#options;
     if (error instanceof Postpone)
       return { id, attemptsUsed: attempt - 1, delayMs: error.delayMs, reason: error.message };
+    const delayMs = error instanceof WorkerGone ? 0 : backoffMs(retry, attempt);
     return {
       id,
       attemptsUsed: attempt,
-      delayMs: attempt < retry.attempts && !(error instanceof GiveUp) ? backoffMs(retry, attempt) : null,
+      delayMs: attempt < retry.attempts && !(error instanceof GiveUp) ? delayMs : null,
       reason: explain(error),
     };
   }

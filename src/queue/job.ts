@@ -1,3 +1,5 @@
+import { checkNumber } from '../support/errors.js';
+
 export interface Job<Message = unknown> {
   /** The same on every attempt. */
   readonly id: number;
@@ -43,12 +45,23 @@ export const USUAL_KEEP_DONE_MS = 86_400_000;
 
 const MAX_BACKOFF_MS = 3_600_000;
 
+/** A policy that a caller has given, with the usual values for what it leaves out. */
+export function checkRetry(given: { attempts?: number | undefined; backoff?: number | undefined } = {}): RetryPolicy {
+  return {
+    attempts: checkNumber('retry.attempts', given.attempts ?? USUAL_RETRY.attempts, 1, 1_000_000, { whole: true }),
+    backoff: checkNumber('retry.backoff', given.backoff ?? USUAL_RETRY.backoff, 0, 365 * 86_400_000),
+  };
+}
+
 export function backoffMs({ backoff }: RetryPolicy, attempt: number): number {
   return Math.min(backoff * 2 ** Math.min(attempt - 1, 32), Math.max(backoff, MAX_BACKOFF_MS));
 }
 
 /** Thrown by a handler to fail its job without further attempts. */
 export class GiveUp extends Error {}
+
+/** Thrown by a handler whose worker has died or frozen. The attempt counts, and the next one starts at once. */
+export class WorkerGone extends Error {}
 
 /** Thrown by a handler to put its job back without using up an attempt. */
 export class Postpone extends Error {

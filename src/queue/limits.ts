@@ -12,8 +12,3 @@ export function checkQueueName(name: string): void {
     `Use 1 to 200 characters, with no control characters, not starting with "${RESERVED_PREFIX}".`,
   );
 }
-
-export function checkNumber(name: string, value: number, least: number, max: number, { whole = false } = {}): number {
-  if (typeof value === 'number' && value >= least && value <= max && (!whole || Number.isInteger(value))) return value;
-  throw invalidArgument(`${name} cannot be ${value}`, `Give a ${whole ? 'whole ' : ''}number from ${least} to ${max}.`);
-}

@@ -1,10 +1,10 @@
 import type { Database } from '../db/database.js';
 import { sqlState } from '../db/errors.js';
 import { Batcher } from '../support/batcher.js';
-import { hasCode, invalidArgument, messageOf, PathlockError } from '../support/errors.js';
+import { checkNumber, hasCode, invalidArgument, messageOf, PathlockError } from '../support/errors.js';
 import { stringifyExactly } from '../support/json.js';
 import type { PushOptions } from './job.js';
-import { CHANNEL, checkNumber, MAX_MESSAGE_BYTES } from './limits.js';
+import { CHANNEL, MAX_MESSAGE_BYTES } from './limits.js';
 
 export interface Outgoing {
   json: string;

@@ -2,12 +2,15 @@ import { ioTimeoutMs } from '../config/environment.js';
 import { Database, type DatabaseOptions } from '../db/database.js';
 import { IoThreadPool } from '../files/io/pool.js';
 import { OpenShare } from '../files/open-share.js';
+import { lockPaths, type PathLockOptions } from '../files/path-locks.js';
+import type { HeldLocks } from '../locks/held-locks.js';
 import { LockManager } from '../locks/lock-manager.js';
 import type { LockObserver } from '../locks/types.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { absoluteFrom } from '../share/paths.js';
 import { unlessAborted } from '../support/async.js';
-import { refuseSecondFolder } from './share-folders.js';
+import { hasCode } from '../support/errors.js';
+import { knownRoots, refuseSecondFolder } from './share-folders.js';
 
 export interface ShareOptions extends DatabaseOptions {
   /** How long a filesystem call may take, in milliseconds, before the mount counts as hung. */
@@ -57,6 +60,13 @@ export class Runtime {
     }
   }
 
+  /** Starts a runtime with no share open. */
+  static async connect(options: ShareOptions, wait?: WaitOptions): Promise<Runtime> {
+    const runtime = new Runtime(await Database.find(options), options);
+    await runtime.locks.connect(wait).catch((error: unknown) => runtime.close().then(() => Promise.reject(error)));
+    return runtime;
+  }
+
   /** The share that an absolute path lies in. */
   async open(path: string): Promise<OpenShare> {
     const { database, locks } = this;
@@ -73,6 +83,11 @@ export class Runtime {
     if (share.io !== io) await io.close();
     await this.check(share);
     return share;
+  }
+
+  /** Locks paths, which may lie in several shares, and names. */
+  lock(wanted: Parameters<typeof lockPaths>[1], options: PathLockOptions): Promise<HeldLocks> {
+    return lockPaths(this.locks, wanted, { ...options, findShare: (id) => this.#findById(id) });
   }
 
   /** Rejects unless the share is mounted, and is the only live folder with its id. */
@@ -94,5 +109,17 @@ export class Runtime {
   async close(): Promise<void> {
     await this.closeShares();
     await Promise.all([this.database.close(), this.locks.close()]);
+  }
+
+  /** Looks wherever any host has found the share. A host that does not mount it there cannot read what is written in it. */
+  async #findById(shareId: string): Promise<OpenShare | undefined> {
+    const open = [...this.#shares.values()].find(({ info }) => info.id === shareId);
+    for (const root of open ? [] : await knownRoots(this.locks, shareId)) {
+      const share = await this.open(root).catch((error: unknown) => {
+        if (!hasCode(error, 'NOT_A_SHARE', 'CANNOT_OPEN', 'WRONG_DATABASE')) throw error;
+      });
+      if (share?.info.id === shareId) return share;
+    }
+    return open;
   }
 }

@@ -67,6 +67,13 @@ export async function refuseSecondFolder(
   );
 }
 
+/** Where hosts have found a share, this host's places first. */
+export async function knownRoots(database: Queryable, shareId: string): Promise<string[]> {
+  const text =
+    'select root from pathlock.share_folders where share_id = $1 group by root order by bool_or(host = $2) desc limit 20';
+  return (await database.query<{ root: string }>(text, [shareId, hostname()])).map(({ root }) => root);
+}
+
 /** The other folder may be on a server that is gone, so a process that can be killed looks at it. */
 function isStillThere({ root, inode }: KnownFolder, shareId: string): Promise<boolean> {
   const script = 'test -f "$1" && stat -c %i -- "$1" && head -c 8192 -- "$1"';

@@ -1,3 +1,5 @@
+import { setMaxListeners } from 'node:events';
+
 export interface Deferred<T> {
   promise: Promise<T>;
   resolve: (value: T) => void;
@@ -26,6 +28,13 @@ export function onAbort(signal: AbortSignal | undefined, listener: () => void): 
   if (signal.aborted) listener();
   else signal.addEventListener('abort', listener, { once: true });
   return () => signal.removeEventListener('abort', listener);
+}
+
+/** A controller whose signal may have any number of listeners, without a warning of a leak. */
+export function sharedController(): AbortController {
+  const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
+  return controller;
 }
 
 /** A controller that follows other signals until `unlink`. Node 20's `AbortSignal.any` leaks on long-lived ones. */

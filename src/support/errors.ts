@@ -8,6 +8,8 @@ export const exitCodes = {
   INVALID_ARGUMENT: 64,
   NESTED_LOCK: 64,
   CLOSED: 64,
+  OVER_LIMIT: 64,
+  BAD_DESCRIPTOR: 65,
   CANNOT_OPEN: 66,
   INVALID_CONTENT: 66,
   CANNOT_RUN: 69,
@@ -53,6 +55,11 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is Pathloc
 
 export function invalidArgument(message: string, hint: string): PathlockError {
   return new PathlockError('INVALID_ARGUMENT', message, { hint });
+}
+
+export function checkNumber(name: string, value: number, least: number, max: number, { whole = false } = {}): number {
+  if (typeof value === 'number' && value >= least && value <= max && (!whole || Number.isInteger(value))) return value;
+  throw invalidArgument(`${name} cannot be ${value}`, `Give a ${whole ? 'whole ' : ''}number from ${least} to ${max}.`);
 }
 
 export function closedError(what: string): PathlockError {

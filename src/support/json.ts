@@ -9,6 +9,7 @@ const MARKED = new RegExp(`"${MARK}([^"]*)"`, 'g');
 const MAY_BE_ROUNDED = /(?<![\d.])\d{16}/;
 const MAX_INTEGER_DIGITS = 1000;
 
+const isLong = (token: string): boolean => token.length <= MAX_INTEGER_DIGITS && /^-?\d{16,}$/.test(token);
 /** For a value that is only passed on: an integer that a number would print with other digits. */
 export const isRounded = (digits: string): boolean => String(Number(digits)) !== digits;
 /** For a value that is calculated with: any integer to which a number cannot add 1. */
@@ -18,11 +19,40 @@ export const isUnsafe = (digits: string): boolean => !Number.isSafeInteger(Numbe
 export function parseExactly(text: string, needsBigint: (digits: string) => boolean): unknown {
   const plain: unknown = JSON.parse(text);
   if (!MAY_BE_ROUNDED.test(text)) return plain;
-  const isLong = (token: string): boolean => token.length <= MAX_INTEGER_DIGITS && /^-?\d{16,}$/.test(token);
-  const marked = mapTokens(text, (token) => (isLong(token) && needsBigint(token) ? `"${MARK}${token}"` : token));
-  if (!marked.includes(MARK)) return plain;
+  return parseMarking(text, (token) => isLong(token) && needsBigint(token), BigInt) ?? plain;
+}
+
+/** A number that JavaScript would write in another way, such as 2.0 or one with 20 decimals. */
+export class NumberText {
+  readonly text: string;
+
+  constructor(text: string) {
+    this.text = text;
+  }
+
+  toJSON(): number {
+    return Number(this.text);
+  }
+}
+
+/** For a value that is to be written into a document with each number as it is spelt here. */
+export function parseKeepingNumbers(text: string): unknown {
+  const plain: unknown = JSON.parse(text);
+  const isBigint = (token: string): boolean => isLong(token) && isUnsafe(token);
+  const needsCare = (token: string): boolean => /^-?\d/.test(token) && (isRounded(token) || isBigint(token));
+  return parseMarking(text, needsCare, (token) => (isBigint(token) ? BigInt(token) : new NumberText(token))) ?? plain;
+}
+
+/** Gives nothing if no token needs care. */
+function parseMarking(
+  text: string,
+  needsCare: (token: string) => boolean,
+  revive: (token: string) => unknown,
+): unknown {
+  const marked = mapTokens(text, (token) => (needsCare(token) ? `"${MARK}${token}"` : token));
+  if (!marked.includes(MARK)) return undefined;
   return JSON.parse(marked, (_, value: unknown) =>
-    typeof value === 'string' && value.startsWith(MARK) ? BigInt(value.slice(MARK.length)) : value,
+    typeof value === 'string' && value.startsWith(MARK) ? revive(value.slice(MARK.length)) : value,
   );
 }
 
@@ -44,7 +74,9 @@ export function stringifyExactly(
   } catch {
     // It has a bigint in it, or else it fails again below. A replacer makes every value several times slower.
   }
-  const mark = (key: string, inner: unknown): unknown => {
+  const mark = function (this: Record<string, unknown>, key: string, inner: unknown): unknown {
+    const given = this[key];
+    if (given instanceof NumberText) return MARK + given.text;
     if (typeof inner === 'bigint') checkBigint?.(inner);
     const text = typeof inner === 'bigint' ? String(inner) : textOf?.(inner, key);
     return text === undefined ? inner : MARK + text;

@@ -8,10 +8,15 @@ export function bundledProgram(name: 'files-thread' | 'watch-thread' | 'reaper')
   return path.join(import.meta.dirname, '../bin', `${name}.cjs`);
 }
 
+/** The path of a file that is published with the package. */
+export function packagedFile(name: 'package.json' | 'docs/openapi.yaml'): string {
+  return path.join(import.meta.dirname, '../..', name);
+}
+
 let version: string | undefined;
 
 /** Read once, since an upgrade replaces the file under a running agent. */
 export function packageVersion(): string {
-  const manifest = path.join(import.meta.dirname, '../../package.json');
+  const manifest = packagedFile('package.json');
   return (version ??= (JSON.parse(fs.readFileSync(manifest, 'utf8')) as { version: string }).version);
 }

@@ -29,6 +29,13 @@ export function parseDuration(text: string): number | undefined {
   return text.length < 100 && DURATION.test(text) ? (parse(text) ?? undefined) : undefined;
 }
 
+export const SECONDS_HINT = 'Give seconds, such as 0.5, or a duration, such as 2m.';
+
+/** Milliseconds in a number of seconds, as flock takes them, or in a duration with a unit. */
+export function parseSeconds(text: string): number | undefined {
+  return text.trim() !== '' && Number(text) >= 0 ? Number(text) * 1000 : parseDuration(text);
+}
+
 export function formatDuration(ms: number): string {
   if (ms < 1000) return `${Math.round(ms)}ms`;
   if (ms < 120_000) return `${Number((ms / 1000).toFixed(1))}s`;

@@ -90,15 +90,11 @@ describe("util-linux's flock is the oracle", () => {
   });
 });
 
-test('the descriptor form, -u and -F are refused with an alternative, and locking creates no file', async ({
-  world,
-}) => {
-  for (const args of [['9'], ['-u', '9'], ['-F', 'f', 'true']]) {
-    expect(await world.cli(['lock', ...args])).toMatchObject({
-      status: 64,
-      stderr: expect.stringMatching(/pathlock lock PATH sh -c|Leave it out/),
-    });
-  }
+test('-F is refused with an alternative, and locking creates no file', async ({ world }) => {
+  expect(await world.cli(['lock', '-F', 'f', 'true'])).toMatchObject({
+    status: 64,
+    stderr: expect.stringContaining('Leave it out'),
+  });
   expect((await world.cli(['lock', 'f', 'cat'], { input: 'stdin' })).stdout).toBe('stdin');
   expect(world.list()).toEqual([]);
 });
@@ -249,6 +245,20 @@ describe('--once-per', () => {
     expect(await round()).toEqual(['0', '0', '0']);
     await age(world, '29 min');
     expect(await round()).toEqual(['0', '0', '0ran\n']);
+  });
+
+  test('a run by hand happens in any case, and does not count', async ({ world }) => {
+    const byHand = async () => (await world.cli(['lock', '--once-per', '1h', '--force', 'job', 'echo', 'ran'])).stdout;
+    expect([await byHand(), (await tick(world)).stdout, await byHand()]).toEqual(['ran\n', 'ran\n', 'ran\n']);
+  });
+
+  test('a skip is told on a terminal only', async ({ world }) => {
+    await tick(world);
+    expect(await tick(world)).toEqual({ status: 0, stdout: '', stderr: '' });
+    const argv = [process.execPath, CLI, 'lock', '--once-per', '1h', 'job', 'true'];
+    await world
+      .spawn(['python3', '-c', 'import pty, sys; pty.spawn(sys.argv[1:])', ...argv])
+      .prints('skipping.*--force');
   });
 
   test('a failed run does not count, and an outage is no skip', async ({ world }) => {

@@ -50,7 +50,10 @@ export async function judge(campaign, inboxes) {
       .map((index) => ({ file: inbox, value: String(index), outcome: 'acknowledged', start: 0, end: Infinity }));
   const ledgers = { inbox: filesIn('ledgers').join(''), uploads: read('uploads.log') };
   return {
-    updates: check(history, read),
+    updates: {
+      ...check(history, read),
+      fromPython: history.filter(({ value, outcome }) => outcome === 'acknowledged' && value.includes('python')).length,
+    },
     merges: check([...deliveries('inbox'), ...deliveries('uploads')], (inbox) => ledgers[inbox]),
     archivals: check(deliveries('uploads'), () => filesIn('archive').join('')),
     outputs: check(deliveries('scans'), () => filesIn('out').join('')),

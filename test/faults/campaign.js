@@ -24,6 +24,10 @@ export const ALL_FAULTS = {
   'agent killed': 10,
   'writer frozen': 18,
   'agent frozen': 12,
+  'python killed': 8,
+  'python frozen': 8,
+  'server killed': 6,
+  'server frozen': 4,
   partition: 14,
   'backend terminated': 22,
   'database crash': 3,
@@ -127,34 +131,41 @@ class Campaign {
       const folder = `${this.top}/host${index}`;
       const view = new View(this.clients[index % this.clients.length], `${folder}/share`);
       fs.writeFileSync(`${folder}/config.yaml`, JSON.stringify({ scanEvery: '2s', logLevel: 'error', rules }));
+      fs.writeFileSync(`${folder}/server.yaml`, 'api: { socket: api.sock, shares: [share] }\nlogLevel: error');
       const host = this.hosts[this.hosts.push({ network, view, folder }) - 1];
       host.proxy = await Proxy.to(this.database.url, { host: network?.gateway });
-      for (const role of this.withAgents ? ['writer', 'agent'] : ['writer']) this.launch(host, role);
+      for (const role of this.withAgents ? ['writer', 'agent', 'server', 'python'] : ['writer'])
+        this.launch(host, role);
     }
-    await until('all are writing', () => fs.readdirSync(`${this.top}/history`).length === 3);
+    await until('all are writing', () => fs.readdirSync(`${this.top}/history`).length === (this.withAgents ? 6 : 3));
     if (this.withAgents) this.deliveries = setInterval(() => this.deliver(), DELIVERY_MS);
   }
 
   launch(host, role, faults) {
     const setup = {
-      name: `w${this.lives++}`,
+      name: `${role}${this.lives++}`,
+      socket: `${host.folder}/api.sock`,
       root: host.view.path,
       url: host.proxy.url,
       library: this.library,
       history: `${this.top}/history`,
       lease: LEASE_MS,
     };
-    const args =
-      role === 'agent'
-        ? [CLI, 'agent', '--config', `${host.folder}/config.yaml`]
-        : [`${import.meta.dirname}/writer.js`, JSON.stringify(setup)];
+    const argv = {
+      agent: [process.execPath, CLI, 'agent', '--config', `${host.folder}/config.yaml`],
+      // An agent, unlike `serve`, may start while the database or the mount is away.
+      server: [process.execPath, CLI, 'agent', '--config', `${host.folder}/server.yaml`],
+      writer: [process.execPath, `${import.meta.dirname}/writer.js`, JSON.stringify(setup)],
+      python: ['python3', '-B', `${import.meta.dirname}/writer.py`, JSON.stringify(setup)],
+    }[role];
     const env = { PATH: process.env.PATH, PATHLOCK_DATABASE_URL: host.proxy.url, PATHLOCK_LEASE: `${LEASE_MS}ms` };
+    if (role === 'python') env.PYTHONPATH = `${PROJECT}/clients/python`;
     if (faults)
       Object.assign(env, {
         NODE_OPTIONS: `--require "${PROJECT}/test/support/fs-faults.cjs"`,
         FS_FAULTS: JSON.stringify(faults),
       });
-    const child = (host[role] = new Child([...(host.network?.prefix ?? []), process.execPath, ...args], { env }));
+    const child = (host[role] = new Child([...(host.network?.prefix ?? []), ...argv], { env }));
     void child.done.then(({ status, stderr }) => {
       if (!['SIGKILL', 'SIGTERM', 0].includes(status))
         this.accident ??= new Error(`the ${role} exited with ${status}: ${stderr}`);
@@ -274,11 +285,10 @@ class Campaign {
   async finish() {
     clearInterval(this.deliveries);
     await Promise.all(this.pending.values());
-    for (const { writer } of this.hosts) void writer.kill('SIGTERM');
+    const writers = this.hosts.flatMap(({ writer, python }) => (python ? [writer, python] : writer));
+    for (const writer of writers) void writer.kill('SIGTERM');
     // Each thread of an ambushed writer counts its own renames, so it may have frozen again.
-    await until('the writers have ended', () =>
-      this.hosts.every(({ writer }) => (writer.kill('SIGCONT'), !writer.isRunning)),
-    );
+    await until('the writers have ended', () => writers.every((writer) => (writer.kill('SIGCONT'), !writer.isRunning)));
     const verdict = await judge(this, INBOXES);
     if (this.accident) throw this.accident;
     return verdict;
@@ -287,8 +297,8 @@ class Campaign {
   async destroy() {
     clearInterval(this.deliveries);
     await Promise.all(this.pending.values());
-    for (const { writer, agent, proxy, network, view } of this.hosts) {
-      await Promise.all([writer?.kill(), agent?.kill()]);
+    for (const { writer, agent, server, python, proxy, network, view } of this.hosts) {
+      await Promise.all([writer, agent, server, python].map((child) => child?.kill()));
       proxy?.close();
       network?.destroy();
       view.remove();

@@ -9,7 +9,7 @@ test('no fault loses, doubles, reorders or tears anything', async () => {
   const { updates, merges, archivals, outputs, injected } = await runCampaign({ seed: 1, faults: IS_SHORT ? 40 : 150 });
   console.log({ injected, updates, merges: merges.acknowledged });
   expect([updates, merges, archivals, outputs].map(violationsIn)).toEqual([{}, {}, {}, {}]);
-  expect(Math.min(updates.acknowledged, updates.read, merges.acknowledged)).toBeGreaterThan(100);
+  expect(Math.min(updates.acknowledged, updates.read, updates.fromPython, merges.acknowledged)).toBeGreaterThan(100);
 });
 
 const ambush = async (library, seed, ambush) =>

@@ -154,6 +154,23 @@ export class World {
     return this.start(args, { input: '', ...options }).done;
   }
 
+  /** Starts `pathlock serve` on the share. Its `socket` is where it listens. */
+  async serve(options) {
+    const socket = `${this.top}/api.sock`;
+    const server = this.start(['serve', '--socket', socket, this.root], options);
+    await server.prints('listening');
+    return Object.assign(server, { socket });
+  }
+
+  /** Runs a Python program that has `share`, and all of the client's names. */
+  python(program, { env, ...options } = {}) {
+    const indent = /\n( *)/.exec(program)?.[1] ?? '';
+    const header = `from pathlock import *\nimport json, os, sys, threading, time\nshare = Share(${JSON.stringify(this.root)})\n`;
+    const PYTHONPATH = `${PROJECT}/clients/python`;
+    const argv = ['python3', '-Bu', '-c', header + program.replaceAll(`\n${indent}`, '\n')];
+    return this.spawn(argv, { ...options, env: { PYTHONPATH, TMPDIR: this.top, ...env } });
+  }
+
   /** Runs the CLI as another user. It needs root. */
   startAs(uid, args, { groups = [uid], ...options } = {}) {
     const ids = [`--reuid=${uid}`, `--regid=${uid}`, `--groups=${groups}`];

@@ -15,8 +15,9 @@ import { trapSignals } from '../signals.js';
 
 export async function agent(flags: DatabaseFlags & { once?: boolean; dryRun?: boolean }): Promise<number> {
   let reload = ignore;
-  if (!flags.once && !flags.dryRun) process.on('SIGHUP', () => reload());
-  const config = loadAgentConfig(configFile(flags.config));
+  const serves = !flags.once && !flags.dryRun;
+  if (serves) process.on('SIGHUP', () => reload());
+  const config = loadAgentConfig(configFile(flags.config), { serves });
   const database = await Database.find({ database: flags.database, config: config.file });
   if (flags.dryRun) {
     const count = await dryRun(config, database, (line) => void say(line).catch(ignore));

@@ -13,6 +13,7 @@ export async function check(file: string | undefined, flags: DatabaseFlags): Pro
     `${config.file} is valid, with ${plural(config.rules.length, 'rule')}${config.rules.length > 0 ? ':' : ''}`,
   );
   for (const { name, action, watch } of config.rules) await say(`  ${name}: ${action.kind} on ${watch}`);
+  if (config.api) await say(`It serves ${plural(config.api.shares.length, 'share')} on ${config.api.socket}`);
 }
 
 export function schema(): Promise<void> {

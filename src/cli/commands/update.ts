@@ -1,6 +1,7 @@
 import { type Change, refuseEmptying } from '../../files/edit.js';
 import { editAll } from '../../files/edit-all.js';
-import { editFromStream } from '../../files/spool.js';
+import { preconditionFor } from '../../files/etag.js';
+import { editFromStream, Spool } from '../../files/spool.js';
 import { absoluteFrom } from '../../share/paths.js';
 import { unlessAborted } from '../../support/async.js';
 import { Command } from '../../support/command/command.js';
@@ -10,19 +11,25 @@ import { invalidArgument } from '../../support/errors.js';
 import { appendLines } from '../append-lines.js';
 import { copiesChange } from '../copies-change.js';
 import { filterChange, type FilterFlags } from '../filter-change.js';
+import { writeAll } from '../output.js';
 import { type WaitFlags, withShare } from '../with-share.js';
 
 interface Flags extends WaitFlags, FilterFlags {
   also?: string[];
   lines?: boolean;
+  print?: boolean;
+  ifMatch?: string;
+  ifAbsent?: boolean;
 }
 
-export function update(path: string, argv: string[], flags: Flags): Promise<void> {
-  return withShare(path, flags, (share, file, options) => {
-    if (!flags.also) return share.editor.edit(file, filterChange(share, path, argv, flags), options);
+export async function update(path: string, argv: string[], flags: Flags): Promise<void> {
+  const copy = flags.print ? new Spool() : undefined;
+  await withShare(path, flags, (share, file, options) => {
+    if (!flags.also) return share.editor.edit(file, filterChange(share, path, argv, flags, copy), options);
     const files = [file, ...flags.also.map((other) => absoluteFrom(process.cwd(), other))];
     return editAll(share, files, copiesChange(files, argv, flags), options);
   });
+  if (copy) await writeAll(copy.chunks());
 }
 
 export function append(path: string, argv: string[], flags: Flags): Promise<void> {
@@ -38,7 +45,13 @@ export function append(path: string, argv: string[], flags: Flags): Promise<void
 
 export function write(path: string, argv: string[], flags: Flags): Promise<void> {
   refuseStrayWords(argv);
-  return withShare(path, flags, async ({ editor }, file, options) => {
+  const { ifMatch, ifAbsent } = flags;
+  // An empty value is what a script has after its read has failed.
+  if (ifMatch?.trim() === '')
+    throw invalidArgument('--if-match has no ETag', 'Give what pathlock read --etag-to has written.');
+  const precondition = preconditionFor(path, { ifMatch, ifNoneMatch: ifAbsent ? '*' : undefined });
+  return withShare(path, flags, async ({ editor }, file, waiting) => {
+    const options = { ...waiting, precondition };
     const input = inputFrom(argv, options.signal);
     const first = await unlessAborted(input.next(), options.signal);
     if (!first.done) return editFromStream(editor, file, 'replace', prepend(first.value, input), options);

@@ -1,5 +1,6 @@
 import { isRegular, isSameContent } from '../../share/file-stat.js';
 import { keyOf } from '../../share/key.js';
+import { refuseOwnFiles } from '../../share/locate.js';
 import { splitPath } from '../../share/paths.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, isErrno, vanished } from '../../support/errno.js';
@@ -26,6 +27,7 @@ export function* openWhole(
   { given, isLocked }: { given: string; isLocked: boolean },
 ): Phased<WholeResult> {
   const relative = phase.locator.locate(given);
+  refuseOwnFiles(relative);
   const [place, name] = splitPath(relative);
   const folder = phase.folder(place);
   if (!folder) return { kind: 'absent' };

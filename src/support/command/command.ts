@@ -141,7 +141,8 @@ export class Command {
       signal,
       () => void (hasCode(signal?.reason, 'LOCK_LOST') ? stopForLoss() : this.stop()),
     );
-    if (this.#child.pid !== undefined) guard?.watch(this.#child.pid);
+    const { pid } = this.#child;
+    if (pid !== undefined) guard?.watch(() => pid);
     try {
       const status = await new Promise<number>((resolve, reject) => {
         this.#child.on('error', (error) => reject(cannotRun(this.program, error)));

@@ -66,12 +66,13 @@ export class Guard {
     return now() >= this.#firesAt;
   }
 
-  watch(pid: number): void {
+  /** `pid` gives the process to stop, with its descendants. */
+  watch(pid: () => number): void {
     const renew = (): void => {
       if (this.hasFired) return;
       this.#firesAt = this.#lease.validUntil();
       const seconds = Math.max(this.#firesAt - now(), 0) / 1000;
-      this.#shell.stdin?.write(`${pid} ${seconds.toFixed(3)}\n`);
+      this.#shell.stdin?.write(`${pid()} ${seconds.toFixed(3)}\n`);
     };
     renew();
     this.#timer = setInterval(renew, this.#lease.leaseMs / 10);

@@ -11,7 +11,7 @@ export interface ProcessTree {
   run: string;
 }
 
-interface Process {
+export interface Process {
   pid: number;
   parent: number;
   group: number;
@@ -19,7 +19,7 @@ interface Process {
   started: string;
 }
 
-const VANISHED = ['ENOENT', 'ESRCH', 'EACCES', 'EPERM'];
+export const VANISHED = ['ENOENT', 'ESRCH', 'EACCES', 'EPERM'];
 const POLL_MS = 15;
 /** A process stuck in a system call outlasts SIGKILL, but runs no more of its own code. */
 const KILL_WAIT_MS = 500;
@@ -88,7 +88,7 @@ function allPids(): number[] {
   return (ignoring(['ENOENT'], () => fs.readdirSync('/proc')) ?? []).map(Number).filter(Number.isInteger);
 }
 
-function liveProcesses(): Process[] {
+export function liveProcesses(): Process[] {
   return allPids().flatMap((pid) => {
     const fields = statFields(String(pid));
     if (!fields || fields[0] === 'Z') return [];

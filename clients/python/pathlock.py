@@ -1,0 +1,712 @@
+"""Fenced updates, locks and a queue on shared folders, through a pathlock server on this host.
+
+    with Share("/mnt/nas") as share:
+        share.update("n.txt", lambda text: str(int(text or 0) + 1))
+
+A client uses the server at $PATHLOCK_SOCKET, or else starts one that ends with it. Threads may share a client, and it
+goes on working after a fork.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import contextvars
+import http.client
+import json
+import os
+import select
+import shutil
+import socket as sockets
+import subprocess
+import tempfile
+import threading
+import time
+import uuid
+import weakref
+from typing import IO, Any, Callable, Iterator, Optional, Sequence, TypeVar, Union, cast
+from urllib.parse import quote, urlencode
+
+__all__ = ["Client", "Job", "Lock", "PathlockError", "Queue", "Share"]
+
+PathLike = Union[str, "os.PathLike[str]"]
+Data = Union[str, bytes, IO[bytes]]
+_Change = Callable[[Optional[bytes]], Optional[bytes]]
+_Result = TypeVar("_Result")
+_Client = TypeVar("_Client", bound="Client")
+
+_MAX_TRIES = 10
+# An edit takes on no more threads after this long, so that other processes get their turn.
+_EDIT_SECONDS = 0.05
+_MAX_IDLE_CONNECTIONS = 8
+# A hold is renewed, and given up for lost, at these parts of its lease.
+_RENEW_AT, _GIVE_UP_AT = 0.1, 0.7
+
+
+class PathlockError(Exception):
+    """`code` is one of pathlock's error codes, such as TIMEOUT, and `hint` says what to do."""
+
+    def __init__(self, code: str, message: str, hint: str, status: int | None = None) -> None:
+        super().__init__(code, message, hint, status)
+        self.code, self.message, self.hint, self.status = code, message, hint, status
+
+    def __str__(self) -> str:
+        return f"{self.message}. {self.hint}"
+
+
+class _Connection(http.client.HTTPConnection):
+    def __init__(self, path: str) -> None:
+        super().__init__("pathlock", blocksize=1 << 20)
+        self.auto_open = 0
+        self.sock = sockets.socket(sockets.AF_UNIX)
+        # A default timeout that the program has set for its other sockets must not end a wait for a lock.
+        self.sock.settimeout(None)
+        try:
+            self.sock.connect(path)
+        except OSError:
+            self.close()
+            raise
+
+    def is_usable(self) -> bool:
+        """An idle connection has nothing to read, unless the server has closed it."""
+        if self.sock is None:
+            return False
+        poll = select.poll()
+        poll.register(self.sock, select.POLLIN)
+        return not poll.poll(0)
+
+
+class _Hold:
+    """A lock, an edit or a job that the server keeps while this process renews it and keeps its connection open."""
+
+    def __init__(self, server: _Server, connection: _Connection, response: http.client.HTTPResponse) -> None:
+        self.server, self.connection, self.headers = server, connection, response.headers
+        self.url: str = response.headers["Location"]
+        self.held: str = response.headers.get("Pathlock-Held", "")
+        self.lease = float(response.headers["Pathlock-Lease"])
+        self.renewed_at = time.monotonic()
+        self.body = b""
+        self.pid = os.getpid()
+        self.is_refused = self.is_ended = False
+
+    @property
+    def is_lost(self) -> bool:
+        return self.is_refused or time.monotonic() > self.renewed_at + _GIVE_UP_AT * self.lease
+
+    def end(self, ending: str = "", body: bytes | None = None, *, changes: bool = True) -> None:
+        """`ending` is /commit or /fail. Without one, the hold is released. A forked child leaves that to its parent."""
+        if self.pid != os.getpid() or self.is_ended:
+            return
+        self.is_ended = True
+        try:
+            method = "POST" if ending else "DELETE"
+            self.server.request(method, self.url + ending, body, connection=self.connection, changes=changes)
+        finally:
+            self.server.holds.discard(self)
+
+    def drop(self) -> None:
+        """Ends the hold without waiting for the server."""
+        if self.pid == os.getpid() and not self.is_ended:
+            self.is_ended = True
+            self.server.holds.discard(self)
+            self.connection.close()
+
+
+# The locks and edits that the running code is inside of.
+_enclosing: contextvars.ContextVar[tuple[_Hold, ...]] = contextvars.ContextVar("pathlock", default=())
+
+
+@contextlib.contextmanager
+def _inside(hold: _Hold) -> Iterator[None]:
+    _enclosing.set((hold, *_enclosing.get()))
+    try:
+        yield
+    finally:
+        _enclosing.set(tuple(other for other in _enclosing.get() if other is not hold))
+
+
+class _Server:
+    """The way to one server: its connections, the heartbeat of its holds, and its process if it is our own."""
+
+    def __init__(self, socket: str | None, shares: list[str]) -> None:
+        self.is_own = not socket
+        self.path = socket or ""
+        self.shares = shares
+        self.process: subprocess.Popen[bytes] | None = None
+        self.is_closed = self.is_shared_with_child = False
+        self.connections: weakref.WeakSet[_Connection] = weakref.WeakSet()
+        self.start_afresh()
+        _servers.add(self)
+
+    def start_afresh(self) -> None:
+        """In a forked child, the parent's holds must still end with the parent, so their connections are closed here."""
+        for connection in self.connections:
+            if connection.sock is not None and connection.sock.fileno() >= 0:
+                os.close(connection.sock.detach())
+        self.client_id = uuid.uuid4().hex
+        self.mutex, self.starting = threading.Lock(), threading.Lock()
+        self.idle: list[_Connection] = []
+        self.holds: set[_Hold] = set()
+        self.lines: dict[object, collections.deque[_Turn]] = {}
+        self.heartbeat: threading.Thread | None = None
+
+    def connect(self) -> _Connection:
+        if self.is_closed:
+            raise PathlockError("CLOSED", "this client is closed", "Call close() last, or open another.")
+        while True:
+            with self.mutex:
+                connection = self.idle.pop() if self.idle else None
+            if connection is None:
+                return self._connect_anew()
+            if connection.is_usable():
+                return connection
+            connection.close()
+
+    def give_back(self, connection: _Connection) -> None:
+        with self.mutex:
+            if len(self.idle) < _MAX_IDLE_CONNECTIONS and not self.is_closed:
+                return self.idle.append(connection)
+        connection.close()
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        body: bytes | IO[bytes] | None = None,
+        *,
+        connection: _Connection | None = None,
+        changes: bool = True,
+        into: IO[bytes] | None = None,
+    ) -> tuple[bytes, _Hold | None]:
+        """`changes` says whether a request that has been sent, and not answered, leaves anything in doubt."""
+        is_holders = connection is not None
+        connection = connection or self.connect()
+        is_sent, hold = False, None
+        try:
+            connection.request(method, url, body, self._headers())
+            is_sent = True
+            response = connection.getresponse()
+            if response.status == 201:
+                hold = self._keep(_Hold(self, connection, response))
+            if into is not None and response.status == 200:
+                shutil.copyfileobj(response, into)
+                if response.length:
+                    raise http.client.IncompleteRead(b"")
+            content = response.read()
+        except BaseException as error:
+            # The server ends whatever this connection holds or awaits.
+            connection.close()
+            if hold:
+                hold.drop()
+            if not isinstance(error, (ConnectionError, http.client.HTTPException)):
+                raise
+            if is_sent and changes:
+                hint = "Look at the file or the queue before you repeat it."
+                raise PathlockError("OUTCOME_UNKNOWN", "the server went away before it answered", hint) from error
+            raise self._unreachable(error) from error
+        if hold:
+            hold.body = content
+        elif response.status < 400 or not is_holders:
+            self.give_back(connection)
+        else:
+            # A commit that was refused as malformed has left its hold open.
+            connection.close()
+        if response.status >= 400:
+            problem = json.loads(content or b"{}")
+            detail = problem.get("detail", response.reason)
+            raise PathlockError(
+                problem.get("code", "INVALID_ARGUMENT"), detail, problem.get("hint", ""), response.status
+            )
+        return content, hold
+
+    def take(self, url: str, body: bytes | None = None) -> _Hold | None:
+        while True:
+            try:
+                return self.request("POST", url, body, changes=False)[1]
+            except PathlockError as error:
+                # This process was frozen, and has lost its place in the line.
+                if error.status != 408:
+                    raise
+
+    def close(self) -> None:
+        self.is_closed = True
+        with self.mutex:
+            connections = list(self.connections)
+        for connection in connections:
+            # Unlike a close, this wakes a thread that is waiting for an answer.
+            with contextlib.suppress(OSError, AttributeError):
+                connection.sock.shutdown(sockets.SHUT_RDWR)
+        for connection in self.idle:
+            connection.close()
+        self._let_process_go()
+
+    def _headers(self) -> dict[str, str]:
+        locks = [hold.url for hold in _enclosing.get() if hold.server.path == self.path or hold.server is self]
+        # Another server does not know the holds of this one, but it can check their locks with the database.
+        locks += [hold.held for hold in _enclosing.get() if hold.url not in locks]
+        names = ",".join(filter(None, [*locks, os.environ.get("PATHLOCK_HELD")]))
+        return {"Pathlock-Client": self.client_id, **({"Pathlock-Locks": names} if names else {})}
+
+    def _connect_anew(self) -> _Connection:
+        with self.starting:
+            try:
+                try:
+                    connection = _Connection(self.path)
+                except OSError:
+                    if not self.is_own:
+                        raise
+                    self._start_process()
+                    connection = _Connection(self.path)
+            except OSError as error:
+                raise self._unreachable(error) from error
+        with self.mutex:
+            self.connections.add(connection)
+        return connection
+
+    def _start_process(self) -> None:
+        self._let_process_go()
+        self.path = os.path.join(tempfile.gettempdir(), f"pathlock-{uuid.uuid4().hex}.sock")
+        argv = [*_find_command(), "serve", "--until-stdin-ends", "--socket", self.path, *self.shares]
+        # In a session of its own, it outlasts a Ctrl-C for as long as this program needs to clean up.
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True)
+        self.is_shared_with_child = False
+        said = []
+        with cast(IO[bytes], self.process.stdout) as output:
+            for line in output:
+                if line.startswith(b"listening on "):
+                    return
+                said.append(line.decode(errors="replace").strip())
+        code = {75: "DATABASE_UNREACHABLE", 78: "BAD_CONFIG"}.get(self.process.wait(), "CANNOT_RUN")
+        self._let_process_go()
+        message, *hint = said or ["pathlock serve has ended without a word"]
+        raise PathlockError(code, message.removeprefix("pathlock: "), " ".join(hint))
+
+    def _let_process_go(self) -> None:
+        """The server stops once this process, and each that has forked from it, has closed its stdin."""
+        process, self.process = self.process, None
+        if process:
+            cast(IO[bytes], process.stdin).close()
+            if not self.is_shared_with_child:
+                process.wait()
+
+    def _keep(self, hold: _Hold) -> _Hold:
+        with self.mutex:
+            self.holds.add(hold)
+            if self.heartbeat is None:
+                self.heartbeat = threading.Thread(target=self._renew, args=(hold.lease,), name="pathlock", daemon=True)
+                self.heartbeat.start()
+        return hold
+
+    def _renew(self, lease: float) -> None:
+        while True:
+            time.sleep(_RENEW_AT * lease / 2)
+            with self.mutex:
+                holds = self.holds.copy()
+                if not holds:
+                    self.heartbeat = None
+                    return
+            for hold in holds:
+                asked_at = time.monotonic()
+                if asked_at - hold.renewed_at < _RENEW_AT * lease:
+                    continue
+                try:
+                    self.request("POST", f"{hold.url}/renew", changes=False)
+                    hold.renewed_at = asked_at
+                except PathlockError as error:
+                    if error.code in ("LOCK_LOST", "CLOSED") or isinstance(error.__cause__, ConnectionRefusedError):
+                        hold.is_refused = True
+                        self.holds.discard(hold)
+
+    def _unreachable(self, cause: BaseException) -> PathlockError:
+        hint = "Check that the agent or pathlock serve is running, and that this user may open its socket."
+        return PathlockError("SERVER_UNREACHABLE", f"cannot reach the server at {self.path}: {cause}", hint)
+
+
+_servers: weakref.WeakSet[_Server] = weakref.WeakSet()
+
+
+def _after_fork(*, is_child: bool) -> None:
+    for server in list(_servers):
+        server.is_shared_with_child = True
+        if is_child:
+            server.start_afresh()
+
+
+os.register_at_fork(
+    after_in_child=lambda: _after_fork(is_child=True), after_in_parent=lambda: _after_fork(is_child=False)
+)
+
+
+def _find_command() -> list[str]:
+    """The pathlock that this file came with, or else the one on the PATH."""
+    beside = os.path.join(os.path.dirname(os.path.abspath(__file__)), "../../dist/bin/pathlock.cjs")
+    command = beside if os.access(beside, os.X_OK) else shutil.which("pathlock")
+    if command is None:
+        hint = "Install it, or set PATHLOCK_SOCKET to the socket of an agent."
+        raise PathlockError("CANNOT_RUN", "pathlock is not on the PATH", hint)
+    return [command]
+
+
+def _query(**given: object) -> str:
+    fields = {name: value for name, value in given.items() if value is not None}
+    return f"?{urlencode(fields)}" if fields else ""
+
+
+def _encode(value: object) -> bytes:
+    return json.dumps(value, allow_nan=False).encode()
+
+
+class Lock:
+    """A lock that is held. What its thread writes through pathlock goes ahead under it, and is fenced by it."""
+
+    def __init__(self, hold: _Hold) -> None:
+        self._hold = hold
+        #: With `slots`: which of them this holder has, from 0.
+        self.slot: int | None = json.loads(hold.body)["slot"]
+        #: Add this to a child process's environment, and pathlock commands in it go ahead under this lock.
+        self.env = {"PATHLOCK_HELD": hold.held}
+
+    @property
+    def lost(self) -> bool:
+        """Nothing stops Python code when its lock is lost, so long work that is not fenced should ask."""
+        return self._hold.is_lost
+
+
+class Job:
+    """A message that is being worked on. Leaving its `with` block finishes it, and an exception fails the attempt."""
+
+    def __init__(self, hold: _Hold) -> None:
+        self._hold = hold
+        fields = json.loads(hold.body)
+        self.id: int = fields["id"]
+        self.attempt: int = fields["attempt"]
+        self.message: Any = fields["message"]
+
+    @property
+    def lost(self) -> bool:
+        """Whether the job may have gone to another consumer."""
+        return self._hold.is_lost
+
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if error is None:
+            return self._hold.end("/commit")
+        with contextlib.suppress(PathlockError):
+            if isinstance(error, Exception):
+                self._hold.end("/fail", f"{type(error).__name__}: {error}"[:8000].encode(errors="replace"))
+            else:
+                self._hold.end()
+
+
+class Queue:
+    """A durable queue of JSON values. Each message is delivered at least once."""
+
+    def __init__(self, server: _Server, name: str) -> None:
+        self._server = server
+        self._url = f"/v1/queues/{quote(name, safe='')}"
+
+    def push(self, message: Any, *, delay: float | None = None, dedup_key: str | None = None) -> int | None:
+        """Returns the message's id once it is committed, or None for a duplicate."""
+        url = f"{self._url}/messages{_query(delay=delay, dedupKey=dedup_key)}"
+        return cast(Optional[int], json.loads(self._server.request("POST", url, _encode(message))[0])["id"])
+
+    def take(
+        self, *, timeout: float | None = None, attempts: int | None = None, backoff: float | None = None
+    ) -> Job | None:
+        """Waits for a job, and returns None if there is none within `timeout` seconds. Use the job in a `with` block."""
+        hold = self._server.take(f"{self._url}/jobs{_query(timeout=timeout, attempts=attempts, backoff=backoff)}")
+        return Job(hold) if hold else None
+
+    def stats(self) -> dict[str, Any]:
+        return cast("dict[str, Any]", json.loads(self._server.request("GET", self._url, changes=False)[0]))
+
+
+class Client:
+    """Named locks and queues, which need no share. Times are in seconds, and without a timeout a call waits for ever."""
+
+    def __init__(self, *, socket: PathLike | None = None, _shares: Sequence[str] = ()) -> None:
+        self._server = _Server(os.fspath(socket) if socket else os.environ.get("PATHLOCK_SOCKET"), list(_shares))
+        self._server.give_back(self._server.connect())
+
+    def lock_name(
+        self, *names: str, shared: bool = False, slots: int | None = None, timeout: float | None = None
+    ) -> contextlib.AbstractContextManager[Lock]:
+        return self._lock({"names": names}, shared, slots, timeout)
+
+    def queue(self, name: str) -> Queue:
+        return Queue(self._server, name)
+
+    def close(self) -> None:
+        """Ends whatever this client still holds or awaits, and the server if it has started one."""
+        self._server.close()
+
+    def __enter__(self: _Client) -> _Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextlib.contextmanager
+    def _lock(self, what: dict[str, object], shared: bool, slots: int | None, timeout: float | None) -> Iterator[Lock]:
+        request = {**what, "shared": shared, **({} if slots is None else {"slots": slots})}
+        hold = cast(_Hold, self._server.take(f"/v1/locks{_query(timeout=timeout)}", _encode(request)))
+        try:
+            with _inside(hold):
+                yield Lock(hold)
+        except BaseException:
+            with contextlib.suppress(PathlockError):
+                hold.end(changes=False)
+            raise
+        try:
+            hold.end(changes=False)
+        except PathlockError as error:
+            hint = "Someone else may have held it too. What was written through pathlock is safe."
+            raise PathlockError("LOCK_LOST", "the lock did not last until the end of its block", hint, 410) from error
+
+
+class _Edit:
+    """One edit of a file, which passes from thread to thread and is committed by the last."""
+
+    def __init__(self, hold: _Hold) -> None:
+        self.hold = hold
+        self.content = hold.body if hold.headers["Pathlock-Exists"] == "true" else None
+        self.is_changed = False
+        self.closes_at = time.monotonic() + _EDIT_SECONDS
+        self.failure: PathlockError | None = None
+        self.finished = threading.Lock()
+        self.finished.acquire()
+
+    def commit(self) -> None:
+        try:
+            if self.is_changed:
+                self.hold.end("/commit", self.content)
+            else:
+                self.hold.end(changes=False)
+        except PathlockError as error:
+            self.failure = error
+        except BaseException:
+            self.failure = PathlockError("OUTCOME_UNKNOWN", "the commit was interrupted", "Look at the file.")
+            raise
+        finally:
+            self.finished.release()
+
+
+class _Turn:
+    """A thread's place in the line for a file."""
+
+    def __init__(self) -> None:
+        self.edit: _Edit | None = None
+        self.reached = threading.Lock()
+        self.reached.acquire()
+
+
+class Share(Client):
+    """The share that `path` lies in. Other paths are relative to its top folder, or absolute inside it.
+
+    An update's function gets None for an absent file, and returns None to leave the file alone. It runs in the calling
+    thread, and runs again on fresh content if its commit certainly did not land.
+    """
+
+    def __init__(self, path: PathLike, *, socket: PathLike | None = None) -> None:
+        self.root = folder = os.path.realpath(path)
+        while not os.path.exists(os.path.join(folder, ".pathlock", "share.json")) and folder != "/":
+            folder = os.path.dirname(folder)
+        if folder != "/":
+            self.root = folder
+        super().__init__(socket=socket, _shares=[self.root])
+
+    def read(self, path: PathLike) -> str | None:
+        return _decode(self.read_bytes(path), path)
+
+    def read_bytes(self, path: PathLike) -> bytes | None:
+        """The latest version, or None if the file is absent."""
+        return self._unless_absent("GET", self._url("files", path))
+
+    def read_into(self, path: PathLike, output: IO[bytes]) -> bool:
+        """Streams a file of any size, and returns whether it exists."""
+        return self._unless_absent("GET", self._url("files", path), output) is not None
+
+    def write(self, path: PathLike, data: Data, *, timeout: float | None = None) -> None:
+        """`data` may be a binary file of any size."""
+        self._server.request("PUT", self._url("files", path, timeout), data.encode() if isinstance(data, str) else data)
+
+    def append(self, path: PathLike, data: Data, *, timeout: float | None = None) -> None:
+        self._server.request(
+            "POST", self._url("files", path, timeout), data.encode() if isinstance(data, str) else data
+        )
+
+    def remove(self, path: PathLike, *, timeout: float | None = None) -> bool:
+        """Returns whether there was a file to remove."""
+        return self._unless_absent("DELETE", self._url("files", path, timeout)) is not None
+
+    def move(self, source: PathLike, target: PathLike, *, timeout: float | None = None) -> None:
+        body = _encode({"from": self._absolute(source), "to": self._absolute(target)})
+        self._server.request("POST", f"/v1/moves{_query(timeout=timeout)}", body)
+
+    def update(
+        self, path: PathLike, change: Callable[[str | None], str | None], *, timeout: float | None = None
+    ) -> str | None:
+        """Returns, once the change is on disk, the text that it left."""
+
+        def change_bytes(content: bytes | None) -> bytes | None:
+            text = change(_decode(content, path))
+            if text is not None and not isinstance(text, str):
+                raise TypeError(f"an update's function has to return a str or None, not {type(text).__name__}")
+            return None if text is None else text.encode()
+
+        return _decode(self.update_bytes(path, change_bytes, timeout=timeout), path)
+
+    def update_json(self, path: PathLike, change: Callable[[Any], Any], *, timeout: float | None = None) -> Any:
+        """Keeps the text of whatever is not changed. Returns the value that it left."""
+        left = None
+
+        def change_json(content: bytes | None) -> bytes | None:
+            nonlocal left
+            value = _parse(content, path)
+            left = change(value)
+            if left is not None:
+                return _encode(left)
+            left = _parse(content, path)
+            if value != left:
+                raise TypeError("the function changed its argument and returned None, which leaves the file as it is")
+            return None
+
+        self._update(path, change_json, timeout, "json")
+        return left
+
+    def update_bytes(self, path: PathLike, change: _Change, *, timeout: float | None = None) -> bytes | None:
+        return self._update(path, change, timeout, None)
+
+    def read_all(self, paths: Sequence[PathLike], *, timeout: float | None = None) -> list[str | None]:
+        """Several files as they were at one moment."""
+        body = _encode({"paths": [self._absolute(path) for path in paths]})
+        content = self._server.request("POST", f"/v1/reads{_query(timeout=timeout)}", body, changes=False)[0]
+        return list(json.loads(content)["texts"])
+
+    def update_all(
+        self,
+        paths: Sequence[PathLike],
+        change: Callable[[list[str | None]], Sequence[str | None]],
+        *,
+        timeout: float | None = None,
+    ) -> list[str | None]:
+        """Changes several files as one commit. The function returns each file's text, or None for one that is to be absent."""
+        body = _encode({"paths": [self._absolute(path) for path in paths]})
+
+        def try_once() -> list[str | None]:
+            hold = cast(_Hold, self._server.take(f"/v1/edits{_query(timeout=timeout)}", body))
+            try:
+                with _inside(hold):
+                    texts = change(json.loads(hold.body)["texts"])
+                hold.end("/commit", _encode({"texts": texts}))
+                return list(texts)
+            finally:
+                hold.drop()
+
+        return _retrying(try_once)
+
+    def lock(
+        self, *paths: PathLike, shared: bool = False, slots: int | None = None, timeout: float | None = None
+    ) -> contextlib.AbstractContextManager[Lock]:
+        """For a `with` block, which raises LOCK_LOST at its end if the lock has not lasted."""
+        return self._lock({"paths": [self._absolute(path) for path in paths]}, shared, slots, timeout)
+
+    def _update(self, path: PathLike, change: _Change, timeout: float | None, form: str | None) -> bytes | None:
+        url = self._url("edits", path) + _query(timeout=timeout, format=form)
+        # Threads share an edit unless one of them may give up waiting, or is inside other locks.
+        key = (url, _enclosing.get()) if timeout is None else object()
+        return _retrying(lambda: self._edit_in_turn(url, key, change))
+
+    def _edit_in_turn(self, url: str, key: object, change: _Change) -> bytes | None:
+        server, turn, failure = self._server, _Turn(), None
+        with server.mutex:
+            line = server.lines.setdefault(key, collections.deque())
+            line.append(turn)
+            is_first = len(line) == 1
+        try:
+            if not is_first:
+                turn.reached.acquire()
+            edit = turn.edit = turn.edit or _Edit(cast(_Hold, server.take(url)))
+            try:
+                with _inside(edit.hold):
+                    changed = change(edit.content)
+                if changed is not None:
+                    edit.content, edit.is_changed = bytes(memoryview(changed)), True
+            except Exception as error:
+                failure = error
+            left = edit.content
+        finally:
+            self._pass_on(key, line, turn)
+        # What the function saw may have been another thread's change, so even its failure counts only after the commit.
+        with edit.finished:
+            if edit.failure:
+                raise PathlockError(*edit.failure.args) from edit.failure.__cause__
+        if failure:
+            raise failure
+        return left
+
+    def _pass_on(self, key: object, line: collections.deque[_Turn], turn: _Turn) -> None:
+        """The thread at the head of the line gives its edit to the next, or commits it and lets the next begin another."""
+        server = self._server
+        with server.mutex:
+            if line[0] is not turn:
+                return line.remove(turn)
+            edit = turn.edit
+            if edit and len(line) > 1 and time.monotonic() < edit.closes_at:
+                line.popleft()
+                line[0].edit = edit
+                return line[0].reached.release()
+        try:
+            if edit:
+                edit.commit()
+        finally:
+            with server.mutex:
+                line.popleft()
+                if line:
+                    line[0].reached.release()
+                else:
+                    server.lines.pop(key, None)
+
+    def _unless_absent(self, method: str, url: str, into: IO[bytes] | None = None) -> bytes | None:
+        try:
+            return self._server.request(method, url, changes=method != "GET", into=into)[0]
+        except PathlockError as error:
+            if (error.status, error.code) != (404, "CANNOT_OPEN"):
+                raise
+            return None
+
+    def _absolute(self, path: PathLike) -> str:
+        return os.path.join(self.root, path)
+
+    def _url(self, kind: str, path: PathLike, timeout: float | None = None) -> str:
+        return f"/v1/{kind}{quote(self._absolute(path))}{_query(timeout=timeout)}"
+
+
+def _retrying(edit: Callable[[], _Result]) -> _Result:
+    """An edit whose own hold was lost has changed nothing. One whose enclosing lock was lost fails each time."""
+    for _ in range(_MAX_TRIES):
+        try:
+            return edit()
+        except PathlockError as error:
+            if error.code != "LOCK_LOST":
+                raise
+    return edit()
+
+
+def _decode(content: bytes | None, path: PathLike) -> str | None:
+    try:
+        return None if content is None else content.decode()
+    except UnicodeDecodeError as error:
+        hint = "Save it as UTF-8, or use update_bytes and read_bytes."
+        raise PathlockError("INVALID_CONTENT", f"{path} is not UTF-8 text", hint) from error
+
+
+def _parse(content: bytes | None, path: PathLike) -> Any:
+    try:
+        return json.loads((_decode(content, path) or "").removeprefix("\ufeff").strip() or "null")
+    except ValueError as error:
+        hint = "Mend the file, or change it as text with update."
+        raise PathlockError("INVALID_CONTENT", f"{path} cannot be read as JSON: {error}", hint) from error

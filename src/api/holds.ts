@@ -1,0 +1,162 @@
+import { randomUUID } from 'node:crypto';
+import { SERVER_TIMEOUT } from '../db/session.js';
+import type { OuterLock } from '../locks/nesting.js';
+import { InFlight, onAbort, sharedController } from '../support/async.js';
+import type { Exchange, Reply } from './exchange.js';
+import { LIMITS, overLimit } from './limits.js';
+import { holdLost, Problem } from './problems.js';
+
+// A hold is what a client keeps between two requests: a lock, an edit or a job. It ends when the connection that took it
+// closes, or when its client has not renewed it for a lease. The server's own heartbeat to the database never keeps it.
+
+const ANY_CAUSE =
+  'it was not renewed in time, its connection has closed, or the server has lost its lock or been restarted';
+
+/** How its client can end a hold. Each calls `Hold.end` once it has read the request, and answers when the outcome is certain. */
+export type Endings = Partial<
+  Record<'commit' | 'fail' | 'release', (exchange: Exchange, hold: Hold) => Promise<Reply>>
+>;
+
+export interface HoldRequest {
+  endings: Endings;
+  /** What a request goes ahead under, if it names the hold. */
+  locks?: OuterLock[];
+  /** Each of these ends the hold too. */
+  signals: (AbortSignal | undefined)[];
+  /** Called if it ends without its client's word. */
+  onLoss: (reason: Error) => void;
+}
+
+export class Hold {
+  readonly id = randomUUID();
+  readonly leaseMs: number;
+  readonly request: HoldRequest;
+  /** The requests that are running under it. Its locks have to outlast them. */
+  readonly users = new InFlight();
+  readonly #timer: NodeJS.Timeout;
+  /** Empty once it has ended. */
+  readonly #stops: (() => void)[];
+  #lost: AbortController | undefined;
+
+  constructor(leaseMs: number, request: HoldRequest, on: { ended: () => void; lapsed: () => void }) {
+    this.leaseMs = leaseMs;
+    this.request = request;
+    this.#timer = setTimeout(
+      () => (on.lapsed(), this.#lose(holdLost('its client has not renewed it in time'))),
+      leaseMs,
+    );
+    const listening = request.signals.map((signal) => onAbort(signal, () => this.#lose(signal?.reason as Error)));
+    this.#stops = [on.ended, () => clearTimeout(this.#timer), ...listening];
+  }
+
+  /** Aborts if it ends without its client's word. */
+  get signal(): AbortSignal {
+    return (this.#lost ??= sharedController()).signal;
+  }
+
+  renew(): void {
+    this.#timer.refresh();
+  }
+
+  /** Throws if it has ended already. */
+  end(): void {
+    if (this.#stops.length === 0) throw holdLost(ANY_CAUSE);
+    for (const stop of this.#stops.splice(0)) stop();
+  }
+
+  #lose(reason: Error): void {
+    this.end();
+    this.#lost?.abort(reason);
+    this.request.onLoss(reason);
+  }
+}
+
+/** A client that holds or awaits something. */
+interface Client {
+  wanted: Tally;
+  /** Aborts when one of its leases lapses. Each of its waits could otherwise be granted, and keep others out for a lease more. */
+  silent: AbortController;
+}
+
+/** Lets a request open its hold once its wait is over. */
+export interface Reservation {
+  /** Ends the wait. */
+  signal: AbortSignal;
+  open(request: HoldRequest): Hold;
+}
+
+/** All the holds of a server. */
+export class Holds {
+  /** So that a stopping server can wait for them. */
+  readonly reservations = new InFlight();
+  readonly #leaseMs: number;
+  readonly #byId = new Map<string, Hold>();
+  readonly #clients = new Map<unknown, Client>();
+  readonly #wanted = new Tally();
+
+  constructor(leaseMs: number) {
+    this.#leaseMs = Math.round(leaseMs * SERVER_TIMEOUT);
+  }
+
+  get(id: string): Hold {
+    const hold = this.#byId.get(id);
+    if (hold) return hold;
+    throw holdLost(ANY_CAUSE);
+  }
+
+  /** Runs the whole life of a hold, from its wait on, within the limits. A job has no `paths`. */
+  reserve(exchange: Exchange, paths: string[], live: (reservation: Reservation) => Promise<void>): Promise<void> {
+    const identity = exchange.header('pathlock-client') ?? exchange.connection;
+    const client = this.#clients.get(identity) ?? { wanted: new Tally(), silent: sharedController() };
+    const own = paths.length > 0 ? paths : [randomUUID()];
+    if (client.wanted.sizeWith(own) > LIMITS.heldByClient) {
+      const message = `a client may hold or await ${LIMITS.heldByClient} paths, names and jobs at once`;
+      throw overLimit(429, message, 'Release some first, or lock a folder that stands for them all.');
+    }
+    if (this.#wanted.sizeWith(paths) > LIMITS.heldByAll) {
+      const message = `the clients of one server may hold or await ${LIMITS.heldByAll} paths and names at once`;
+      throw overLimit(429, message, 'Try again when some are released.');
+    }
+    const count = (step: number): void => {
+      this.#wanted.add(paths, step);
+      client.wanted.add(own, step);
+      if (client.wanted.sizeWith([]) > 0) this.#clients.set(identity, client);
+      else this.#clients.delete(identity);
+    };
+    count(1);
+    const reservation = { signal: client.silent.signal, open: (request: HoldRequest) => this.#open(client, request) };
+    return this.reservations.track(() => live(reservation)).finally(() => count(-1));
+  }
+
+  #open(client: Client, request: HoldRequest): Hold {
+    for (const signal of request.signals) signal?.throwIfAborted();
+    const hold: Hold = new Hold(this.#leaseMs, request, {
+      ended: () => this.#byId.delete(hold.id),
+      lapsed() {
+        client.silent.abort(
+          new Problem(408, 'TIMEOUT', 'this client has let a lease lapse, and so has lost its place', 'Ask again.'),
+        );
+        client.silent = sharedController();
+      },
+    });
+    this.#byId.set(hold.id, hold);
+    return hold;
+  }
+}
+
+/** Counts how often each name is wanted. */
+class Tally {
+  readonly #counts = new Map<string, number>();
+
+  sizeWith(names: string[]): number {
+    return this.#counts.size + names.filter((name) => !this.#counts.has(name)).length;
+  }
+
+  add(names: string[], step: number): void {
+    for (const name of names) {
+      const count = (this.#counts.get(name) ?? 0) + step;
+      if (count > 0) this.#counts.set(name, count);
+      else this.#counts.delete(name);
+    }
+  }
+}

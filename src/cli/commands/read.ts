@@ -1,0 +1,26 @@
+import fs from 'node:fs/promises';
+import { readInto } from '../../files/etag.js';
+import { absent } from '../../files/move-remove.js';
+import { Spool } from '../../files/spool.js';
+import { unlessAborted } from '../../support/async.js';
+import { fileError } from '../../support/errno.js';
+import { writeAll } from '../output.js';
+import { type WaitFlags, withShare } from '../with-share.js';
+
+export function read(path: string, { etagTo, ...flags }: WaitFlags & { etagTo?: string }): Promise<void> {
+  const saveEtag = async (text: string): Promise<void> => {
+    if (etagTo === undefined) return;
+    await fs
+      .writeFile(etagTo, text)
+      .catch((error: unknown) => Promise.reject(fileError('WRITE_FAILED', 'write', etagTo, error)));
+  };
+  return withShare(path, flags, async (share, file, { signal }) => {
+    // The ETag comes last, so that it never vouches for output that is missing or cut short.
+    await saveEtag('');
+    const content = new Spool();
+    const etag = await unlessAborted(readInto(share, file, content), signal);
+    if (etag === undefined) throw absent(share, file);
+    await unlessAborted(writeAll(content.chunks()), signal);
+    await saveEtag(`${etag}\n`);
+  });
+}

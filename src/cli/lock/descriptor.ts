@@ -1,0 +1,108 @@
+import fs from 'node:fs';
+import { liveProcesses, type Process, VANISHED } from '../../support/command/process-tree.js';
+import { ignoring } from '../../support/errno.js';
+import { messageOf, PathlockError } from '../../support/errors.js';
+import { loadLibc } from '../libc.js';
+
+// flock's lock belongs to an open file, which every process that has inherited the descriptor shares. Another process may
+// have opened the same path for itself, and must not count. So we change a status flag of the open file, and see in
+// /proc whose descriptors follow. The flag is O_NONBLOCK, which means nothing for a file or a folder.
+
+const [F_SETFD, F_GETFL, F_SETFL, F_SETOWN, F_GETOWN] = [2, 3, 4, 8, 9];
+const FD_CLOEXEC = 1;
+const { O_NONBLOCK } = fs.constants;
+
+/** A process, with one of its descriptors. */
+export interface Sharer extends Process {
+  descriptor: string;
+}
+
+type Fcntl = (descriptor: number, command: number, argument: number) => number;
+
+/** An open file that this process has inherited. */
+export class Descriptor {
+  readonly number: number;
+  readonly #fcntl: Fcntl;
+  readonly #dup2: (from: number, to: number) => unknown;
+
+  private constructor(number: number, libc: Awaited<ReturnType<typeof loadLibc>>) {
+    const fcntl = libc.func('int fcntl(int, int, ...)');
+    this.number = number;
+    this.#fcntl = (descriptor, command, argument) => fcntl(descriptor, command, 'long', argument) as number;
+    this.#dup2 = libc.func('int dup2(int, int)');
+  }
+
+  static async open(number: number): Promise<Descriptor> {
+    // Node opens descriptors of its own, so one that is merely open need not be the caller's. None of those is a file.
+    const stats = number < 2 ** 31 ? ignoring(['EBADF'], () => fs.fstatSync(number)) : undefined;
+    if (!stats?.isFile() && !stats?.isDirectory()) {
+      const hint = `Open it first, as in: ( pathlock lock ${number}; work ) ${number}>/mnt/nas/job.lock`;
+      throw new PathlockError('BAD_DESCRIPTOR', `descriptor ${number} is not open on a file or a folder`, { hint });
+    }
+    const libc = await loadLibc().catch((cause: unknown) => {
+      const hint = 'Install pathlock with its optional packages, or write: pathlock lock PATH COMMAND';
+      throw new PathlockError('BAD_CONFIG', `locking a descriptor needs koffi: ${messageOf(cause)}`, { hint, cause });
+    });
+    return new Descriptor(number, libc);
+  }
+
+  /** Where it was opened. An update may have replaced the file since, and the lock is on the path. */
+  get path(): string {
+    const link = this.#link;
+    return ignoring(['ENOENT'], () => fs.lstatSync(link)) ? link : link.replace(/ \(deleted\)$/, '');
+  }
+
+  /** A pid that all who share the open file can read and set. It is meant for SIGIO, which a file never sends. */
+  get owner(): number {
+    return this.#fcntl(this.number, F_GETOWN, 0);
+  }
+
+  set owner(pid: number) {
+    this.#fcntl(this.number, F_SETOWN, pid);
+  }
+
+  /** A child that kept the descriptors of other locks would hold those for as long as its own. */
+  keepOthersFromChildren(): void {
+    for (const other of fs.readdirSync('/proc/self/fd').map(Number))
+      if (other > 2) this.#fcntl(other, F_SETFD, FD_CLOEXEC);
+  }
+
+  /** Lets go of this process's stdout and stderr. */
+  silenceOutput(): void {
+    const nowhere = fs.openSync('/dev/null', 'w');
+    for (const output of [1, 2]) this.#dup2(nowhere, output);
+  }
+
+  /** The other processes that have this open file, as far as this user may look. The oldest comes first. */
+  findSharers(): Sharer[] {
+    const link = this.#link;
+    const candidates = liveProcesses().flatMap((running) => {
+      const descriptors =
+        running.pid === process.pid ? [] : (ignoring(VANISHED, () => fs.readdirSync(`/proc/${running.pid}/fd`)) ?? []);
+      return descriptors.map((descriptor) => ({ ...running, descriptor })).filter((each) => linkOf(each) === link);
+    });
+    return candidates
+      .filter((each) => this.isSharedBy(each))
+      .sort((a, b) => Number(a.started) - Number(b.started) || a.pid - b.pid);
+  }
+
+  isSharedBy({ pid, descriptor }: Sharer): boolean {
+    const flags = this.#fcntl(this.number, F_GETFL, 0);
+    return [flags ^ O_NONBLOCK, flags]
+      .map((set) => {
+        this.#fcntl(this.number, F_SETFL, set);
+        const info = ignoring(VANISHED, () => fs.readFileSync(`/proc/${pid}/fdinfo/${descriptor}`).toString());
+        const theirs = /^flags:\s*(\d+)/m.exec(info ?? '')?.[1];
+        return theirs !== undefined && (parseInt(theirs, 8) & O_NONBLOCK) === (set & O_NONBLOCK);
+      })
+      .every(Boolean);
+  }
+
+  get #link(): string {
+    return fs.readlinkSync(`/proc/self/fd/${this.number}`);
+  }
+}
+
+function linkOf({ pid, descriptor }: Sharer): string | undefined {
+  return ignoring([...VANISHED, 'ENAMETOOLONG'], () => fs.readlinkSync(`/proc/${pid}/fd/${descriptor}`));
+}

@@ -1,0 +1,195 @@
+import fs from 'node:fs';
+import { expect } from 'vitest';
+import { connect } from '../support/api.js';
+import { isAlive, PROJECT } from '../support/child.js';
+import { range, test, until } from '../support/world.js';
+
+async function printed(child) {
+  const { status, stdout, stderr } = await child.done;
+  expect([status, stderr]).toEqual([0, '']);
+  return stdout.trim().split('\n');
+}
+
+const on = ({ socket }) => ({ env: { PATHLOCK_SOCKET: socket } });
+const sockets = (world) => fs.readdirSync(world.top).filter((name) => name.endsWith('.sock'));
+
+test('each call works, through a server of its own that ends with it', async ({ world }) => {
+  world.write('s.json', '\ufeff{\n    "price": 1.50,\n    "id": 12345678901234567890\n}\n');
+  const program = `
+    import io, pathlib
+    print(share.update("n", lambda text: str(int(text or 0) + 1)), share.update("n", lambda text: None))
+    print(share.update_json("s.json", lambda state: {**state, "rate": 2.0})["id"])
+    share.write(pathlib.Path("é ?#"), io.BytesIO(b"\\xff"))
+    share.append("é ?#", "+")
+    output = io.BytesIO()
+    print(share.read_into("é ?#", output), output.getvalue(), share.read("absent"))
+    share.move("n", "m")
+    print(share.update_all(["m", "o"], lambda texts: [None, texts[0]]), share.read_all(["m", "o"]))
+    print(share.remove("o"), share.remove("o"))
+    for call in [lambda: share.read("é ?#"), lambda: share.write("no/folder", ""), lambda: share.update("n", lambda _: 1 / 0),
+                 lambda: share.update_json("s.json", lambda state: state.clear()), lambda: share.update("n", lambda _: share.write("n", ""))]:
+        try:
+            call()
+        except Exception as error:
+            print(getattr(error, "code", type(error).__name__))
+    share.close()`;
+  expect(await printed(world.python(program))).toEqual([
+    '1 1',
+    '12345678901234567890',
+    "True b'\\xff+' None",
+    "[None, '1'] [None, '1']",
+    'True False',
+    ...['INVALID_CONTENT', 'CANNOT_OPEN', 'ZeroDivisionError', 'TypeError', 'NESTED_LOCK'],
+  ]);
+  expect(world.read('s.json')).toBe(
+    '\ufeff{\n    "price": 1.50,\n    "id": 12345678901234567890,\n    "rate": 2.0\n}\n',
+  );
+  expect([world.list(), sockets(world)]).toEqual([['s.json', 'é ?#'], []]);
+});
+
+test('its own server ends when it is killed, and is replaced when that is', async ({ world }) => {
+  const client = world.python(`
+    share._server.process.kill()
+    share._server.process.wait()
+    os.unlink(share._server.path)
+    share.write("f", "x")
+    print("server", share._server.process.pid)
+    input()`);
+  const [, pid] = await client.prints(/server (\d+)\n/);
+  await client.kill();
+  await until('the server has gone', () => !isAlive(pid));
+  expect([world.read('f'), sockets(world)]).toEqual(['x', []]);
+});
+
+test('a server that cannot start, or is not there, is explained', async ({ world }) => {
+  expect((await world.python('', { env: { PATHLOCK_SOCKET: `${world.top}/none` } }).done).stderr).toContain(
+    'cannot reach the server',
+  );
+  fs.rmSync(world.path('.pathlock'), { recursive: true });
+  expect((await world.python('').done).stderr).toMatch(/PathlockError: .* is not in a share.*pathlock init/);
+});
+
+test('threads and forked processes lose no update, and each function runs in its own thread', async ({ world }) => {
+  const program = `
+    from concurrent.futures import ThreadPoolExecutor
+    def count(index):
+        caller = threading.get_ident()
+        def change(text):
+            assert threading.get_ident() == caller
+            if index % 10 == 0:
+                raise KeyError(index)
+            return str(int(text or 0) + 1)
+        try:
+            return int(share.update("n", change))
+        except KeyError as error:
+            assert error.args == (index,)
+    busy = ThreadPoolExecutor(8)
+    early = busy.map(count, range(200))
+    is_child = os.fork() == 0
+    left = [n for n in ThreadPoolExecutor(8).map(count, range(200)) if n]
+    assert len(set(left)) == 180
+    if is_child:
+        os._exit(0)
+    list(early)
+    assert os.wait()[1] == 0`;
+  const server = await world.serve();
+  await Promise.all([printed(world.python(program, on(server))), printed(world.python(program))]);
+  expect(world.read('n')).toBe(String(6 * 180));
+});
+
+test("a killed client's lock is free although its forked child lives on", async ({ world }) => {
+  const program = `
+    with share.lock("f"):
+        if os.fork() == 0:
+            print("forked")
+        input()`;
+  const client = world.python(program, on(await world.serve({ env: { PATHLOCK_LEASE: '1h' } })));
+  await client.prints('forked');
+  await client.kill();
+  await (await world.open()).lock('f');
+});
+
+test('a lock lasts for longer than a lease, covers its own writes, and is lost by a client that freezes', async ({
+  world,
+}) => {
+  const server = await world.serve({ env: { PATHLOCK_LEASE: '2s' } });
+  const program = `
+    try:
+        with share.lock("f") as lock:
+            print("held")
+            input()
+            share.write("f", "under the lock")
+            print("written", lock.lost)
+            input()
+            print("woken", lock.lost)
+            share.write("f", "late")
+    except PathlockError as error:
+        print(error.code)`;
+  const holder = world.python(program, on(server));
+  await holder.prints('held');
+  // By the time that a later lock has lapsed, the first has needed renewing.
+  await connect(world).lock('g');
+  const share = await world.open();
+  await share.lock('g');
+  holder.process.stdin.write('\n');
+  await holder.prints('written');
+  holder.kill('SIGSTOP');
+  await share.write('f', 'successor');
+  holder.kill('SIGCONT');
+  holder.process.stdin.write('\n');
+  expect(await printed(holder)).toEqual(['held', 'written False', 'woken True', 'LOCK_LOST']);
+  expect(world.read('f')).toBe('successor');
+});
+
+test('an update that freezes past its lease runs again on fresh content', async ({ world }) => {
+  world.write('f', 'old');
+  const program = `
+    def change(text):
+        if text == "old":
+            os.kill(os.getpid(), 19)
+        return text + "+"
+    print(share.update("f", change))`;
+  const client = world.python(program, on(await world.serve({ env: { PATHLOCK_LEASE: '2s' } })));
+  await client.stopped();
+  await (await world.open()).write('f', 'successor');
+  client.kill('SIGCONT');
+  expect(await printed(client)).toEqual(['successor+']);
+});
+
+test('queues, names and slots need no share', async ({ world }) => {
+  const program = `
+    with Client() as client:
+        queue = client.queue("mail")
+        print([queue.push({"n": 2 ** 70}, dedup_key="k") is None for _ in range(2)])
+        try:
+            with queue.take(backoff=0):
+                raise ValueError("not now")
+        except ValueError:
+            pass
+        with queue.take() as job:
+            print(job.attempt, job.message)
+        print(queue.take(timeout=0), queue.stats()["done"])
+        with client.lock_name("gpu", slots=2) as lock:
+            print(lock.slot)
+            def second():
+                with client.lock_name("gpu", slots=2, timeout=0) as other:
+                    print(other.slot)
+            thread = threading.Thread(target=second)
+            thread.start()
+            thread.join()`;
+  expect(await printed(world.python(program))).toEqual([
+    '[False, True]',
+    "2 {'n': 1180591620717411303424}",
+    'None 1',
+    ...range(2).map(String),
+  ]);
+});
+
+test('it installs with pip from its folder', async ({ world }) => {
+  fs.cpSync(`${PROJECT}/clients/python`, `${world.top}/source`, { recursive: true });
+  const pip = '/usr/bin/python3 -m pip install -q --no-index --no-build-isolation --target site ./source';
+  const script = `${pip} && cd site && python3 -c 'import pathlock; print(pathlock.Share("../share").update("f", lambda _: "installed"))'`;
+  const { stdout, stderr } = await world.spawn(['sh', '-c', script], { cwd: world.top, ...on(await world.serve()) })
+    .done;
+  expect(stdout, stderr).toBe('installed\n');
+});
