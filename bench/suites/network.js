@@ -129,21 +129,31 @@ async function calls(bench) {
 }
 
 async function scan(bench) {
-  delayLink(0);
-  const place = await bench.place(A);
-  makeFiles(`${place.root.replace(A, SERVER)}/in`, 10_000, 100);
-  forgetAbsences(place.root);
-  delayLink(LINK_MS);
-  const before = countRequests();
-  const rule = { name: 'rule', watch: `${place.root}/in`, run: ['true'], ready: { stableFor: '1h' } };
-  const running = bench.agent(place, { rules: [rule] });
-  const isWatching = async () => (await sleep(250), running.stdout.includes('"watching'));
-  const ms = await timed(() => until('it is watching', isWatching, 600_000));
-  printTable(`An agent starts on 10,000 files in 100 folders, on ${SETUP} with a link of ${LINK_MS} ms`, [
-    ['requests', 'seconds'],
-    [countRequests() - before, ms / 1000],
+  const rows = [];
+  for (const folders of [1, 100]) {
+    delayLink(0);
+    const place = await bench.place(A);
+    makeFiles(`${place.root.replace(A, SERVER)}/in`, 10_000, folders);
+    forgetAbsences(place.root);
+    delayLink(LINK_MS);
+    const rule = { name: 'rule', watch: `${place.root}/in`, run: ['true'], ready: { stableFor: '1h' } };
+    const running = bench.agent(place, { rules: [rule], logLevel: 'debug' });
+    const scans = () => [...running.stderr.matchAll(/"(?:watching|scanned) .*?\((.*?)\)/g)];
+    for (const [index, which] of ['first', 'second'].entries()) {
+      const before = countRequests();
+      await until('it has scanned', async () => (await sleep(250), scans()[index]), 600_000);
+      rows.push([
+        `${folders === 1 ? 'one folder' : `${folders} folders`}, ${which} scan`,
+        countRequests() - before,
+        scans()[index][1],
+      ]);
+    }
+    await running.kill();
+  }
+  printTable(`An agent scans 10,000 files, on ${SETUP} with a link of ${LINK_MS} ms`, [
+    ['', 'requests', 'time'],
+    ...rows,
   ]);
-  await running.kill();
 }
 
 async function agent(bench) {

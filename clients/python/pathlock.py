@@ -139,7 +139,7 @@ class _Server:
         _servers.add(self)
 
     def start_afresh(self) -> None:
-        """In a forked child, the parent's holds must still end with the parent, so their connections are closed here."""
+        """A forked child closes the connections that it has inherited, or its parent's holds would outlast it."""
         for connection in self.connections:
             if connection.sock is not None and connection.sock.fileno() >= 0:
                 os.close(connection.sock.detach())
@@ -416,7 +416,7 @@ class Queue:
     def take(
         self, *, timeout: float | None = None, attempts: int | None = None, backoff: float | None = None
     ) -> Job | None:
-        """Waits for a job, and returns None if there is none within `timeout` seconds. Use the job in a `with` block."""
+        """Waits for a job, to use in a `with` block. Returns None if there is none within `timeout`."""
         hold = self._server.take(f"{self._url}/jobs{_query(timeout=timeout, attempts=attempts, backoff=backoff)}")
         return Job(hold) if hold else None
 
@@ -425,7 +425,7 @@ class Queue:
 
 
 class Client:
-    """Named locks and queues, which need no share. Times are in seconds, and without a timeout a call waits for ever."""
+    """Named locks and queues, which need no share. Times are seconds. Without a timeout, a call waits for ever."""
 
     def __init__(self, *, socket: PathLike | None = None, _shares: Sequence[str] = ()) -> None:
         self._server = _Server(os.fspath(socket) if socket else os.environ.get("PATHLOCK_SOCKET"), list(_shares))
@@ -593,7 +593,7 @@ class Share(Client):
         *,
         timeout: float | None = None,
     ) -> list[str | None]:
-        """Changes several files as one commit. The function returns each file's text, or None for one that is to be absent."""
+        """Changes several files as one commit. The function returns each file's text, or None to have it absent."""
         body = _encode({"paths": [self._absolute(path) for path in paths]})
 
         def try_once() -> list[str | None]:
@@ -649,7 +649,7 @@ class Share(Client):
         return left
 
     def _pass_on(self, key: object, line: collections.deque[_Turn], turn: _Turn) -> None:
-        """The thread at the head of the line gives its edit to the next, or commits it and lets the next begin another."""
+        """The head of the line gives its edit to the next thread, or commits it and lets the next begin another."""
         server = self._server
         with server.mutex:
             if line[0] is not turn:

@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { expect } from 'vitest';
 import { createShare } from '../../dist/share/init.js';
-import { CLI, isAlive } from '../support/child.js';
+import { CLI, isAlive, PROJECT } from '../support/child.js';
 import { freePort, isRoot } from '../support/cluster.js';
 import { Proxy } from '../support/proxy.js';
 import { newDatabase, range, test, until } from '../support/world.js';
@@ -108,6 +108,25 @@ test('status names a hung share, the other goes on, and the first resumes', asyn
   expect(agent.stderr.match(/FAULT hang/g).length).toBeLessThanOrEqual(5);
   world.write('../back', '');
   await until('the first is served', () => world.read('ledger') === 'a\n');
+});
+
+test('a share that is only busy is not reported as hung', async ({ world }) => {
+  const program = `
+    const from = (file) => import('${PROJECT}/dist/' + file);
+    const [{ Shares }, { Runtime }, { loadConfig }] = await Promise.all(['agent/shares.js', 'runtime/runtime.js', 'config/load.js'].map(from));
+    const { rules } = loadConfig('${world.config(LEDGER)}');
+    const { runtime, share } = await Runtime.forPath('.', {});
+    const shares = new Shares(runtime);
+    await shares.survey(rules);
+    const calls = Array.from({ length: 100 }, (_, index) => share.io.call('statAtPath', 'slow' + index));
+    await new Promise(setImmediate);
+    console.log((await shares.survey(rules, 450)).troubles.length);
+    await Promise.all(calls);
+    await runtime.close();`;
+  const faults = [{ call: 'lstat', path: 'slow', every: true, then: 'lag', ms: 5 }];
+  expect((await world.spawn([process.execPath, '--input-type=module', '-e', program], { faults }).done).stdout).toBe(
+    '0\n',
+  );
 });
 
 test('hosts that disagree about a rule are reported', async ({ world }) => {

@@ -18,18 +18,24 @@ function newcomer(world) {
     return stdout;
   };
   world.defer(() => run(['pathlock', 'db', 'stop']));
+  options.env.PYTHONPATH = `${PROJECT}/clients/python`;
   return {
+    serve: () => world.spawn(['pathlock', 'serve', '--socket', 'api.sock', 'nas'], options).prints('listening'),
+    python: (program) => run(['python3', '-Bc', program]),
     sh: (script) => run(['sh', '-ec', script]),
     js: (program) => run([process.execPath, '--input-type=module', '-e', program]),
   };
 }
 
 test("the README's examples work, and so do those of the library and the queue", async ({ world }) => {
-  const { sh, js } = newcomer(world);
+  const { sh, js, python, serve } = newcomer(world);
   expect(await sh(codeBlocks('README.md', 'sh')[0])).toMatch(/one host at a time\n1 done, 0 failed/);
   await js(codeBlocks('README.md', 'js')[0]);
+  await python(codeBlocks('README.md', 'python')[0]);
+  await serve();
+  await sh(codeBlocks('README.md', 'sh')[1]);
   expect([JSON.parse(world.read('../home/nas/versions.json')), world.read('../home/nas/ledger.log')]).toEqual([
-    { api: '2.4', web: '1.9' },
+    { api: '2.4', web: '1.9', jobs: '3.0', docs: '1.1' },
     'order 1\n',
   ]);
 
@@ -37,10 +43,26 @@ test("the README's examples work, and so do those of the library and the queue",
   expect(await js(codeBlocks('docs/library.md', 'js')[1])).toBe("[ 'cook\\n', 'wash\\n' ]\n");
   await sh(`cd nas; printf 'b\\na\\n' > data.csv; ${codeBlocks('docs/cli.md', 'sh')[0]}`);
   expect(await sh('cksum < nas/data.csv')).toBe(world.read('../home/nas/data.sum'));
+  expect(await sh(`cd nas; ${codeBlocks('docs/cli.md', 'sh')[1]} cat data.csv`)).toBe('b\na\n');
+  const descriptors = codeBlocks('docs/flock.md', 'sh')[1]
+    .replaceAll('/mnt/nas', 'nas')
+    .replaceAll('make-report', 'echo ran');
+  expect(await sh(descriptors)).toBe('ran\nran\n');
   expect(await js(codeBlocks('docs/queue.md', 'js')[0])).toMatch(/^\d+ 1 \{ to: 'ops@example.com' \}\n$/);
   expect(await sh(codeBlocks('docs/queue.md', 'sh')[0])).toMatch(/^a.png\nmaking b.png\nQUEUE/);
   const script = world.write('../push.sql', codeBlocks('docs/queue.md', 'sql')[0]);
   expect(await sh(`psql -X -v ON_ERROR_STOP=1 "$(pathlock db url)" -f ${script}`)).toMatch(/pending .*dev@example.com/);
+});
+
+test("the API's examples work", async ({ world }) => {
+  const { sh, python, serve } = newcomer(world);
+  await sh('pathlock init nas');
+  expect(await python(codeBlocks('docs/api.md', 'python')[0])).toBe('1\nops@example.com\n');
+  await serve();
+  await sh(`PATHLOCK_SOCKET=api.sock; ${codeBlocks('docs/api.md', 'sh')[0]}`);
+  expect(await sh('cd nas; jq -c . state.json versions.json; cat report.txt audit.log')).toBe(
+    '{"api":"2.4"}\n{"api":"2.4","web":"1.9"}\nrun 1\napi 2.4\nweb 1.9\n',
+  );
 });
 
 test('a share moves from the private server with its history', async ({ world }) => {

@@ -17,7 +17,7 @@ export async function judge(campaign, inboxes) {
   };
   const left = () => inboxes.flatMap((inbox) => leftIn(inbox).map((entry) => `${inbox}/${entry}`));
   await until('the agents have caught up', () => campaign.accident || left().length === 0, 120_000).catch((error) => {
-    const logs = campaign.hosts.map(({ agent }) => agent.stdout.slice(-2000)).join('\n');
+    const logs = campaign.hosts.map(({ agent }) => agent.stderr.slice(-2000)).join('\n');
     throw new Error(`${error.message}. ${left().length} files are left, such as ${left().slice(0, 5)}\n${logs}`);
   });
   const strays = campaign.hosts.flatMap(({ view }) => view.strays);

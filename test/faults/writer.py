@@ -1,4 +1,4 @@
-"""One host's Python client in a campaign. It adds unique lines to the same files as writer.js, and records them alike."""
+"""One host's Python client in a campaign. It adds unique lines to the files of writer.js, and records them alike."""
 
 import itertools
 import json

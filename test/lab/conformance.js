@@ -12,6 +12,7 @@ import { RetryCommit } from '../../dist/files/commit/errors.js';
 import { openShare } from '../../dist/index.js';
 import { createShare } from '../../dist/share/init.js';
 import { keyOf } from '../../dist/share/key.js';
+import { listFolder } from '../../dist/watch/list-folder.js';
 import { check, observeAppend, observeAppendToAll, observeRead, violationsIn } from '../support/checker.js';
 import { Child, CLI, PROJECT } from '../support/child.js';
 import { Cluster } from '../support/cluster.js';
@@ -600,6 +601,19 @@ test('agents find what the other client and the server wrote, and handle each fi
   } finally {
     await Promise.all(agents.map((agent) => agent.kill()));
   }
+});
+
+test("a scan's listing renews the stat of each file", { skip: !setup.startsWith('nfs') }, () => {
+  const folder = newFolder();
+  const names = range(30).map(String);
+  for (const name of names) fs.writeFileSync(`${A}/${folder}/${name}`, '');
+  const scan = () =>
+    listFolder(`${A}/${folder}`, fs.statSync(`${A}/${folder}`), names.length).map(
+      ({ name }) => fs.statSync(`${A}/${folder}/${name}`).size,
+    );
+  scan();
+  for (const name of names) fs.appendFileSync(`${SERVER}/${folder}/${name}`, 'x');
+  assert.deepEqual(scan(), Array(30).fill(1));
 });
 
 test('doctor finds the default mount sound', async () => {

@@ -40,6 +40,10 @@ test.for(['tarball', 'git'])(
     pathlock lock share/job pathlock agent --config demo.yaml --once; cat share/ledger.log share/lists/l.txt`);
     expect(agent).toMatchObject({ status: 0, stdout: expect.stringMatching(/2 done, 0 failed.*\norder\na\nb\n$/) });
 
+    const python = `from pathlock import Share; print(Share("share").update("p", lambda _: "from Python"))`;
+    const client = await shell(`PYTHONPATH=node_modules/pathlock/clients/python python3 -c '${python}'`);
+    expect(client).toEqual({ status: 0, stdout: 'from Python\n', stderr: '' });
+
     fs.writeFileSync(`${folder}/consumer.ts`, CONSUMER);
     const consumer = await shell(
       `"${PROJECT}/node_modules/.bin/tsc" --strict --target es2022 --module nodenext consumer.ts; node consumer.js`,

@@ -69,7 +69,7 @@ async function boot(world) {
 }
 
 test.runIf(isRoot && cgroups)(
-  'under a real systemd it starts, handles a file, reloads, is restarted, and drains',
+  'under a real systemd it starts, serves its group, handles a file, reloads, is restarted, and drains',
   async ({ world }) => {
     const inside = await boot(world);
     const sh = async (script) => {
@@ -82,6 +82,7 @@ test.runIf(isRoot && cgroups)(
         '../etc/pathlock/config.yaml',
         JSON.stringify({
           scanEvery: '200ms',
+          api: { socket: '/run/pathlock/api.sock', shares: ['/mnt/nas'] },
           rules: [
             {
               name: 'r',
@@ -108,7 +109,9 @@ test.runIf(isRoot && cgroups)(
     await sh(
       'mount -t tmpfs -o mode=2775,gid=$(id -g pathlock) nas /mnt/nas; install -d -m 2775 /mnt/nas/in; pathlock init /mnt/nas',
     );
-    await deliver('first');
+    const put = 'curl -fsS --unix-socket /run/pathlock/api.sock -X PUT -d x http://localhost/v1/files/mnt/nas/in/first';
+    expect((await inside(`setpriv --reuid=1234 --regid=1234 --clear-groups ${put}`)).status, 'a stranger').not.toBe(0);
+    await sh(`setpriv --reuid=1234 --regid=1234 --groups=$(id -g pathlock) ${put}`);
     expect(await output('first')).toMatch(/^pathlock\n(?![^]*(NOTIFY_SOCKET|CREDENTIALS))/);
 
     configure('echo reloaded; while [ -e /mnt/nas/hold ]; do touch /mnt/nas/held; sleep 0.05; done');
