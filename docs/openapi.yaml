@@ -121,7 +121,6 @@ paths:
           headers:
             Location: &location { $ref: '#/components/headers/location' }
             Pathlock-Lease: &lease { $ref: '#/components/headers/lease' }
-            Pathlock-Held: &held { $ref: '#/components/headers/held' }
             Pathlock-Exists: { description: Whether there is a file., required: true, schema: { type: boolean } }
           content: *bytes
         default: *problem
@@ -137,7 +136,7 @@ paths:
       responses:
         '201':
           description: Their texts. Commit the hold with a body of the same shape.
-          headers: &lockHeaders { Location: *location, Pathlock-Lease: *lease, Pathlock-Held: *held }
+          headers: &holdHeaders { Location: *location, Pathlock-Lease: *lease }
           content: *texts
         default: *problem
 
@@ -160,7 +159,7 @@ paths:
       responses:
         '201':
           description: The lock is held. Delete the hold to release it.
-          headers: *lockHeaders
+          headers: *holdHeaders
           content:
             application/json:
               schema: { type: object, required: [slot], properties: { slot: { type: [integer, 'null'] } } }
@@ -213,7 +212,7 @@ paths:
       responses:
         '201':
           description: A job.
-          headers: { Location: *location, Pathlock-Lease: *lease }
+          headers: *holdHeaders
           content:
             application/json:
               schema:
@@ -231,6 +230,15 @@ paths:
       responses: *done
   /v1/holds/{id}/renew:
     post: { summary: Start a hold's lease again, parameters: *hold, responses: *done }
+  /v1/holds/{id}/env:
+    post:
+      summary: Pass a lock to a child process
+      parameters: *hold
+      responses:
+        '200':
+          description: With these variables, a child's pathlock commands go ahead under the lock, which then waits for them.
+          content: { application/json: { schema: { type: object, additionalProperties: { type: string } } } }
+        default: *problem
   /v1/holds/{id}/commit:
     post:
       summary: Commit an edit, or finish a job
@@ -289,7 +297,7 @@ components:
       in: header
       description: >-
         The holds that this request goes ahead under, and is fenced by, with commas between them. Each is a Location, or
-        a value of Pathlock-Held or PATHLOCK_HELD.
+        a value of PATHLOCK_HELD.
       schema: { type: string }
     client:
       name: Pathlock-Client
@@ -306,10 +314,6 @@ components:
       schema: { type: string }
     lease:
       { description: The seconds for which the hold lasts without a renewal., required: true, schema: { type: number } }
-    held:
-      description: With this in PATHLOCK_HELD, a child process's pathlock commands go ahead under the hold.
-      required: true
-      schema: { type: string }
 
   schemas:
     texts:

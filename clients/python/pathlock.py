@@ -82,16 +82,19 @@ class _Hold:
     def __init__(self, server: _Server, connection: _Connection, response: http.client.HTTPResponse) -> None:
         self.server, self.connection, self.headers = server, connection, response.headers
         self.url: str = response.headers["Location"]
-        self.held: str = response.headers.get("Pathlock-Held", "")
         self.lease = float(response.headers["Pathlock-Lease"])
         self.renewed_at = time.monotonic()
         self.body = b""
         self.pid = os.getpid()
-        self.is_refused = self.is_ended = False
+        self.is_refused = self.is_ended = self.is_released = self.is_lock = False
 
     @property
     def is_lost(self) -> bool:
-        return self.is_refused or time.monotonic() > self.renewed_at + _GIVE_UP_AT * self.lease
+        is_cut_off = self.pid == os.getpid() and not self.is_ended and not self.connection.is_usable()
+        return self.is_refused or is_cut_off or time.monotonic() > self.renewed_at + _GIVE_UP_AT * self.lease
+
+    def environment(self) -> dict[str, str]:
+        return dict(json.loads(self.server.request("POST", f"{self.url}/env", changes=False)[0]))
 
     def end(self, ending: str = "", body: bytes | None = None, *, changes: bool = True) -> None:
         """`ending` is /commit or /fail. Without one, the hold is released. A forked child leaves that to its parent."""
@@ -101,14 +104,15 @@ class _Hold:
         try:
             method = "POST" if ending else "DELETE"
             self.server.request(method, self.url + ending, body, connection=self.connection, changes=changes)
+            self.is_released = True
         finally:
-            self.server.holds.discard(self)
+            self.server.forget(self)
 
     def drop(self) -> None:
         """Ends the hold without waiting for the server."""
         if self.pid == os.getpid() and not self.is_ended:
             self.is_ended = True
-            self.server.holds.discard(self)
+            self.server.forget(self)
             self.connection.close()
 
 
@@ -130,7 +134,7 @@ class _Server:
 
     def __init__(self, socket: str | None, shares: list[str]) -> None:
         self.is_own = not socket
-        self.path = socket or ""
+        self.path = socket or _new_socket_path()
         self.shares = shares
         self.process: subprocess.Popen[bytes] | None = None
         self.is_closed = self.is_shared_with_child = False
@@ -146,7 +150,8 @@ class _Server:
         self.client_id = uuid.uuid4().hex
         self.mutex, self.starting = threading.Lock(), threading.Lock()
         self.idle: list[_Connection] = []
-        self.holds: set[_Hold] = set()
+        # A hold that an interrupt has taken from its owner is not renewed for ever.
+        self.holds: weakref.WeakSet[_Hold] = weakref.WeakSet()
         self.lines: dict[object, collections.deque[_Turn]] = {}
         self.heartbeat: threading.Thread | None = None
 
@@ -180,14 +185,15 @@ class _Server:
     ) -> tuple[bytes, _Hold | None]:
         """`changes` says whether a request that has been sent, and not answered, leaves anything in doubt."""
         is_holders = connection is not None
+        headers = {} if url.startswith("/v1/holds/") else self._headers()
         connection = connection or self.connect()
         is_sent, hold = False, None
         try:
-            connection.request(method, url, body, self._headers())
+            connection.request(method, url, body, headers)
             is_sent = True
             response = connection.getresponse()
             if response.status == 201:
-                hold = self._keep(_Hold(self, connection, response))
+                hold = _Hold(self, connection, response)
             if into is not None and response.status == 200:
                 shutil.copyfileobj(response, into)
                 if response.length:
@@ -196,8 +202,6 @@ class _Server:
         except BaseException as error:
             # The server ends whatever this connection holds or awaits.
             connection.close()
-            if hold:
-                hold.drop()
             if not isinstance(error, (ConnectionError, http.client.HTTPException)):
                 raise
             if is_sent and changes:
@@ -241,9 +245,11 @@ class _Server:
         self._let_process_go()
 
     def _headers(self) -> dict[str, str]:
-        locks = [hold.url for hold in _enclosing.get() if hold.server.path == self.path or hold.server is self]
+        # A thread or a task may outlast the block that it began in.
+        holds = [hold for hold in _enclosing.get() if not hold.is_released]
+        locks = [hold.url for hold in holds if hold.server is self or hold.server.path == self.path]
         # Another server does not know the holds of this one, but it can check their locks with the database.
-        locks += [hold.held for hold in _enclosing.get() if hold.url not in locks]
+        locks += [hold.environment()["PATHLOCK_HELD"] for hold in holds if hold.url not in locks and hold.is_lock]
         names = ",".join(filter(None, [*locks, os.environ.get("PATHLOCK_HELD")]))
         return {"Pathlock-Client": self.client_id, **({"Pathlock-Locks": names} if names else {})}
 
@@ -252,7 +258,7 @@ class _Server:
             try:
                 try:
                     connection = _Connection(self.path)
-                except OSError:
+                except (FileNotFoundError, ConnectionRefusedError):
                     if not self.is_own:
                         raise
                     self._start_process()
@@ -265,7 +271,7 @@ class _Server:
 
     def _start_process(self) -> None:
         self._let_process_go()
-        self.path = os.path.join(tempfile.gettempdir(), f"pathlock-{uuid.uuid4().hex}.sock")
+        self.path = _new_socket_path()
         argv = [*_find_command(), "serve", "--until-stdin-ends", "--socket", self.path, *self.shares]
         # In a session of its own, it outlasts a Ctrl-C for as long as this program needs to clean up.
         pipe = subprocess.PIPE
@@ -290,33 +296,40 @@ class _Server:
             if not self.is_shared_with_child:
                 process.wait()
 
-    def _keep(self, hold: _Hold) -> _Hold:
+    def keep(self, hold: _Hold) -> None:
+        """Renews a hold from now on. Call it inside the block that is sure to end the hold."""
         with self.mutex:
             self.holds.add(hold)
             if self.heartbeat is None:
-                self.heartbeat = threading.Thread(target=self._renew, args=(hold.lease,), name="pathlock", daemon=True)
+                self.heartbeat = threading.Thread(target=self._beat, args=(hold.lease,), name="pathlock", daemon=True)
                 self.heartbeat.start()
-        return hold
 
-    def _renew(self, lease: float) -> None:
+    def _beat(self, lease: float) -> None:
         while True:
             time.sleep(_RENEW_AT * lease / 2)
             with self.mutex:
-                holds = self.holds.copy()
+                holds = list(self.holds)
                 if not holds:
                     self.heartbeat = None
                     return
-            for hold in holds:
-                asked_at = time.monotonic()
-                if asked_at - hold.renewed_at < _RENEW_AT * lease:
-                    continue
-                try:
-                    self.request("POST", f"{hold.url}/renew", changes=False)
-                    hold.renewed_at = asked_at
-                except PathlockError as error:
-                    if error.code in ("LOCK_LOST", "CLOSED") or isinstance(error.__cause__, ConnectionRefusedError):
-                        hold.is_refused = True
-                        self.holds.discard(hold)
+            while holds:
+                self._renew_if_due(holds.pop())
+
+    def _renew_if_due(self, hold: _Hold) -> None:
+        asked_at = time.monotonic()
+        if asked_at - hold.renewed_at < _RENEW_AT * hold.lease:
+            return
+        try:
+            self.request("POST", f"{hold.url}/renew", changes=False)
+            hold.renewed_at = asked_at
+        except PathlockError as error:
+            if error.code in ("LOCK_LOST", "CLOSED"):
+                hold.is_refused = True
+                self.forget(hold)
+
+    def forget(self, hold: _Hold) -> None:
+        with self.mutex:
+            self.holds.discard(hold)
 
     def _unreachable(self, cause: BaseException) -> PathlockError:
         hint = "Check that the agent or pathlock serve is running, and that this user may open its socket."
@@ -336,6 +349,10 @@ def _after_fork(*, is_child: bool) -> None:
 os.register_at_fork(
     after_in_child=lambda: _after_fork(is_child=True), after_in_parent=lambda: _after_fork(is_child=False)
 )
+
+
+def _new_socket_path() -> str:
+    return os.path.join(tempfile.gettempdir(), f"pathlock-{uuid.uuid4().hex}.sock")
 
 
 def _find_command() -> list[str]:
@@ -364,8 +381,11 @@ class Lock:
         self._hold = hold
         #: With `slots`: which of them this holder has, from 0.
         self.slot: int | None = json.loads(hold.body)["slot"]
-        #: Add this to a child process's environment, and pathlock commands in it go ahead under this lock.
-        self.env = {"PATHLOCK_HELD": hold.held}
+
+    @property
+    def env(self) -> dict[str, str]:
+        """Add this to a child process's environment, and pathlock commands in it go ahead under this lock."""
+        return self._hold.environment()
 
     @property
     def lost(self) -> bool:
@@ -382,6 +402,7 @@ class Job:
         self.id: int = fields["id"]
         self.attempt: int = fields["attempt"]
         self.message: Any = fields["message"]
+        hold.server.keep(hold)
 
     @property
     def lost(self) -> bool:
@@ -451,9 +472,13 @@ class Client:
 
     @contextlib.contextmanager
     def _lock(self, what: dict[str, object], shared: bool, slots: int | None, timeout: float | None) -> Iterator[Lock]:
-        request = {**what, "shared": shared, **({} if slots is None else {"slots": slots})}
+        request = {**what, "shared": shared}
+        if slots is not None:
+            request["slots"] = slots
         hold = cast(_Hold, self._server.take(f"/v1/locks{_query(timeout=timeout)}", _encode(request)))
+        hold.is_lock = True
         try:
+            self._server.keep(hold)
             with _inside(hold):
                 yield Lock(hold)
         except BaseException:
@@ -568,6 +593,8 @@ class Share(Client):
             value = _parse(content, path)
             left = change(value)
             if left is not None:
+                if isinstance(value, (dict, list)) and not isinstance(left, (dict, list, tuple)):
+                    raise TypeError(f"the function returned {type(left).__name__} in the place of the whole document")
                 return _encode(left)
             left = _parse(content, path)
             if value != left:
@@ -599,6 +626,7 @@ class Share(Client):
         def try_once() -> list[str | None]:
             hold = cast(_Hold, self._server.take(f"/v1/edits{_query(timeout=timeout)}", body))
             try:
+                self._server.keep(hold)
                 with _inside(hold):
                     texts = change(json.loads(hold.body)["texts"])
                 hold.end("/commit", _encode({"texts": texts}))
@@ -622,14 +650,17 @@ class Share(Client):
 
     def _edit_in_turn(self, url: str, key: object, change: _Change) -> bytes | None:
         server, turn, failure = self._server, _Turn(), None
-        with server.mutex:
-            line = server.lines.setdefault(key, collections.deque())
-            line.append(turn)
-            is_first = len(line) == 1
         try:
+            with server.mutex:
+                line = server.lines.setdefault(key, collections.deque())
+                line.append(turn)
+                is_first = len(line) == 1
             if not is_first:
                 turn.reached.acquire()
-            edit = turn.edit = turn.edit or _Edit(cast(_Hold, server.take(url)))
+            if turn.edit is None:
+                turn.edit = _Edit(cast(_Hold, server.take(url)))
+                server.keep(turn.edit.hold)
+            edit = turn.edit
             try:
                 with _inside(edit.hold):
                     changed = change(edit.content)
@@ -639,7 +670,7 @@ class Share(Client):
                 failure = error
             left = edit.content
         finally:
-            self._pass_on(key, line, turn)
+            self._pass_on(key, turn)
         # What the function saw may have been another thread's change, so even its failure counts only after the commit.
         with edit.finished:
             if edit.failure:
@@ -648,10 +679,13 @@ class Share(Client):
             raise failure
         return left
 
-    def _pass_on(self, key: object, line: collections.deque[_Turn], turn: _Turn) -> None:
+    def _pass_on(self, key: object, turn: _Turn) -> None:
         """The head of the line gives its edit to the next thread, or commits it and lets the next begin another."""
         server = self._server
         with server.mutex:
+            line = server.lines.get(key)
+            if line is None or turn not in line:
+                return
             if line[0] is not turn:
                 return line.remove(turn)
             edit = turn.edit

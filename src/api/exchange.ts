@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { z } from 'zod';
 import type { Spool } from '../files/spool.js';
-import { formatHeld, outerLocks, parseHeld, runInBriefScope } from '../locks/nesting.js';
+import { outerLocks, parseHeld, runInBriefScope } from '../locks/nesting.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { linkedController } from '../support/async.js';
 import { joined } from '../support/bytes.js';
@@ -28,11 +28,10 @@ export function jsonReply(value: unknown, status = 200): Reply {
 }
 
 /** The answer to the request that has opened a hold. */
-export function heldReply({ id, leaseMs, request: { locks } }: Hold, { headers, body }: Omit<Reply, 'status'>): Reply {
-  const held = locks && { 'pathlock-held': formatHeld(locks) };
+export function heldReply({ id, leaseMs }: Hold, { headers, body }: Omit<Reply, 'status'>): Reply {
   return {
     status: 201,
-    headers: { ...headers, ...held, location: `/v1/holds/${id}`, 'pathlock-lease': String(leaseMs / 1000) },
+    headers: { ...headers, location: `/v1/holds/${id}`, 'pathlock-lease': String(leaseMs / 1000) },
     body,
   };
 }
@@ -139,21 +138,21 @@ export class Exchange {
     );
     const locks = [...holds.flatMap(({ request }) => request.locks ?? []), ...parseHeld(header)];
     // A stopping server lets a holder finish its work.
-    const { signal, unlink } = linkedController(connection.signal, endsWait, ...holds.map((hold) => hold.signal));
+    const lost = linkedController(connection.signal, ...holds.map((hold) => hold.signal));
+    const waits = linkedController(lost.signal, endsWait);
     const run = (): Promise<T> =>
       runInBriefScope(
         () => locks,
         outerLocks(),
-        () => work({ timeout, signal }, signal),
+        () => work({ timeout, signal: waits.signal }, lost.signal),
       );
-    return holds
-      .reduce(
-        (inner, { users }) =>
-          () =>
-            users.track(inner),
-        run,
-      )()
-      .finally(unlink);
+    const counted = holds.reduce(
+      (inner, { users }) =>
+        () =>
+          users.track(inner),
+      run,
+    );
+    return counted().finally(() => (lost.unlink(), waits.unlink()));
   }
 
   async #read(maxBytes: number, take: (chunk: Buffer) => Promise<void> | void): Promise<void> {

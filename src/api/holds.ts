@@ -21,6 +21,8 @@ export interface HoldRequest {
   endings: Endings;
   /** What a request goes ahead under, if it names the hold. */
   locks?: OuterLock[];
+  /** Gives the variables that put a child process under it. */
+  environment?: () => Promise<Record<string, string>>;
   /** Each of these ends the hold too. */
   signals: (AbortSignal | undefined)[];
   /** Called if it ends without its client's word. */
@@ -65,6 +67,7 @@ export class Hold {
   }
 
   #lose(reason: Error): void {
+    if (this.#stops.length === 0) return;
     this.end();
     this.#lost?.abort(reason);
     this.request.onLoss(reason);
@@ -76,6 +79,11 @@ interface Client {
   wanted: Tally;
   /** Aborts when one of its leases lapses. Each of its waits could otherwise be granted, and keep others out for a lease more. */
   silent: AbortController;
+}
+
+interface Wanted {
+  paths: string[];
+  slots?: number | undefined;
 }
 
 /** Lets a request open its hold once its wait is over. */
@@ -105,7 +113,11 @@ export class Holds {
   }
 
   /** Runs the whole life of a hold, from its wait on, within the limits. A job has no `paths`. */
-  reserve(exchange: Exchange, paths: string[], live: (reservation: Reservation) => Promise<void>): Promise<void> {
+  reserve(
+    exchange: Exchange,
+    { paths, slots }: Wanted,
+    live: (reservation: Reservation) => Promise<void>,
+  ): Promise<void> {
     const identity = exchange.header('pathlock-client') ?? exchange.connection;
     const client = this.#clients.get(identity) ?? { wanted: new Tally(), silent: sharedController() };
     const own = paths.length > 0 ? paths : [randomUUID()];
@@ -113,12 +125,14 @@ export class Holds {
       const message = `a client may hold or await ${LIMITS.heldByClient} paths, names and jobs at once`;
       throw overLimit(429, message, 'Release some first, or lock a folder that stands for them all.');
     }
-    if (this.#wanted.sizeWith(paths) > LIMITS.heldByAll) {
-      const message = `the clients of one server may hold or await ${LIMITS.heldByAll} paths and names at once`;
+    // A lock with slots also takes a key for each slot, and one for its line of waiters.
+    const keys = slots ? [...paths, ...Array.from({ length: slots + 1 }, (_, slot) => `${paths[0]}\0${slot}`)] : paths;
+    if (this.#wanted.sizeWith(keys) > LIMITS.heldByAll) {
+      const message = `the clients of one server may hold or await ${LIMITS.heldByAll} paths, names and slots at once`;
       throw overLimit(429, message, 'Try again when some are released.');
     }
     const count = (step: number): void => {
-      this.#wanted.add(paths, step);
+      this.#wanted.add(keys, step);
       client.wanted.add(own, step);
       if (client.wanted.sizeWith([]) > 0) this.#clients.set(identity, client);
       else this.#clients.delete(identity);

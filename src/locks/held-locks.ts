@@ -120,8 +120,11 @@ export class HeldLocks implements Lease {
   async confirmOuterLocks(guards: OuterLock[] = []): Promise<void> {
     const { target, grant } = this.#keys[0]!;
     const confirm = async (lock: OuterLock, path: string, isOurDatabase: boolean): Promise<void> => {
-      const { key, backendPid, owner } = lock;
-      if (!owner?.lost && (!isOurDatabase || (await isHeldBy(grant.connection.session, key, backendPid)))) return;
+      const { key, backendPid, owner, proofKey } = lock;
+      const { session } = grant.connection;
+      const stands = async (): Promise<boolean> =>
+        (await isHeldBy(session, key, backendPid)) && (proofKey === undefined || isHeldBy(session, proofKey));
+      if (!owner?.lost && (!isOurDatabase || (await stands()))) return;
       this.#outerLoss = lockLost(path, 'the enclosing lock is no longer held');
       this.#loss?.controller.abort(this.#outerLoss);
       throw this.#outerLoss;
@@ -146,6 +149,7 @@ export class HeldLocks implements Lease {
       backendPid: outer?.backendPid ?? grant.connection.session.pid,
       ownerPid: outer?.ownerPid ?? process.pid,
       databaseTag: this.database.tag,
+      proofKey: outer?.proofKey,
       owner: this,
     }));
   }

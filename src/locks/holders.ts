@@ -45,7 +45,8 @@ export function describeUse(user: LockUser): string {
   return describeUser(user) + (user.ageMs === null ? '' : ` for ${formatDuration(user.ageMs)}`);
 }
 
-export async function isHeldBy(session: Session, key: Key, backendPid: number): Promise<boolean> {
-  const text = `select from ${PATH_LOCKS_SQL} and granted and pid = $2 and ${LOCK_KEY_SQL} = $1`;
+/** Without `backendPid`, any holder counts. */
+export async function isHeldBy(session: Session, key: Key, backendPid?: number): Promise<boolean> {
+  const text = `select from ${PATH_LOCKS_SQL} and granted and pid = coalesce($2, pid) and ${LOCK_KEY_SQL} = $1`;
   return (await session.query({ name: 'is held by', text }, [keyNumber(key), backendPid])).length > 0;
 }

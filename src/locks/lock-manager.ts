@@ -103,10 +103,11 @@ export class LockManager {
     }
   }
 
-  /** Releases locks that were passed to child processes, once no child is using them any more. */
-  async releaseAfterChildren(held: HeldLocks): Promise<void> {
+  /** Releases locks that were passed to child processes, once no child is using them any more. `proof` goes just before. */
+  async releaseAfterChildren(held: HeldLocks, proof?: HeldLocks): Promise<void> {
     const options = { outer: held.asOuterLocks(), signal: held.signal };
     const inner = held.lost ? undefined : await this.acquire(held.innerTargets(), options).catch(ignore);
+    await proof?.release();
     await Promise.all([held.release(), inner?.release()]);
   }
 

@@ -16,6 +16,8 @@ export interface OuterLock {
   ownerPid: number;
   /** The start of the id of the database that granted it. An earlier release does not pass it on. */
   databaseTag: string | undefined;
+  /** A key that is locked for just as long. Without it, a later holder on the same session would pass for this one. */
+  proofKey?: string | undefined;
   /** Present in the process that holds it. */
   owner?: {
     readonly database: object;
@@ -92,14 +94,12 @@ export function runInBriefScope<T>(locks: Scope, enclosingLocks: OuterLock[], wo
 
 /** The variable that puts a child process inside these locks. */
 export function heldEnvironment(locks: OuterLock[]): Record<string, string> {
-  return { [HELD_VARIABLE]: formatHeld(locks) };
-}
-
-export function formatHeld(locks: OuterLock[]): string {
-  const entries = locks.map(({ key, innerKey, shared, rewriting, backendPid, ownerPid, databaseTag }) =>
-    [key, innerKey, rewriting ? 'r' : shared ? 's' : 'x', backendPid, ownerPid, databaseTag].join(':'),
+  const entries = locks.map(({ key, innerKey, shared, rewriting, backendPid, ownerPid, databaseTag, proofKey }) =>
+    [key, innerKey, rewriting ? 'r' : shared ? 's' : 'x', backendPid, ownerPid, databaseTag, proofKey ?? []]
+      .flat()
+      .join(':'),
   );
-  return entries.join();
+  return { [HELD_VARIABLE]: entries.join() };
 }
 
 /** The processes on this host that run a command under a lock from a certain database. */
@@ -110,15 +110,16 @@ export function localHoldersThrough(databaseId: string): number[] {
 }
 
 export function parseHeld(text: string): OuterLock[] {
-  return [...text.matchAll(/([0-9a-f]{16}):([0-9a-f]{16}):([rsx]):(\d+):([1-9]\d*)(?::([0-9a-f]{8}))?/g)].map(
-    ([, key, innerKey, mode, backendPid, ownerPid, databaseTag]) => ({
-      key: key!,
-      innerKey: innerKey!,
-      shared: mode === 's',
-      rewriting: mode === 'r',
-      backendPid: Number(backendPid),
-      ownerPid: Number(ownerPid),
-      databaseTag,
-    }),
-  );
+  return [
+    ...text.matchAll(/([0-9a-f]{16}):([0-9a-f]{16}):([rsx]):(\d+):([1-9]\d*)(?::([0-9a-f]{8}))?(?::([0-9a-f]{16}))?/g),
+  ].map(([, key, innerKey, mode, backendPid, ownerPid, databaseTag, proofKey]) => ({
+    key: key!,
+    innerKey: innerKey!,
+    shared: mode === 's',
+    rewriting: mode === 'r',
+    backendPid: Number(backendPid),
+    ownerPid: Number(ownerPid),
+    databaseTag,
+    proofKey,
+  }));
 }

@@ -3,6 +3,7 @@ import { checkNumber, hasCode, invalidArgument, PathlockError } from '../support
 import { now, pause } from '../support/time.js';
 import type { HeldLocks } from './held-locks.js';
 import type { AcquireOptions, LockManager } from './lock-manager.js';
+import { outerLocks } from './nesting.js';
 import type { LockTarget } from './types.js';
 
 // A lock with slots lets several holders in. Each holds the lock's own key shared, which keeps an exclusive holder out,
@@ -36,7 +37,10 @@ async function acquireSlot(
   const keyFor = (part: string): string => hashKey(`pathlock:v1:slots:${target.key}:${part}`);
   const trying = { ...options, shared: true, timeout: 0 };
   // A caller that does not wait must not fail because another one happens to be at the head of the line.
-  const head = timeout === 0 ? undefined : await locks.acquire([{ ...target, key: keyFor('line') }], options);
+  // Nor may one that is inside the lock stand behind a waiter, who is waiting for it.
+  const isInside = outerLocks().some(({ key }) => key === target.key);
+  const head =
+    timeout === 0 || isInside ? undefined : await locks.acquire([{ ...target, key: keyFor('line') }], options);
   try {
     for (; ; await pause(RETRY_MS + slots, signal)) {
       for (let slot = 0; slot < slots; slot++) {

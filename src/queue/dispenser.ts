@@ -1,5 +1,6 @@
 import type { Database } from '../db/database.js';
 import { type Deferred, deferred, ignore, onAbort, unlessAborted } from '../support/async.js';
+import { messageOf, PathlockError } from '../support/errors.js';
 import { MAX_TIMER_MS, now } from '../support/time.js';
 import type { Claimants } from './claimant.js';
 import { consume } from './consumer.js';
@@ -86,16 +87,22 @@ export class Dispenser {
     if (!taker) throw new Postpone('its taker had left', 0);
     const [outcome, recorded] = [deferred(), deferred()];
     const end = (failure?: Error): Promise<void> => {
+      if (job.signal.aborted) return Promise.reject(job.signal.reason);
       this.#unrecorded.set(job.id, recorded);
       if (failure) outcome.reject(failure);
       else outcome.resolve();
-      return unlessAborted(recorded.promise, job.signal).finally(
-        () => this.#unrecorded.get(job.id) === recorded && this.#unrecorded.delete(job.id),
-      );
+      return unlessAborted(recorded.promise, job.signal)
+        .catch(notRecorded)
+        .finally(() => this.#unrecorded.get(job.id) === recorded && this.#unrecorded.delete(job.id));
     };
     outcome.promise.catch(ignore);
     this.#running++;
     this.#remove(taker).resolve({ job, end });
     await unlessAborted(outcome.promise, job.signal).finally(() => this.#running--);
   }
+}
+
+function notRecorded(cause: unknown): never {
+  const message = `cannot tell whether the job's outcome was recorded: ${messageOf(cause)}`;
+  throw new PathlockError('OUTCOME_UNKNOWN', message, { hint: 'It may be delivered again.', cause });
 }

@@ -106,11 +106,37 @@ test('a waiter that leaves is never granted its lock', async ({ world }) => {
 
 test('a lock is passed to a child process, and a lock of a parent to the server', async ({ world }) => {
   await world.serve();
-  const { lock, file } = connect(world);
-  const env = { PATHLOCK_HELD: (await lock('f')).headers['pathlock-held'] };
+  const { lock, file, call } = connect(world);
+  const { json: env } = await call('POST', `${(await lock('f')).hold}/env`);
   expect((await world.cli(['write', 'f'], { input: 'child', env })).status).toBe(0);
   const parents = (await (await world.open()).lock('g')).env.PATHLOCK_HELD;
   expect((await file('PUT', 'g', 'served', { 'pathlock-locks': parents })).status).toBe(204);
+});
+
+test("a child of an earlier holder cannot pass for the next client's", async ({ world }) => {
+  await world.serve();
+  const { lock, call } = connect(world);
+  const { hold } = await lock('f');
+  const { json: env } = await call('POST', `${hold}/env`);
+  await call('DELETE', hold);
+  await lock('f');
+  for (const args of [
+    ['write', 'f'],
+    ['write', 'guarded'],
+    ['lock', 'f', 'true'],
+  ])
+    expect((await world.cli(args, { input: 'late', env })).status, args.join(' ')).toBe(76);
+  expect(world.list()).toEqual([]);
+});
+
+test('an edit under a lock lapses by itself, and leaves the lock', async ({ world }) => {
+  await world.serve(SHORT_LEASE);
+  const { lock, edit, call, file } = connect(world);
+  const { hold } = await lock('guard');
+  await edit('f', '', { 'pathlock-locks': hold });
+  const isFree = async () => (await file('PUT', 'f', 'x', {}, '?timeout=0.05')).status === 204;
+  await until('the edit has lapsed', async () => (await call('POST', `${hold}/renew`), isFree()));
+  expect((await call('DELETE', hold)).status).toBe(204);
 });
 
 test('jobs are finished, failed and put back, and keep every digit', async ({ world }) => {
@@ -152,5 +178,6 @@ test('locks past the limits are refused at once, and plain writes go on', async 
   expect([(await lockMany(second, 'b', 244)).status, (await second.lock('f')).status]).toEqual([201, 429]);
   expect((await second.file('PUT', 'f', 'x')).status).toBe(204);
   await first.call('DELETE', hold);
+  expect((await second.call('POST', '/v1/locks', { names: ['gpu'], slots: 256 })).status).toBe(429);
   expect((await second.lock('f')).status).toBe(201);
 });

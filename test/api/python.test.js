@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { expect } from 'vitest';
 import { connect } from '../support/api.js';
-import { isAlive, PROJECT } from '../support/child.js';
+import { CLI, isAlive, PROJECT } from '../support/child.js';
 import { range, test, until } from '../support/world.js';
 
 async function printed(child) {
@@ -139,6 +139,25 @@ test('a lock lasts for longer than a lease, covers its own writes, and is lost b
   holder.process.stdin.write('\n');
   expect(await printed(holder)).toEqual(['held', 'written False', 'woken True', 'LOCK_LOST']);
   expect(world.read('f')).toBe('successor');
+});
+
+test('a lock passes to a child process and to another server, and is known to be lost when its server is', async ({
+  world,
+}) => {
+  const program = `
+    import subprocess
+    other = Share(share.root)
+    try:
+        with share.lock("f") as lock:
+            subprocess.run(["${CLI}", "write", "f"], input=b"child", env={**os.environ, **lock.env}, check=True)
+            other.append("f", ", other")
+            share._server.process.kill()
+            share._server.process.wait()
+            print(lock.lost)
+    except PathlockError as error:
+        print(error.code)`;
+  expect(await printed(world.python(program))).toEqual(['True', 'LOCK_LOST']);
+  expect(world.read('f')).toBe('child, other');
 });
 
 test('an update that freezes past its lease runs again on fresh content', async ({ world }) => {

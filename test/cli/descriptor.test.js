@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
 import { CLI, isAlive } from '../support/child.js';
+import { isRoot } from '../support/cluster.js';
 import { range, test, until } from '../support/world.js';
 
 /** Runs a bash script in which `L` is `pathlock lock`, or another locker. */
@@ -23,6 +24,8 @@ describe("util-linux's flock is the oracle", () => {
     'exec 9>f; L 9; exec 7> >(read -r _); exec 9>&-; L -w .3 f true; echo $?; echo >&7; L -w 30 f echo free',
     'exec 200>f 201>g; L 200; L 201; exec 200>&-; L -w 30 f echo free; L -n g true; echo $?',
     'touch f; exec <f; said=$(L 0 2>&1); probe',
+    'exec 9>f; L -w 20 9 & L -w 20 9; echo $?; wait $!; echo $?; probe',
+    'exec 9>f; L -s 9 & L -s 9; wait; probe; exec 9>&-; L -w 30 f echo free',
     'mkdir f; exec 9<f; L 9; probe',
     'L 9 9>f; echo $?; L -w 30 f echo free',
     'L 9 2>/dev/null; echo $?; L -u 3 2>/dev/null; echo $?',
@@ -84,6 +87,16 @@ test('a lock that cannot be had never lets the work run unlocked', async ({ worl
     'section 143\n',
   );
   expect((await shell(world, '( L -n 9 || echo "told $?" ) 9>f', away).done).stdout).toBe('told 75\n');
+});
+
+test.runIf(isRoot)('a shell that becomes a program of another user keeps its lock', async ({ world }) => {
+  const locker = `setpriv --bounding-set -sys_ptrace "${process.execPath}" "${CLI}" lock`;
+  const script = `exec setpriv --bounding-set -sys_ptrace bash -c 'exec 9>f; ${locker} 9; exec setpriv --reuid=1234 sh -c "echo changed; read x"'`;
+  const holder = shell(world, script);
+  await holder.prints('changed');
+  expect((await world.cli(['lock', '-w', '0.3', 'f', 'true'])).status).toBe(1);
+  await holder.kill();
+  await (await world.open()).lock('f');
 });
 
 test('a waiter that is killed leaves the line', async ({ world }) => {

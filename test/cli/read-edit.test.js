@@ -11,6 +11,8 @@ test('read gives an ETag on which a write depends', async ({ world }) => {
   const etag = world.read('../etag');
   expect([await write('three', '--if-match', etag), await write('four', '--if-match', etag)]).toEqual([0, 1]);
   expect([await write('', '--allow-empty', '--if-match', etag), world.read('f')]).toEqual([1, 'three']);
+  expect((await world.cli(['read', '../outside', '--etag-to', '../etag'])).status).toBe(78);
+  expect(world.read('../etag'), 'no ETag outlasts a read that failed').toBe('');
   fs.rmSync(world.path('f'));
   expect((await read()).status).toBe(66);
   expect(await write('five', '--if-match', world.read('../etag')), 'after a read that failed').toBe(64);

@@ -75,3 +75,16 @@ test('a wait for a slot ends with its signal', async ({ world }) => {
   });
   expect(await world.advisoryLocks()).toHaveLength(2);
 });
+
+test('a holder of a slot can take it again while another waits', async ({ world }) => {
+  const [locks, other] = [await named(world), await named(world)];
+  const lock = await locks.lock('gpu', { slots: 1 });
+  const next = other.withLock('gpu', () => 'next', { slots: 1 });
+  await until(
+    'it is at the head of the line',
+    async () => (await world.advisoryLocks()).filter(({ mode }) => mode === 'ExclusiveLock').length === 2,
+  );
+  expect(await lock.within(() => locks.withLock('gpu', ({ slot }) => slot, { slots: 1 }))).toBe(0);
+  await lock.release();
+  expect(await next).toBe('next');
+});

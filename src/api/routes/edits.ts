@@ -85,7 +85,7 @@ function begin<Before, After>(exchange: Exchange, holds: Holds, remote: RemoteUp
     return result.promise.finally(() => hold.users.idle());
   };
 
-  const updating: Promise<void> = holds.reserve(exchange, remote.paths, async (reservation) => {
+  const updating: Promise<void> = holds.reserve(exchange, remote, async (reservation) => {
     await exchange.underLocks(
       (options, lost) => remote.update((before) => askClient(reservation, before, lost), options),
       reservation.signal,

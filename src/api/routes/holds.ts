@@ -1,5 +1,5 @@
 import { invalidArgument } from '../../support/errors.js';
-import { NO_CONTENT } from '../exchange.js';
+import { jsonReply, NO_CONTENT } from '../exchange.js';
 import type { Endings } from '../holds.js';
 import type { Route } from '../route.js';
 
@@ -10,6 +10,15 @@ export const holdRoutes: Route[] = [
     answer(exchange, { holds }) {
       holds.get(exchange.param('id')).renew();
       return Promise.resolve(NO_CONTENT);
+    },
+  },
+  {
+    method: 'POST',
+    url: '/v1/holds/:id/env',
+    async answer(exchange, { holds }) {
+      const { environment } = holds.get(exchange.param('id')).request;
+      if (!environment) throw invalidArgument('only a lock can be passed to a child process', 'Take one at /v1/locks.');
+      return jsonReply(await environment());
     },
   },
   { method: 'POST', url: '/v1/holds/:id/commit', answer: endBy('commit') },

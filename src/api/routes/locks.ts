@@ -1,5 +1,9 @@
+import { randomUUID } from 'node:crypto';
 import { z } from 'zod';
-import { outerLocks } from '../../locks/nesting.js';
+import type { HeldLocks } from '../../locks/held-locks.js';
+import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
+import { MAX_SLOTS } from '../../locks/slots.js';
+import { hashKey } from '../../share/key.js';
 import { deferred } from '../../support/async.js';
 import { type Exchange, heldReply, jsonReply, NO_CONTENT, type Reply } from '../exchange.js';
 import type { Reservation } from '../holds.js';
@@ -10,7 +14,7 @@ const lockRequest = z
     paths: z.array(z.string()).default([]),
     names: z.array(z.string()).default([]),
     shared: z.boolean().optional(),
-    slots: z.number().optional(),
+    slots: z.int().min(1).max(MAX_SLOTS).optional(),
   })
   .refine(({ paths, names }) => paths.length + names.length > 0, 'give paths or names');
 
@@ -28,6 +32,8 @@ async function lock(exchange: Exchange, { runtime, shares, holds }: ApiServices)
     );
     const locks = [...held.asOuterLocks(), ...enclosingLocks];
     const ended = deferred();
+    const proofKey = hashKey(randomUUID());
+    let proof: Promise<HeldLocks> | undefined;
     try {
       const hold = reservation.open({
         endings: {
@@ -41,6 +47,11 @@ async function lock(exchange: Exchange, { runtime, shares, holds }: ApiServices)
           },
         },
         locks,
+        async environment() {
+          const target = { key: proofKey, path: `${paths[0] ?? names[0]} (passed to a child)` };
+          await (proof ??= runtime.locks.acquire([target], { heldFor: 'function', timeout: 0, outer: [] }));
+          return heldEnvironment(locks.map((lock) => (lock.owner ? { ...lock, proofKey } : lock)));
+        },
         signals: [exchange.connection.signal, held.signal],
         onLoss: () => ended.resolve(),
       });
@@ -48,11 +59,16 @@ async function lock(exchange: Exchange, { runtime, shares, holds }: ApiServices)
       await ended.promise;
       await hold.users.idle();
     } finally {
-      await runtime.locks.releaseAfterChildren(held);
+      const proven = await proof?.catch(() => undefined);
+      await (proven ? runtime.locks.releaseAfterChildren(held, proven) : held.release());
     }
   };
 
-  const holding: Promise<void> = holds.reserve(exchange, [...paths, ...names], takeAndKeep);
+  const holding: Promise<void> = holds.reserve(
+    exchange,
+    { paths: [...paths, ...names], slots: how.slots },
+    takeAndKeep,
+  );
   holding.catch(granted.reject);
   return granted.promise;
 }

@@ -64,7 +64,7 @@ function take(exchange: Exchange, { queues, holds }: ApiServices): Promise<Reply
     await taken.end(await outcome.promise);
   };
 
-  const holding: Promise<void> = holds.reserve(exchange, [], takeAndKeep);
+  const holding: Promise<void> = holds.reserve(exchange, { paths: [] }, takeAndKeep);
   holding.catch(answered.reject);
   return answered.promise;
 }

@@ -7,16 +7,16 @@ import { fileError } from '../../support/errno.js';
 import { writeAll } from '../output.js';
 import { type WaitFlags, withShare } from '../with-share.js';
 
-export function read(path: string, { etagTo, ...flags }: WaitFlags & { etagTo?: string }): Promise<void> {
+export async function read(path: string, { etagTo, ...flags }: WaitFlags & { etagTo?: string }): Promise<void> {
   const saveEtag = async (text: string): Promise<void> => {
     if (etagTo === undefined) return;
     await fs
       .writeFile(etagTo, text)
       .catch((error: unknown) => Promise.reject(fileError('WRITE_FAILED', 'write', etagTo, error)));
   };
-  return withShare(path, flags, async (share, file, { signal }) => {
-    // The ETag comes last, so that it never vouches for output that is missing or cut short.
-    await saveEtag('');
+  // The old ETag goes first and the new one comes last, so that neither vouches for output that is missing or cut short.
+  await saveEtag('');
+  await withShare(path, flags, async (share, file, { signal }) => {
     const content = new Spool();
     const etag = await unlessAborted(readInto(share, file, content), signal);
     if (etag === undefined) throw absent(share, file);

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
-import { liveProcesses, type Process, VANISHED } from '../../support/command/process-tree.js';
-import { ignoring } from '../../support/errno.js';
+import { hasExited, liveProcesses, type Process, VANISHED } from '../../support/command/process-tree.js';
+import { ignoring, isErrno } from '../../support/errno.js';
 import { messageOf, PathlockError } from '../../support/errors.js';
 import { loadLibc } from '../libc.js';
 
@@ -86,16 +86,21 @@ export class Descriptor {
       .sort((a, b) => Number(a.started) - Number(b.started) || a.pid - b.pid);
   }
 
+  /** A sharer that can no longer be looked into, as after it has changed its user, counts until it exits. */
   isSharedBy({ pid, descriptor }: Sharer): boolean {
     const flags = this.#fcntl(this.number, F_GETFL, 0);
-    return [flags ^ O_NONBLOCK, flags]
-      .map((set) => {
-        this.#fcntl(this.number, F_SETFL, set);
-        const info = ignoring(VANISHED, () => fs.readFileSync(`/proc/${pid}/fdinfo/${descriptor}`).toString());
-        const theirs = /^flags:\s*(\d+)/m.exec(info ?? '')?.[1];
+    const follows = (set: number): boolean => {
+      this.#fcntl(this.number, F_SETFL, set);
+      try {
+        const theirs = /^flags:\s*(\d+)/m.exec(fs.readFileSync(`/proc/${pid}/fdinfo/${descriptor}`).toString())?.[1];
         return theirs !== undefined && (parseInt(theirs, 8) & O_NONBLOCK) === (set & O_NONBLOCK);
-      })
-      .every(Boolean);
+      } catch (error) {
+        if (!isErrno(error, ...VANISHED)) throw error;
+        return isErrno(error, 'EACCES', 'EPERM') && !hasExited(pid);
+      }
+    };
+    // Both are tried, so that the flag ends as it was.
+    return [flags ^ O_NONBLOCK, flags].map(follows).every(Boolean);
   }
 
   get #link(): string {

@@ -27,42 +27,63 @@ export function keeperTitle({ shared, slots }: LockFlags): string {
   return `pathlock-keeper ${shared ? 'shared' : slots ? 'slot' : 'exclusive'}`;
 }
 
+/** Gives nothing unless the process is a live keeper. */
+export function titleOf(pid: number): string | undefined {
+  const [title] = (ignoring(VANISHED, () => fs.readFileSync(`/proc/${pid}/cmdline`).toString()) ?? '').split('\0');
+  return title!.startsWith('pathlock-keeper ') ? title : undefined;
+}
+
 export async function keep(flags: LockFlags): Promise<number> {
   const descriptor = await Descriptor.open(KEPT_DESCRIPTOR);
   const unlocked = trapSignals([UNLOCK_SIGNAL]).stop;
   const ended = trapSignals().stop;
-  const abandoned = new AbortController();
-  process.on('disconnect', () => abandoned.abort(new Error('the command that was waiting for the lock has gone')));
+  const waiting = linkedController(ended);
+  process.on('disconnect', () => waiting.abort(new Error('the command that was waiting for the lock has gone')));
   if (!process.connected) return 1;
+  // Two commands may ask for the lock on one open file at once. The keeper that the file names as its owner serves both.
+  const isNeedless = (): boolean =>
+    descriptor.owner !== process.pid && titleOf(descriptor.owner) === keeperTitle(flags);
+  const watching = setInterval(() => isNeedless() && waiting.abort(), CHECK_EVERY_MS);
 
-  return underLock(descriptor.path, flags, linkedController(abandoned.signal, ended).signal, async (held) => {
+  const keepLock = async (held: HeldLocks): Promise<number> => {
+    clearInterval(watching);
+    if (isNeedless()) return 0;
+    process.title = keeperTitle(flags);
+    descriptor.owner = process.pid;
     const guard = new Guard(held, randomUUID());
     try {
       await guard.startFailure;
-      let [oldest] = descriptor.findSharers();
-      if (!oldest) return 0;
-      guard.watch(() => oldest!.pid);
-      detach(descriptor, flags);
-      for (; !unlocked.aborted; await pause(CHECK_EVERY_MS, unlocked)) {
+      let sharer = findOldest(descriptor);
+      // The command that has started this one is a sharer, so only another keeper's changes of the flag can hide all.
+      while (!sharer && process.connected && !isNeedless())
+        sharer = (await pause(CHECK_EVERY_MS), findOldest(descriptor));
+      if (!sharer) return 0;
+      let { pid } = sharer;
+      guard.watch(() => pid);
+      letCommandExit(descriptor);
+      for (; !unlocked.aborted && !isNeedless(); await pause(CHECK_EVERY_MS, unlocked)) {
         if (held.lost || guard.hasFired || ended.aborted) return await stopSharers(descriptor, held);
-        // A process can pass the file to a child and exit while /proc is being read, so an absence is checked twice.
-        const next: Sharer | undefined = descriptor.isSharedBy(oldest)
-          ? oldest
-          : (descriptor.findSharers()[0] ?? descriptor.findSharers()[0]);
-        if (!next) break;
-        oldest = next;
+        if (!descriptor.isSharedBy(sharer)) sharer = findOldest(descriptor);
+        if (!sharer) break;
+        pid = sharer.pid;
       }
       return 0;
     } finally {
       guard.dismiss();
     }
-  });
+  };
+  return underLock(descriptor.path, flags, waiting.signal, keepLock)
+    .catch((error: unknown) => (isNeedless() ? 0 : Promise.reject(error)))
+    .finally(() => clearInterval(watching));
 }
 
-/** Lets the waiting command exit. Whoever reads its output must not have to wait for this process too. */
-function detach(descriptor: Descriptor, flags: LockFlags): void {
-  process.title = keeperTitle(flags);
-  descriptor.owner = process.pid;
+/** A process can pass the file to a child and exit while /proc is being read, so an absence is checked twice. */
+function findOldest(descriptor: Descriptor): Sharer | undefined {
+  return descriptor.findSharers()[0] ?? descriptor.findSharers()[0];
+}
+
+/** Whoever reads the output of the waiting command must not have to wait for this process too. */
+function letCommandExit(descriptor: Descriptor): void {
   descriptor.silenceOutput();
   process.chdir('/');
   process.send!('held', () => undefined);

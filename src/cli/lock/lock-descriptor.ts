@@ -9,7 +9,7 @@ import { pause } from '../../support/time.js';
 import { note } from '../output.js';
 import { Descriptor } from './descriptor.js';
 import { type LockFlags, timeoutOf } from './flags.js';
-import { KEPT_DESCRIPTOR, keeperTitle, UNLOCK_SIGNAL } from './keeper.js';
+import { KEPT_DESCRIPTOR, keeperTitle, titleOf, UNLOCK_SIGNAL } from './keeper.js';
 
 const POLL_MS = 5;
 
@@ -56,12 +56,6 @@ async function startKeeper(descriptor: Descriptor): Promise<number> {
   const exited = once(keeper, 'exit') as Promise<[number | null, NodeJS.Signals | null]>;
   const [code, signal] = await Promise.race([exited, once(keeper, 'message').then(() => [0, null] as const)]);
   return code ?? 128 + constants.signals[signal!];
-}
-
-/** Gives nothing unless the process is a live keeper. */
-function titleOf(pid: number): string | undefined {
-  const [title] = (ignoring(VANISHED, () => fs.readFileSync(`/proc/${pid}/cmdline`).toString()) ?? '').split('\0');
-  return title!.startsWith('pathlock-keeper ') ? title : undefined;
 }
 
 /** The parent, if it has the same file under that number. */

@@ -58,6 +58,11 @@ export function sendSignal(pid: number, signal: NodeJS.Signals): void {
   ignoring(VANISHED, () => process.kill(pid, signal));
 }
 
+/** A zombie has exited too. */
+export function hasExited(pid: number): boolean {
+  return (statFields(String(pid))?.[0] ?? 'Z') === 'Z';
+}
+
 export function isRunning(pid: number): boolean {
   return ignoring(['ESRCH'], () => ignoring(['EPERM'], () => process.kill(pid, 0)) ?? true) ?? false;
 }
