@@ -472,7 +472,7 @@ class Client:
 
     @contextlib.contextmanager
     def _lock(self, what: dict[str, object], shared: bool, slots: int | None, timeout: float | None) -> Iterator[Lock]:
-        request = {**what, "shared": shared}
+        request: dict[str, object] = dict(what, shared=shared)
         if slots is not None:
             request["slots"] = slots
         hold = cast(_Hold, self._server.take(f"/v1/locks{_query(timeout=timeout)}", _encode(request)))
