@@ -101,10 +101,11 @@ test("a killed client's lock is free although its forked child lives on", async 
   const program = `
     with share.lock("f"):
         if os.fork() == 0:
-            print("forked")
-        input()`;
+            print("forked", os.getpid())
+        threading.Event().wait()`;
   const client = world.python(program, on(await world.serve({ env: { PATHLOCK_LEASE: '1h' } })));
-  await client.prints('forked');
+  const [, child] = await client.prints(/forked (\d+)\n/);
+  world.defer(() => process.kill(Number(child), 'SIGKILL'));
   await client.kill();
   await (await world.open()).lock('f');
 });
