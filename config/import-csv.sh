@@ -3,7 +3,7 @@
 set -eu
 if ! head -n 1 "$1" | tr -cd '[:alnum:],_' | grep -Eiq '(^|,)id(,|$)'; then
   echo "the header has no id column" >&2
-  exit 1
+  exit 65
 fi
 mkdir -p "$2"
 # A repeat of this job writes the same file again, so the rows are not doubled.

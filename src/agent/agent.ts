@@ -180,7 +180,7 @@ export class Agent implements MetricsSource {
       ],
       rules: this.#rules,
     });
-    for (const runner of runners) await runner.setPeerRules(elsewhere);
+    for (const runner of runners) await runner.setPeerRules(elsewhere.rules, elsewhere.absent);
   }
 
   #stopRunner(share: OpenShare, runner: ShareRunner): void {

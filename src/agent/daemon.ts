@@ -3,7 +3,7 @@ import type { Config } from '../config/config.js';
 import { loadAgentConfig } from '../config/load.js';
 import type { Database } from '../db/database.js';
 import { PRESENCE_EVERY_MS } from '../rules/presence.js';
-import { loadHandler } from '../rules/program.js';
+import { loadHandler } from '../rules/load-handler.js';
 import { WakeSignal, linkedController, onAbort, unlessAborted } from '../support/async.js';
 import { explain, hasCode } from '../support/errors.js';
 import { plural, printable } from '../support/text.js';

@@ -3,11 +3,13 @@ import type { Config, Disposal } from '../config/config.js';
 import { ioTimeoutMs } from '../config/environment.js';
 import { filePlaceholders, fill, fillArgument, type Placeholders, rulePlaceholders } from '../config/placeholders.js';
 import type { Database } from '../db/database.js';
+import { openDelivery } from '../rules/bundle-version.js';
 import { finishedDigests } from '../rules/history/entry.js';
+import { groupOf, placeOf } from '../rules/order/turns.js';
 import { knownRules } from '../rules/registry.js';
 import type { Rule } from '../rules/rule.js';
-import { Version } from '../rules/version.js';
 import { Runtime } from '../runtime/runtime.js';
+import { mtimeOfSignature } from '../share/file-stat.js';
 import { relativeTo } from '../share/paths.js';
 import { deferred } from '../support/async.js';
 import { assertScanned, Watcher } from '../watch/watcher.js';
@@ -34,14 +36,23 @@ async function preview(
   rule: Rule,
   say: (line: string) => void,
 ): Promise<number> {
-  const { name, skipExisting } = rule.config;
-  const known = (await knownRules(database, share.info.id)).find((other) => other.name === name);
-  const due: string[] = [];
+  const { name, renamedFrom, skipExisting, order, timezone, expect } = rule.config;
+  const rules = await knownRules(database, share.info.id);
+  const known =
+    rules.find((other) => other.names.includes(name)) ??
+    rules.findLast((other) => renamedFrom.some((old) => other.names.includes(old)));
+  const due: { file: string; signature: string }[] = [];
   const crash = deferred<never>();
   const isNew = async (file: string, finished: string[] | undefined): Promise<boolean> => {
-    if (!finished) return true;
-    const version = await Version.open(share, file);
-    return version !== undefined && !finished.includes(await version.digestAndClose());
+    // An ordered rule's scan also reports the files that are not ready.
+    if (!finished && !order) return true;
+    if (rule.placeHeldBy(file)) return false;
+    const version = await openDelivery(share, rule.selector, file);
+    try {
+      return version !== undefined && !version.awaited && !finished?.includes(await version.digest());
+    } finally {
+      await version?.close();
+    }
   };
   const watcher = new Watcher(
     { share: share.info, selections: [rule.published], hints: false },
@@ -49,38 +60,59 @@ async function preview(
       async changes(_, changes) {
         const files = changes.map(([file]) => file);
         const finished = known ? await finishedDigests(database, known.id, files).catch(crash.reject) : undefined;
-        for (const file of files) if (await isNew(file, finished?.get(file)).catch(() => true)) due.push(file);
+        for (const [file, signature] of changes)
+          if (await isNew(file, finished?.get(file)).catch(() => true)) due.push({ file, signature: signature! });
       },
       problem: (_, file, message) => say(`[${name}] ${file}: skipped: ${message}`),
       crashed: crash.reject,
     },
   );
   assertScanned(await Promise.race([watcher.scan(0), crash.promise]).finally(() => watcher.close()));
+  if (expect && due.length === 0 && (known?.silentMs ?? 0) > expect.everyMs)
+    say(`[${name}] ${rule.dir}: would report that a file is overdue`);
   if (due.length === 0 || (skipExisting && !known?.scanned)) return 0;
 
   if (rule.published.batch) {
-    say(`[${name}] ${rule.dir}: would ${describe(rule, rulePlaceholders(rule.dir))}`);
+    say(`[${name}] ${rule.dir}: would ${describe(rule, rulePlaceholders(rule.dir, rule.config))}`);
     return 1;
   }
-  for (const file of due.sort()) {
-    const values = filePlaceholders(rule.dir, relativeTo(rule.published.watch, file)!);
-    say(`[${name}] ${values.path}: would ${describe(rule, values)}${describeDisposal(rule.config.onSuccess, values)}`);
+  const keyed = due.map((each) => ({
+    ...each,
+    group: groupOf(rule.published, each.file),
+    place: placeOf(rule.published, each.file, each.signature),
+  }));
+  keyed.sort((a, b) => a.group.localeCompare(b.group) || Buffer.compare(a.place, b.place));
+  for (const { file, signature, group } of keyed) {
+    const values = filePlaceholders(rule.dir, relativeTo(rule.published.watch, file)!, {
+      timezone,
+      mtimeMs: mtimeOfSignature(signature),
+    });
+    const turn = order ? `, in its turn${order.per && ` in the group ${group}`},` : '';
+    say(
+      `[${name}] ${values.path}: would${turn} ${describe(rule, values)}${describeDisposal(rule.config.onSuccess, values)}${describeAlert(rule, values)}`,
+    );
   }
   return due.length;
 }
 
-function describe({ config: { action } }: Rule, values: Placeholders): string {
-  const { program } = action;
+function commandLine(argv: string[], values: Placeholders): string {
   const quote = (word: string): string =>
     /^[\w@%+=:,./{}-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
-  const command =
-    program &&
-    ('argv' in program ? program.argv.map((word) => quote(fillArgument(word, values))).join(' ') : program.module);
+  return argv.map((word) => quote(fillArgument(word, values))).join(' ');
+}
+
+function describeAlert({ config: { onFailureRun } }: Rule, values: Placeholders): string {
+  return onFailureRun ? `; if that fails, it would run ${commandLine(onFailureRun, values)}` : '';
+}
+
+function describe({ config: { action } }: Rule, values: Placeholders): string {
+  const { program } = action;
+  const command = program && ('argv' in program ? commandLine(program.argv, values) : program.module);
   if (action.kind === 'update') return `rewrite it with ${command}`;
   if (action.kind === 'merge')
     return command
       ? `merge it into ${fill(action.target, values)} with ${command}`
-      : `append it to ${fill(action.target, values)}`;
+      : `append ${action.format === 'csv' ? 'its rows' : 'it'} to ${path.normalize(fill(action.target, values))}`;
   return `run ${command}${action.kind === 'run' && action.output ? ` to make ${path.normalize(fill(action.output, values))}` : ''}`;
 }
 

@@ -36,6 +36,21 @@ export class Events {
         const message = `attempt ${event.attempt} failed${isLast ? ', the last' : ''}: ${cause}`;
         return void this.#log.log({ level: isLast ? 'error' : 'warn', message, rule, path, detail });
       }
+      case 'alert failed':
+        return void this.#log.error({
+          message: `attempt ${event.attempt} at its alert failed`,
+          rule,
+          path,
+          detail: event.error,
+        });
+      case 'blocking':
+        return void this.#log.error({
+          message: 'the files behind it wait until it is mended, retried or deleted',
+          rule,
+          path,
+        });
+      case 'overdue':
+        return void this.#log.error({ message: event.message, rule, path });
       case 'printed':
         return void this.#log.info({ message: 'the command printed', rule, path, detail: event.text });
       case 'moved':

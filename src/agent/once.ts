@@ -69,8 +69,8 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
   for (let round = 0; round < rules.length + 3; round++) {
     await checkShares();
     for (const runner of agent.runners) {
-      await runner.finishRecords({ all: true });
-      await runner.lookForLateWrites({ all: true });
+      await runner.upkeep.finishRecords({ all: true });
+      await runner.upkeep.lookForLateWrites({ all: true });
     }
     const scans = await Promise.all(
       agent.runners.flatMap((runner) => runner.runningRules.map((running) => runner.scan(running))),

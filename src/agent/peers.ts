@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Database } from '../db/database.js';
+import { absentRuleIds } from '../rules/absent-rules.js';
 import {
   type AgentReport,
   announceAgent,
@@ -26,8 +27,8 @@ export class Peers {
     this.#log = log;
   }
 
-  /** Resolves to the rules that other agents run, or have run lately. */
-  async exchange(report: AgentReport): Promise<KnownRule[]> {
+  /** Resolves to the rules that other agents run, or have run lately, and the ids of those that none runs now. */
+  async exchange(report: AgentReport): Promise<{ rules: KnownRule[]; absent: Set<number> }> {
     const database = this.#database;
     const [, everyone, rules] = await Promise.all([
       announceAgent(database, this.#id, report),
@@ -54,7 +55,7 @@ export class Peers {
     }
     this.#disagreements = disagreements;
     const running = new Set(agents.flatMap((agent) => (agent.id === this.#id ? [] : agent.rules.map(({ id }) => id))));
-    return rules.filter(({ id }) => running.has(id));
+    return { rules: rules.filter(({ id }) => running.has(id)), absent: absentRuleIds(agents) };
   }
 
   async leave(): Promise<void> {

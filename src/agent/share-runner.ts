@@ -1,34 +1,38 @@
 import { setMaxListeners } from 'node:events';
-import { forgetFolders, takeDueFolders } from '../files/commit/record-folders.js';
 import type { OpenShare } from '../files/open-share.js';
-import { consume } from '../queue/consumer.js';
-import type { Job } from '../queue/job.js';
+import { consume, type ConsumeOptions } from '../queue/consumer.js';
+import type { Handler, Job } from '../queue/job.js';
+import { type Chore, choresOf } from '../rules/chores/chores.js';
+import { alertIfOverdue, noteArrival } from '../rules/chores/expect.js';
+import { CHORE_RETRY, runChore } from '../rules/chores/run-chore.js';
 import type { RuleContext } from '../rules/context.js';
 import { dispatch, SPARE_ATTEMPTS } from '../rules/dispatch.js';
 import { History, pruneDepartures } from '../rules/history/entry.js';
-import { knownSignatures, recordChanges } from '../rules/history/file-changes.js';
+import { knownSignatures } from '../rules/history/file-changes.js';
 import type { RuleMessage } from '../rules/jobs.js';
-import { lookAtDue, type LookListener } from '../rules/late-writes/look.js';
-import { makeAllDue, retirementsOf } from '../rules/late-writes/retired-files.js';
+import { retirementsOf } from '../rules/late-writes/retired-files.js';
 import { Obstruction } from '../rules/obstruction.js';
+import { releaseOutdatedTurns, Turns } from '../rules/order/turns.js';
 import { KEEP_OUTPUTS_DAYS, makesOutputs, pruneOutputs } from '../rules/outputs.js';
 import { OverlappingRules, RunningRules } from '../rules/overlapping-rules.js';
-import { loadHandler } from '../rules/program.js';
+import { loadHandler } from '../rules/load-handler.js';
 import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/registry.js';
+import { reportChanges } from '../rules/report-changes.js';
 import { endStaleFailures } from '../rules/retry.js';
 import type { Rule } from '../rules/rule.js';
 import { restoreStranded } from '../rules/stranded.js';
-import { childOf } from '../share/paths.js';
-import { explain, hasCode } from '../support/errors.js';
+import { explain, hasCode, PathlockError } from '../support/errors.js';
 import { plural } from '../support/text.js';
 import { formatDuration, now, pause } from '../support/time.js';
 import type { ScanSummary, FileChange } from '../watch/protocol.js';
 import { Watcher } from '../watch/watcher.js';
+import { RuleScans } from './rule-scans.js';
 import type { Services } from './services.js';
+import { ShareUpkeep } from './share-upkeep.js';
 
 const KEEP_DONE_JOBS_MS = 60_000;
+const CHORES_AT_ONCE = 4;
 const RETRY_MS = 500;
-const LOOK_EVERY_MS = 500;
 /** How often a watcher's memory is replaced by the database's, which prunes what no running agent saw leave. */
 const RELEARN_MS = 3_600_000;
 
@@ -43,10 +47,9 @@ export interface RunningRule {
 /** One share's rules at work: a watcher that queues their jobs, and a consumer for each. */
 export class ShareRunner {
   readonly runningRules: RunningRule[];
+  readonly upkeep: ShareUpkeep;
   readonly #services: Services;
   readonly #share: OpenShare;
-  /** The folders that have been warned of. */
-  readonly #unfinishable = new Set<string>();
   readonly #watcher: Watcher;
   readonly #stop = new AbortController();
   readonly #tasks: Promise<void>[] = [];
@@ -55,6 +58,7 @@ export class ShareRunner {
     this.runningRules = runningRules;
     this.#services = services;
     this.#share = share;
+    this.upkeep = new ShareUpkeep(services, share, this.#stop.signal);
     // Every rule listens for the stop, so many listeners are no sign of a leak.
     setMaxListeners(0, this.#stop.signal);
     const selections = runningRules.map(({ context }) => context.rule.published);
@@ -87,38 +91,47 @@ export class ShareRunner {
     const { database, locks, limit, shutdown, events } = services;
     const runningRules: RunningRule[] = [];
     for (const rule of rules) {
-      const known = await registerRule(database, share.info.id, rule.config.name, rule.published);
+      const known = await registerRule(database, share.info.id, rule.config, rule.published);
+      const twin = runningRules.find((other) => other.known.id === known.id);
+      if (twin) {
+        const message = `the rules ${twin.context.rule.config.name} and ${known.name} would share one history, since one was renamed from the other`;
+        throw new PathlockError('BAD_CONFIG', message, {
+          hint: 'Give the newer one a name that no rule of this share has had.',
+        });
+      }
+      await releaseOutdatedTurns(database, known.id, rule.published);
       const context: RuleContext = {
         ...{ id: known.id, rule, share, database, locks, limit, shutdown },
         history: new History(database, known.id),
+        turns: rule.config.order && new Turns(database, known.id, rule),
+        scans: new RuleScans(async () => !(await runner.scan(running, { isExtra: true })).failure),
         retirements: retirementsOf(database, share.info.id, known.id),
         overlapping: new OverlappingRules(database, known),
         obstruction: new Obstruction(),
         handler: await loadHandler(rule.config),
         report: (event) => events.report(known.name, event),
       };
-      runningRules.push({ context, known, learnedAt: -Infinity });
+      const running: RunningRule = { context, known, learnedAt: -Infinity };
+      runningRules.push(running);
     }
-    return new ShareRunner(services, share, runningRules, hints);
+    const runner: ShareRunner = new ShareRunner(services, share, runningRules, hints);
+    return runner;
   }
 
   /** Tells each rule which others are running, here or elsewhere. */
-  async setPeerRules(elsewhere: KnownRule[]): Promise<void> {
+  async setPeerRules(elsewhere: KnownRule[], absent: Set<number>): Promise<void> {
     const here = this.runningRules.map(({ known }) => known);
     const ids = new Set(here.map(({ id }) => id));
     const peers = elsewhere.filter(({ id, shareId }) => shareId === this.#share.info.id && !ids.has(id));
-    const running = new RunningRules([...here, ...peers]);
+    const running = new RunningRules([...here, ...peers], absent);
     await Promise.all(this.runningRules.map(({ context }) => context.overlapping.update(running)));
   }
 
   startWorking(): void {
     const { database, claimants, databaseState, fail } = this.#services;
-    for (const { context } of this.runningRules) {
-      const { concurrency, retry } = context.rule.config;
-      const consuming = consume(database, claimants, queueOf(context.id), {
-        handler: (job) => dispatch(context, job as Job<RuleMessage>),
-        concurrency,
-        retry: { ...retry, attempts: retry.attempts + SPARE_ATTEMPTS },
+    const work = (queue: string, options: Pick<ConsumeOptions, 'handler' | 'concurrency' | 'retry'>): void => {
+      const consuming = consume(database, claimants, queue, {
+        ...options,
         stop: this.#stop.signal,
         keepDoneMs: KEEP_DONE_JOBS_MS,
         onError: databaseState,
@@ -126,6 +139,21 @@ export class ShareRunner {
         outlasts: ['UNSAFE_DATABASE', 'BAD_CONFIG'],
       });
       this.#tasks.push(consuming.catch(fail));
+    };
+    for (const { context } of this.runningRules) {
+      const { concurrency, retry, onFailureRun, expect, removeEmptyFolders } = context.rule.config;
+      const handler: Handler = (job) => dispatch(context, job as Job<RuleMessage>);
+      work(queueOf(context.id), {
+        handler,
+        concurrency,
+        retry: { ...retry, attempts: retry.attempts + SPARE_ATTEMPTS },
+      });
+      if (onFailureRun || expect || removeEmptyFolders)
+        work(choresOf(context.id), {
+          handler: (job) => runChore(context, job as Job<Chore>),
+          concurrency: CHORES_AT_ONCE,
+          retry: CHORE_RETRY,
+        });
     }
   }
 
@@ -138,69 +166,26 @@ export class ShareRunner {
           const summary = await this.scan(running).catch(
             (error: unknown) => void (signal.aborted || this.#services.databaseState(error)),
           );
+          // Only a scan shows that nothing has come.
+          const gapMs = Math.min(everyMs(), (running.context.rule.config.expect?.everyMs ?? Infinity) / 4);
           // However long a scan takes, the file server gets a rest.
-          await pause(summary ? Math.max(everyMs() - (now() - started), summary.durationMs) : RETRY_MS, signal);
+          await pause(summary ? Math.max(gapMs - (now() - started), summary.durationMs) : RETRY_MS, signal);
         }
       };
       this.#tasks.push(loop());
     }
-    const keepLooking = async (): Promise<void> => {
-      for (let all = true; !signal.aborted; await pause(LOOK_EVERY_MS, signal)) {
-        await this.lookForLateWrites({ all }).then(
-          () => (all = false),
-          (error: unknown) => signal.aborted || this.#services.databaseState(error),
-        );
-      }
-    };
-    const keepFinishing = async (): Promise<void> => {
-      for (; !signal.aborted; await pause(LOOK_EVERY_MS, signal))
-        await this.finishRecords().catch((error: unknown) => signal.aborted || this.#services.databaseState(error));
-    };
-    this.#tasks.push(keepLooking(), keepFinishing());
+    this.#tasks.push(this.upkeep.keepUp());
   }
 
-  /** Finishes the appends and the commits that dead writers have left anywhere in the share. */
-  async finishRecords({ all = false } = {}): Promise<void> {
-    const { database, info, sweeper } = this.#share;
-    const idle: string[] = [];
-    for (const folder of await takeDueFolders(database, info.id, { all })) {
-      try {
-        if (await sweeper.endRecords(folder)) idle.push(folder);
-        this.#unfinishable.delete(folder);
-      } catch (error) {
-        if (hasCode(error, 'DATABASE_UNREACHABLE', 'CLOSED')) throw error;
-        if (this.#unfinishable.has(folder)) continue;
-        this.#unfinishable.add(folder);
-        this.#services.log.warn({
-          message: `cannot finish a commit there: ${explain(error)}`,
-          path: childOf(info.root, folder),
-        });
-      }
-    }
-    await forgetFolders(database, info.id, idle);
-  }
-
-  /** Looks at the retired files that are due, or at all of them. */
-  async lookForLateWrites({ all }: { all: boolean }): Promise<void> {
-    const { database, log } = this.#services;
-    if (all) await makeAllDue(database, this.#share.info.id);
-    const listener: LookListener = {
-      returned(path, isTakenByRule) {
-        const message = `it was written to after it had been handled, and is back${isTakenByRule ? ' as a new version' : ', where its rule does not take it'}`;
-        log.log({ level: isTakenByRule ? 'info' : 'warn', message, path });
-      },
-      left: (path) => log.warn({ message: 'it was changed after it had been merged, and is not merged again', path }),
-      failed: (path, error) => log.warn({ message: `cannot check it for late writes: ${explain(error)}`, path }),
-    };
-    await lookAtDue(this.#share, listener, this.#stop.signal);
-  }
-
-  async scan(running: RunningRule): Promise<ScanSummary> {
+  /** A scan that `isExtra` is for a job, and leaves out the housekeeping. */
+  async scan(running: RunningRule, { isExtra = false } = {}): Promise<ScanSummary> {
     const { database, log, metrics } = this.#services;
     const index = this.runningRules.indexOf(running);
     const { known, context } = running;
     const isFirst = running.learnedAt === -Infinity;
-    if (now() - running.learnedAt > RELEARN_MS) {
+    const { expect } = context.rule.config;
+    const began = context.turns || expect ? await database.clock() : 0;
+    if (!isExtra && now() - running.learnedAt > RELEARN_MS) {
       await this.#watcher.know(index, knownSignatures(database, known.id));
       await pruneDepartures(database, known.id, makesOutputs(context.rule.config) ? KEEP_OUTPUTS_DAYS : 7);
       if (index === 0) await pruneOutputs(database);
@@ -215,11 +200,14 @@ export class ShareRunner {
       await markScanned(database, known.id);
       known.scanned = true;
     }
-    if (failure) return summary;
+    if (!failure) context.scans.completeFrom = Math.max(context.scans.completeFrom, began);
+    if (expect && (!failure || summary.missing)) await alertIfOverdue(database, known.id, expect.everyMs, began);
+    if (failure || isExtra) return summary;
 
     await endStaleFailures(context).catch((error: unknown) =>
       log.debug({ message: `cannot check its failures: ${explain(error)}`, rule: known.name }),
     );
+    await context.turns?.wakeAll();
     metrics?.scanned(known.name, durationMs);
     const message = `${isFirst ? 'watching' : 'scanned'} ${plural(files, 'file')} (${formatDuration(durationMs)})`;
     log.log({ level: isFirst ? 'info' : 'debug', message, rule: known.name, path: context.rule.dir });
@@ -239,7 +227,9 @@ export class ShareRunner {
     const skip = context.rule.config.skipExisting && !known.scanned;
     while (!this.#stop.signal.aborted) {
       try {
-        return await recordChanges(database, known.id, changes, skip);
+        if (context.rule.config.expect && changes.some(([, signature]) => signature))
+          await noteArrival(database, known.id);
+        return await reportChanges(context, changes, skip);
       } catch (error) {
         if (hasCode(error, 'DATABASE_UNREACHABLE')) databaseState(error);
         else if (!hasCode(error, 'CLOSED'))

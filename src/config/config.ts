@@ -6,7 +6,7 @@ export type Program = { argv: string[] } | { module: string };
 
 export type Action =
   | { kind: 'update'; program: Program }
-  | { kind: 'merge'; target: string; program: Program | undefined; initial: string; format: 'lines' | 'bytes' }
+  | { kind: 'merge'; target: string; program: Program | undefined; initial: string; format: 'lines' | 'bytes' | 'csv' }
   | { kind: 'run'; program: Program; output: string | undefined; ifExists: IfExists | undefined }
   | { kind: 'batch'; program: Program; quietForMs: number; maxWaitMs: number };
 
@@ -14,9 +14,18 @@ export type IfExists = 'replace' | 'keepBoth' | 'fail';
 
 export type Disposal = { kind: 'keep' } | { kind: 'delete' } | { kind: 'move'; folder: string };
 
+export interface Order {
+  by: 'name' | 'mtime';
+  /** A template. The files for which it gives the same text form a group. */
+  per: string;
+  onFailure: 'block' | 'skip';
+}
+
 /** A rule with its defaults filled in and its paths made absolute. */
 export interface RuleConfig {
   name: string;
+  renamedFrom: string[];
+  unit: 'folder' | undefined;
   watch: string;
   include: string[];
   exclude: string[];
@@ -26,14 +35,22 @@ export interface RuleConfig {
   marker: string | undefined;
   action: Action;
   allowEmpty: boolean;
+  order: Order | undefined;
+  /** On each host, and over all of them. */
   concurrency: number;
+  totalConcurrency: number | undefined;
   timeoutMs: number | undefined;
   retry: { attempts: number; backoff: number };
+  giveUpOn: number[];
   onSuccess: Disposal;
   onFailure: Disposal;
+  onFailureRun: string[] | undefined;
+  expect: { everyMs: number; argv: string[] | undefined } | undefined;
+  removeEmptyFolders: boolean;
+  timezone: string | undefined;
   sharedArchives: string[];
   env: Record<string, string>;
-  /** Where commands run: the config file's folder. */
+  /** Where commands run: the folder of the file that has the rule. */
   cwd: string;
 }
 
@@ -51,7 +68,7 @@ export interface Config {
   rules: RuleConfig[];
 }
 
-export function withDefaults(typed: TypedConfig, file: string): Config {
+export function withDefaults(typed: TypedConfig, file: string, rules: RuleConfig[]): Config {
   const folder = path.dirname(path.resolve(file));
   return {
     file,
@@ -66,7 +83,7 @@ export function withDefaults(typed: TypedConfig, file: string): Config {
       socket: resolveFrom(folder, typed.api.socket),
       shares: (typed.api.shares ?? []).map((share) => resolveFrom(folder, share)),
     },
-    rules: (typed.rules ?? []).map((rule) => ruleWithDefaults(rule, folder)),
+    rules,
   };
 }
 
@@ -74,15 +91,43 @@ function resolveFrom(folder: string, given: string): string {
   return path.resolve(folder, given.replace(/^~(?=\/)/, homedir));
 }
 
-function ruleWithDefaults(rule: TypedRule, cwd: string): RuleConfig {
+/** A rule with the config's `defaults` for what it leaves out. A batch rule has no single files to order or take away. */
+export function inheriting(own: TypedRule, { defaults = {} }: TypedConfig): TypedRule {
+  const { onFailure } = defaults;
+  const alertOnly = typeof onFailure === 'object' && onFailure.run ? { run: onFailure.run } : undefined;
+  const unfit = own.batch
+    ? { order: undefined, onSuccess: undefined, removeEmptyFolders: undefined, onFailure: alertOnly }
+    : {};
+  const rule = { ...defaults, ...unfit, ...own };
+  return {
+    ...rule,
+    // A rule that only says where its failures go is still meant to tell of them.
+    ...(typeof own.onFailure === 'object' && { onFailure: { ...alertOnly, ...own.onFailure } }),
+    ready: { ...defaults.ready, ...own.ready },
+    retry: { ...defaults.retry, ...own.retry },
+    env: { ...defaults.env, ...own.env },
+  };
+}
+
+export function ruleWithDefaults(rule: TypedRule, cwd: string, timezone: string | undefined): RuleConfig {
   const fromHere = (given: string): string => resolveFrom(cwd, given);
   const watch = fromHere(rule.watch);
   const place = (given: string): string =>
-    fromHere(given.replace(/^\{dir\}/, () => watch).replace(/^\{path\}/, () => `${watch}/{relpath}`));
+    fromHere(
+      given
+        .replace(/^\{dir\}/, () => watch)
+        .replace(/^\{path\}/, () => `${watch}/{relpath}`)
+        .replace(/^\{parent\}/, () => `${watch}/{reldir}`),
+    );
   const program = (given: NonNullable<TypedRule['run']>): Program =>
     Array.isArray(given) ? { argv: given } : { module: fromHere(given.module) };
-  const disposal = (given: TypedRule['onSuccess'] = 'keep'): Disposal =>
-    typeof given === 'string' ? { kind: given } : { kind: 'move', folder: place(given.moveTo) };
+  const disposal = (given: TypedRule['onSuccess' | 'onFailure'] = 'keep'): Disposal =>
+    typeof given === 'string'
+      ? { kind: given }
+      : given.moveTo
+        ? { kind: 'move', folder: place(given.moveTo) }
+        : { kind: 'keep' };
+  const { perHost, total } = typeof rule.concurrency === 'object' ? rule.concurrency : { perHost: rule.concurrency };
 
   let action: Action;
   if (rule.update) action = { kind: 'update', program: program(rule.update) };
@@ -111,6 +156,8 @@ function ruleWithDefaults(rule: TypedRule, cwd: string): RuleConfig {
 
   return {
     name: rule.name,
+    renamedFrom: rule.renamedFrom ?? [],
+    unit: rule.unit === 'folder' ? 'folder' : undefined,
     watch,
     include: rule.include ?? ['**'],
     exclude: rule.exclude ?? [],
@@ -120,11 +167,18 @@ function ruleWithDefaults(rule: TypedRule, cwd: string): RuleConfig {
     marker: rule.ready?.marker,
     action,
     allowEmpty: rule.allowEmpty ?? false,
-    concurrency: rule.concurrency ?? usualConcurrency(action),
+    order: rule.order && { by: rule.order.by, per: rule.order.per ?? '', onFailure: rule.order.onFailure ?? 'block' },
+    concurrency: Math.min(perHost ?? usualConcurrency(action), total ?? Infinity),
+    totalConcurrency: total,
     timeoutMs: rule.timeout,
     retry: { attempts: rule.retry?.attempts ?? 3, backoff: rule.retry?.backoff ?? 1000 },
+    giveUpOn: rule.retry?.giveUpOn ?? [],
     onSuccess: disposal(rule.onSuccess),
     onFailure: disposal(rule.onFailure),
+    onFailureRun: typeof rule.onFailure === 'object' ? rule.onFailure.run : undefined,
+    expect: rule.expect && { everyMs: rule.expect.every, argv: rule.expect.run },
+    removeEmptyFolders: rule.removeEmptyFolders ?? false,
+    timezone,
     sharedArchives: [],
     env: rule.env ?? {},
     cwd,

@@ -2,6 +2,7 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { PathlockError } from '../support/errors.js';
 import { DEFAULT_CONFIG_FILE, variable } from './environment.js';
+import { expandVariables } from './variables.js';
 
 export interface DatabaseChoice {
   /** A connection URL. */
@@ -58,9 +59,15 @@ async function fromConfigFile(file: string): Promise<DatabaseSetting | undefined
   const yaml = (await import('./yaml-file.js')).readYamlFile(file);
   const { database, databaseFile } = (yaml.value ?? {}) as Record<string, unknown>;
   if (!database && !databaseFile) return undefined;
-  if (typeof database === 'string' && !databaseFile) return { from: file, url: database.trim() };
+  const expanded = (key: string, text: string): string => {
+    const result = expandVariables(text.trim());
+    if (typeof result === 'string') return result;
+    const hint = 'Cron, sudo and systemd do not pass on the variables of your shell.';
+    throw new PathlockError('BAD_CONFIG', `${yaml.locate([key])}: ${key}: ${result.mistake}`, { hint, path: file });
+  };
+  if (typeof database === 'string' && !databaseFile) return { from: file, url: expanded('database', database) };
   if (typeof databaseFile === 'string' && !database) {
-    return fromUrlFile(path.resolve(path.dirname(file), databaseFile.trim()));
+    return fromUrlFile(path.resolve(path.dirname(file), expanded('databaseFile', databaseFile)));
   }
   throw new PathlockError('BAD_CONFIG', `${yaml.locate(['database'])}: the database is not given as one text`, {
     hint: 'Set either database to a URL, or databaseFile to a file that holds one.',

@@ -33,6 +33,24 @@ export function findSharedArchives(rule: RuleConfig, rules: RuleConfig[]): strin
   });
 }
 
+/** A rule for single files that would take some out of this rule's folders, or lose some with them. Neither waits for the other. */
+export function findUnitClash(rule: RuleConfig, rules: RuleConfig[]): RuleConfig | undefined {
+  if (!rule.unit) return undefined;
+  const removes = ({ onSuccess, onFailure }: RuleConfig): boolean =>
+    onSuccess.kind !== 'keep' || onFailure.kind !== 'keep';
+  const takes = takerOf(rule);
+  const isInBundle = (file: string): boolean =>
+    placesInside(rule.watch, [file]).some(
+      (relative) => relative.includes('/') && takes(path.join(rule.watch, relative.split('/')[0]!)),
+    );
+  return rules.find((other) => {
+    if (other.unit || other.action.kind === 'batch' || !(removes(rule) || removes(other))) return false;
+    const folders = [other.watch, ...rule.include.flatMap(examplesOf).map((name) => path.join(rule.watch, name))];
+    const files = folders.flatMap((folder) => other.include.flatMap(examplesOf).map((name) => path.join(folder, name)));
+    return files.filter(isInBundle).some(takerOf(other));
+  });
+}
+
 function takerOf(rule: RuleConfig): (file: string) => boolean {
   const own = placesInside(
     rule.watch,
@@ -81,7 +99,7 @@ export function findLoop(rules: RuleConfig[]): RuleConfig[] | undefined {
 }
 
 function productsOf(rule: RuleConfig, file: string): string[] {
-  const values = filePlaceholders(rule.watch, path.relative(rule.watch, file));
+  const values = filePlaceholders(rule.watch, path.relative(rule.watch, file), {});
   const archives = archivesOf(rule);
   return placesWrittenBy(rule).map((place) =>
     path.join(fill(place, values), archives.includes(place) ? values.relpath : ''),

@@ -1,7 +1,7 @@
 import path from 'node:path';
 
 /** Those that come from a file's name, which whoever delivers the file has chosen. */
-export const FILE_PLACEHOLDERS = ['path', 'relpath', 'reldir', 'name', 'stem', 'ext'] as const;
+export const FILE_PLACEHOLDERS = ['path', 'parent', 'relpath', 'reldir', 'name', 'stem', 'ext', 'mtime'] as const;
 export const RULE_PLACEHOLDERS = ['dir', 'date'] as const;
 
 export type Placeholders = Partial<
@@ -33,25 +33,45 @@ export function nameParts(name: string): { name: string; stem: string; ext: stri
   return { name, stem, ext };
 }
 
-export function rulePlaceholders(dir: string): Placeholders & { dir: string } {
-  const today = new Date();
-  const date = [today.getFullYear(), today.getMonth() + 1, today.getDate()]
-    .map((part) => String(part).padStart(2, '0'))
-    .join('-');
-  return { dir, date };
+export interface Clock {
+  /** Missing for this host's. */
+  timezone?: string | undefined;
+  /** The file's. */
+  mtimeMs?: number;
 }
 
-export function filePlaceholders(
+const dateFormats = new Map<string | undefined, Intl.DateTimeFormat>();
+
+/** Sweden writes dates as ISO 8601 does. */
+function dateOf(ms: number, timeZone: string | undefined): string {
+  if (!dateFormats.has(timeZone))
+    dateFormats.set(timeZone, new Intl.DateTimeFormat('sv-SE', { timeZone, dateStyle: 'short' }));
+  return dateFormats.get(timeZone)!.format(ms);
+}
+
+export function rulePlaceholders(dir: string, { timezone }: Clock): Placeholders & { dir: string } {
+  return { dir, date: dateOf(Date.now(), timezone) };
+}
+
+/** The placeholders that follow from a file's path alone. */
+export function pathPlaceholders(
   dir: string,
   relpath: string,
 ): Placeholders & Record<'dir' | 'path' | 'relpath' | 'reldir' | 'name', string> {
+  const file = path.join(dir, relpath);
   return {
-    ...rulePlaceholders(dir),
     ...nameParts(path.basename(relpath)),
-    path: path.join(dir, relpath),
+    dir,
+    path: file,
+    parent: path.dirname(file),
     relpath,
     reldir: path.dirname(relpath),
   };
+}
+
+export function filePlaceholders(dir: string, relpath: string, clock: Clock): ReturnType<typeof pathPlaceholders> {
+  const mtime = dateOf(clock.mtimeMs ?? Date.now(), clock.timezone);
+  return { ...rulePlaceholders(dir, clock), ...pathPlaceholders(dir, relpath), mtime };
 }
 
 /** A path template as its folders up to the first placeholder, and the rest. */

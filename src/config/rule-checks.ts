@@ -28,8 +28,16 @@ export function* checkCombination(rule: TypedRule): Generator<Mistake> {
   }
   if (rule.format && rule.with)
     yield { keys: ['format'], message: 'does not go with a filter, which reads the arrival itself' };
-  for (const key of ['output', 'onSuccess', 'onFailure'] as const) {
-    if (rule.batch && rule[key] && rule[key] !== 'keep')
+  const movesFailures = typeof rule.onFailure === 'object' && rule.onFailure.moveTo !== undefined;
+  if (rule.mergeInto && /\.[ct]sv$/i.test(rule.mergeInto) && !rule.with && !rule.format)
+    yield {
+      keys: ['mergeInto'],
+      message: 'say how to merge: format: csv keeps one header, and format: lines appends every line',
+    };
+  if (rule.unit === 'folder' && (!rule.run || rule.output || rule.batch))
+    yield { keys: ['unit'], message: 'a folder goes only with run, and with neither output nor batch' };
+  for (const key of ['output', 'onSuccess', 'onFailure', 'order', 'removeEmptyFolders'] as const) {
+    if (rule.batch && (key === 'onFailure' ? movesFailures : rule[key] && rule[key] !== 'keep'))
       yield { keys: [key], message: 'does not go with batch, which runs for the folder as a whole' };
   }
   for (const key of ['mergeInto', 'output'] as const) {
@@ -65,23 +73,29 @@ export function* checkContent(typed: TypedRule, rule: RuleConfig): Generator<Mis
   const perFile = [...FILE_PLACEHOLDERS, ...RULE_PLACEHOLDERS];
   const key = (['update', 'with', 'run'] as const).find((name) => typed[name]) ?? 'run';
   const { program } = rule.action;
+  const perDelivery = typed.batch ? RULE_PLACEHOLDERS : perFile;
+  if (rule.onFailureRun) yield* checkCommand(['onFailure', 'run'], rule.onFailureRun, perDelivery, rule);
+  if (rule.expect?.argv) yield* checkCommand(['expect', 'run'], rule.expect.argv, RULE_PLACEHOLDERS, rule);
+  if (rule.order)
+    yield* checkPlaceholders(['order', 'per'], rule.order.per, ['reldir', 'relpath', 'name', 'stem', 'ext']);
   if (program && 'argv' in program) {
-    const allowed = typed.batch ? RULE_PLACEHOLDERS : typed.output ? ALL_PLACEHOLDERS : perFile;
-    for (const [index, argument] of program.argv.entries()) yield* checkPlaceholders([key, index], argument, allowed);
-    yield* checkCommand(key, program.argv, rule);
+    yield* checkCommand([key], program.argv, typed.output ? ALL_PLACEHOLDERS : perDelivery, rule);
   } else if (program && !fs.existsSync(program.module)) {
     yield { keys: [key, 'module'], message: `there is no file ${program.module}` };
   }
 
   yield* checkPlaceholders(['watch'], typed.watch, []);
-  if (rule.action.kind === 'merge') yield* checkPlaceholders(['mergeInto'], rule.action.target, ['date']);
+  if (rule.action.kind === 'merge')
+    yield* checkPlaceholders(['mergeInto'], rule.action.target, ['date', 'mtime', 'reldir']);
   if (rule.action.kind === 'run' && rule.action.output)
     yield* checkPlaceholders(
       ['output'],
       rule.action.output,
-      perFile.filter((name) => name !== 'path' && name !== 'dir'),
+      perFile.filter((name) => !['path', 'dir', 'parent'].includes(name)),
     );
-  if (rule.marker !== undefined) {
+  if (rule.marker !== undefined && rule.unit) {
+    yield* checkPlaceholders(['ready', 'marker'], rule.marker, []);
+  } else if (rule.marker !== undefined) {
     yield* checkPlaceholders(['ready', 'marker'], rule.marker, ['name', 'stem', 'ext']);
     if (rule.marker.includes('/') || !/\{(name|stem)\}/.test(rule.marker) || /^(\{\w+\})+$/.test(rule.marker)) {
       yield {
@@ -93,7 +107,7 @@ export function* checkContent(typed: TypedRule, rule: RuleConfig): Generator<Mis
   for (const name of ['onSuccess', 'onFailure'] as const) {
     const disposal = rule[name];
     if (disposal.kind !== 'move') continue;
-    yield* checkPlaceholders([name, 'moveTo'], disposal.folder, ['date']);
+    yield* checkPlaceholders([name, 'moveTo'], disposal.folder, ['date', 'mtime']);
     if (splitTemplate(disposal.folder).fixed === rule.watch)
       yield {
         keys: [name, 'moveTo'],
@@ -120,13 +134,21 @@ function* checkPlaceholders(keys: KeyPath, template: string, allowed: readonly s
   }
 }
 
-function* checkCommand(key: string, argv: string[], { cwd, env }: RuleConfig): Generator<Mistake> {
+function* checkCommand(
+  keys: KeyPath,
+  argv: string[],
+  allowed: readonly string[],
+  { cwd, env }: RuleConfig,
+): Generator<Mistake> {
+  for (const [index, argument] of argv.entries()) yield* checkPlaceholders([...keys, index], argument, allowed);
   const [program = ''] = argv;
   const fromFile = (argument: string): string | undefined =>
-    placeholdersIn(argument).find((name) => name !== 'dir' && name !== 'date' && ALL_PLACEHOLDERS.includes(name));
+    placeholdersIn(argument).find(
+      (name) => !['dir', 'date', 'mtime'].includes(name) && ALL_PLACEHOLDERS.includes(name),
+    );
   if (placeholdersIn(program).length > 0) {
     yield {
-      keys: [key, 0],
+      keys: [...keys, 0],
       message: 'the program cannot be a placeholder: whoever can write to the share would choose what runs',
     };
   } else if (
@@ -135,14 +157,14 @@ function* checkCommand(key: string, argv: string[], { cwd, env }: RuleConfig): G
     const cure = /\s/.test(program)
       ? 'Give each word as its own item, like [gzip, -9]'
       : 'Install it, make it executable, or give its full path';
-    yield { keys: [key, 0], message: `there is no command "${program}". ${cure}` };
+    yield { keys: [...keys, 0], message: `there is no command "${program}". ${cure}` };
   }
   const shell = argv.findIndex((argument) => SHELL.test(argument));
   const flag = argv.findIndex((argument, index) => shell >= 0 && index > shell && /^-[a-z]*c[a-z]*$/.test(argument));
   const pasted = flag > 0 && fromFile(argv[flag + 1] ?? '');
   if (pasted) {
     yield {
-      keys: [key, flag + 1],
+      keys: [...keys, flag + 1],
       message: `{${pasted}} inside a shell script would let a file's name run as code. Pass it as an argument: [sh, -c, 'cat "$1"', sh, "{${pasted}}"]`,
     };
   }

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { DURATION_HINT, MAX_TIMER_MS, parseDuration } from '../support/time.js';
+import { expandVariables } from './variables.js';
 
 // The file's values all arrive as text. Numbers and booleans are allowed for the sake of editors' JSON Schema checks.
 const scalar = z.union([z.string(), z.number(), z.boolean()], {
@@ -9,12 +10,25 @@ const noNul = (value: string): boolean => !value.includes('\0');
 const verbatim = scalar.transform(String).refine(noNul, 'must not contain a NUL character');
 const text = z.string().trim().min(1, 'must not be empty').max(4096).refine(noNul, 'must not contain a NUL character');
 
-const duration = (leastMs: number): z.ZodType<number> =>
+/** A path, or the database's URL. */
+const withVariables = text.transform((value, context) => {
+  const expanded = expandVariables(value);
+  if (typeof expanded === 'string' && expanded !== '') return expanded;
+  context.addIssue(typeof expanded === 'string' ? 'must not be empty' : expanded.mistake);
+  return z.NEVER;
+});
+
+const oneOrMore = <Item>(item: z.ZodType<Item>, max: number): z.ZodType<Item[]> =>
+  z.union([z.array(item).max(max), item.transform((one) => [one])]);
+
+const duration = (leastMs: number, maxMs = MAX_TIMER_MS): z.ZodType<number> =>
   scalar.transform((value, context) => {
     const ms = parseDuration(String(value));
-    if (ms !== undefined && ms >= leastMs && ms <= MAX_TIMER_MS) return ms;
+    if (ms !== undefined && ms >= leastMs && ms <= maxMs) return ms;
     context.addIssue(
-      ms === undefined ? `"${value}" is not a duration. ${DURATION_HINT}` : `must be from ${leastMs}ms to 24d`,
+      ms === undefined
+        ? `"${value}" is not a duration. ${DURATION_HINT}`
+        : `must be from ${leastMs}ms to ${Math.floor(maxMs / 86_400_000)}d`,
     );
     return z.NEVER;
   });
@@ -48,26 +62,39 @@ const glob = text
     (value) => !value.replace(/\{[^}]*\}/g, '').includes(', '),
     'give several patterns as a list, like ["*.csv", "*.txt"]',
   );
-const globs = z.union([z.array(glob).max(1000), glob.transform((one) => [one])]);
+const globs = oneOrMore(glob, 1000);
 
+const command = z.array(verbatim).min(1).max(1000);
 const action = z.union(
   [
-    z.array(verbatim).min(1).max(1000),
-    z.strictObject({ module: text.describe('A JavaScript module whose default export is called in the agent.') }),
+    command,
+    z.strictObject({
+      module: withVariables.describe('A JavaScript module whose default export is called in the agent.'),
+    }),
   ],
   {
     error: 'a command is a list, like [gzip, -9], or { module: ./handler.js }. For shell syntax, write [sh, -c, "..."]',
   },
 );
 
-const moveTo = z.strictObject({ moveTo: text.describe('A folder in the same share. May use {date}.') });
+const moveTo = withVariables.describe('A folder in the same share. May use {date} and {mtime}.');
+const ruleName = text.max(100).regex(/^\P{Cc}*$/u, 'must not contain control characters');
 
-const rule = z.strictObject({
-  name: text
-    .max(100)
-    .regex(/^\P{Cc}*$/u, 'must not contain control characters')
-    .describe('Identifies the rule across hosts.'),
-  watch: text.describe("The folder to watch, with its subfolders. A relative path starts at this file's folder."),
+function isTimezone(name: string): boolean {
+  try {
+    return Boolean(new Intl.DateTimeFormat('en', { timeZone: name }));
+  } catch {
+    return false;
+  }
+}
+
+export const ruleSchema = z.strictObject({
+  name: ruleName.describe('Identifies the rule across hosts.'),
+  renamedFrom: oneOrMore(ruleName, 100).optional().describe('An earlier name of this rule, whose history it keeps.'),
+  unit: choice('file', 'folder').optional().describe('With folder, each subfolder of the watched one is one delivery.'),
+  watch: withVariables.describe(
+    "The folder to watch, with its subfolders. A relative path starts at this file's folder.",
+  ),
   include: globs.optional().describe('Globs relative to the watched folder, in any letter case. Default: every file.'),
   exclude: globs.optional().describe('Added to the junk list. A glob without a slash matches a name at any depth.'),
   existing: choice('process', 'skip')
@@ -81,18 +108,24 @@ const rule = z.strictObject({
         .describe(
           'For how long after its last change a file that the rule has deleted, moved or replaced is watched for more. Default: 10m.',
         ),
-      marker: text.optional().describe('The file beside it that says it is complete, such as "{name}.done".'),
+      marker: text
+        .optional()
+        .describe(
+          'The file beside it that says it is complete, such as "{name}.done". For a folder, the name of a file in it.',
+        ),
     })
     .optional(),
   update: action.optional().describe('Rewrites the file: old content on stdin, new content from stdout.'),
-  mergeInto: text.optional().describe('Appends the file to this one, or folds it in through `with`.'),
+  mergeInto: withVariables.optional().describe('Appends the file to this one, or folds it in through `with`.'),
   with: action.optional().describe('Filters the merge target: its content on stdin, its new content from stdout.'),
   initial: verbatim.optional().describe('What a missing or empty merge target starts as. Default: empty.'),
-  format: choice('lines', 'bytes')
+  format: choice('lines', 'bytes', 'csv')
     .optional()
-    .describe('Whether arrivals are appended as lines of text (the default), or exactly as they are.'),
+    .describe(
+      'Whether arrivals are appended as lines of text (the default), exactly as they are, or as rows under one header.',
+    ),
   run: action.optional().describe('Runs a command for the file.'),
-  output: text.optional().describe('The file that `run` makes, from {output} or else from its stdout.'),
+  output: withVariables.optional().describe('The file that `run` makes, from {output} or else from its stdout.'),
   ifExists: choice('replace', 'keepBoth', 'fail')
     .optional()
     .describe(
@@ -105,25 +138,64 @@ const rule = z.strictObject({
       maxWait: duration(0).optional().describe('Run after this long even if changes keep coming. Default: 1h.'),
     })
     .optional(),
-  concurrency: count(1000).optional().describe('How many files each agent handles at once.'),
+  order: z
+    .strictObject({
+      by: choice('name', 'mtime').describe('Numbers in names count by their values, so 2 comes before 10.'),
+      per: text
+        .optional()
+        .describe('Files for which this is equal, such as "{reldir}", form a group. Groups run side by side.'),
+      onFailure: choice('block', 'skip')
+        .optional()
+        .describe('Whether a failed file holds back its group. Default: block.'),
+    })
+    .optional()
+    .describe('Handles the files of a group one at a time, over all hosts.'),
+  concurrency: z
+    .union([
+      count(1000),
+      z.strictObject({
+        perHost: count(1000).optional(),
+        total: count(256).optional().describe('The most files at once over all hosts.'),
+      }),
+    ])
+    .optional()
+    .describe('How many files each agent handles at once.'),
   timeout: duration(1).optional().describe('Stops a command that runs for longer. Default: none.'),
   retry: z
     .strictObject({
       attempts: count(1000).optional().describe('Tries in all. Default: 3.'),
       backoff: duration(0).optional().describe('The first pause between tries, which then doubles. Default: 1s.'),
+      giveUpOn: oneOrMore(count(255), 255).optional().describe('Exit codes after which a file is not tried again.'),
     })
     .optional(),
-  onSuccess: z.union([choice('keep', 'delete'), moveTo]).optional(),
-  onFailure: z.union([choice('keep'), moveTo]).optional(),
+  onSuccess: z.union([choice('keep', 'delete'), z.strictObject({ moveTo })]).optional(),
+  onFailure: z
+    .union([
+      choice('keep'),
+      z.strictObject({
+        moveTo: moveTo.optional(),
+        run: command.optional().describe('Runs after the last attempt, with the error on stdin and in PATHLOCK_ERROR.'),
+      }),
+    ])
+    .optional(),
+  expect: z
+    .strictObject({
+      every: duration(100, 366 * 86_400_000).describe('The longest time between two arrivals.'),
+      run: command.optional().describe('Runs each time that this long passes with none.'),
+    })
+    .optional(),
+  removeEmptyFolders: flag.optional().describe('Removes the subfolders that the rule has emptied.'),
   env: z
     .record(z.string().regex(/^[^=\0]+$/), verbatim)
     .optional()
     .describe('Variables for the command.'),
 });
 
+export const MAX_RULES = 500;
+
 export const configSchema = z.strictObject({
-  database: text.optional().describe('A PostgreSQL URL.'),
-  databaseFile: text.optional().describe('A file that holds the URL.'),
+  database: withVariables.optional().describe('A PostgreSQL URL.'),
+  databaseFile: withVariables.optional().describe('A file that holds the URL.'),
   scanEvery: duration(10)
     .optional()
     .describe('How often to look for changes made on hosts without an agent. Default: 30s.'),
@@ -138,19 +210,46 @@ export const configSchema = z.strictObject({
     .describe('Serves /metrics and /healthz.'),
   api: z
     .strictObject({
-      socket: text.describe("Where to make the Unix socket. The agent's user and group may open it."),
-      shares: z
-        .union([z.array(text).max(100), text.transform((one) => [one])])
+      socket: withVariables.describe("Where to make the Unix socket. The agent's user and group may open it."),
+      shares: oneOrMore(withVariables, 100)
         .optional()
         .describe('The top folders of the shares that its clients may use.'),
     })
     .optional()
     .describe('Serves updates, locks and the queue to the programs on this host.'),
-  rules: z.array(rule).max(500).optional(),
+  timezone: text
+    .refine(isTimezone, 'is not a time zone. Give one like Europe/Berlin or UTC')
+    .optional()
+    .describe("The time zone of {date} and {mtime}. Default: this host's."),
+  defaults: ruleSchema
+    .pick({
+      ...{
+        include: true,
+        exclude: true,
+        existing: true,
+        ready: true,
+        allowEmpty: true,
+        order: true,
+        concurrency: true,
+      },
+      ...{
+        timeout: true,
+        retry: true,
+        onSuccess: true,
+        onFailure: true,
+        expect: true,
+        removeEmptyFolders: true,
+        env: true,
+      },
+    })
+    .optional()
+    .describe('Settings for every rule that does not give its own.'),
+  rulesFrom: oneOrMore(withVariables, 100).optional().describe('Globs of files that have more rules.'),
+  rules: z.array(ruleSchema).max(MAX_RULES).optional(),
 });
 
 export type TypedConfig = z.output<typeof configSchema>;
-export type TypedRule = z.output<typeof rule>;
+export type TypedRule = z.output<typeof ruleSchema>;
 
 export function configJsonSchema(): z.core.JSONSchema.BaseSchema {
   return { title: 'pathlock config', ...z.toJSONSchema(configSchema, { io: 'input', target: 'draft-7' }) };

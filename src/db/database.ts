@@ -90,6 +90,12 @@ export class Database {
     return (await this.session()).queryPatiently<Row>(statement, values);
   }
 
+  /** The server's time, in milliseconds. It is the one clock that all hosts have in common. */
+  async clock(): Promise<number> {
+    const text = `select 1000 * date_part('epoch', clock_timestamp()) as ms`;
+    return (await this.query<{ ms: number }>({ name: 'clock', text }))[0]!.ms;
+  }
+
   async session(): Promise<Session> {
     return (await this.#shared.get()).session;
   }

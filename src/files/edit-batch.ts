@@ -66,7 +66,7 @@ export class EditBatch {
       if (edit.failure) continue;
       if (options.mustExist && !base) edit.failure = { error: new Absent() };
       else if (change.kind === 'append') content.append(change.bytes);
-      else if (change.kind === 'extend') content.append(change.apply(await content.lastByte()));
+      else if (change.kind === 'extend') await this.#extend(edit, change, content);
       else if (change.kind === 'replace') content.replace(change.bytes);
       else if (change.kind === 'remove') return this.#finish(new Uint8Array());
       else if (change.kind === 'rewrite')
@@ -87,6 +87,15 @@ export class EditBatch {
     return this.#finish(await content.finish());
   }
 
+  async #extend(edit: PendingEdit, { apply }: Change & { kind: 'extend' }, content: PendingContent): Promise<void> {
+    const lastByte = await content.lastByte();
+    try {
+      content.append(await apply(lastByte, (length) => content.start(length)));
+    } catch (error) {
+      edit.failure = { error };
+    }
+  }
+
   async #rewrite(edit: PendingEdit, { apply }: Change & { kind: 'rewrite' }): Promise<boolean> {
     const stop = linkedController(edit.options.signal, this.#held.signal);
     const write = (bytes: Uint8Array): Promise<void> => this.#commit.writer.write(bytes);
@@ -94,7 +103,15 @@ export class EditBatch {
     const retireBase = (windowMs: number): number => this.#commit.retireBase(windowMs);
     try {
       const commits = await this.#asCaller(edit, () =>
-        apply({ base: this.#commit.base, write, copyBase, retireBase, signal: stop.signal, held: this.#held }),
+        apply({
+          start: (length) => this.#commit.readStart(length),
+          base: this.#commit.base,
+          write,
+          copyBase,
+          retireBase,
+          signal: stop.signal,
+          held: this.#held,
+        }),
       );
       edit.options.signal?.throwIfAborted();
       return commits;

@@ -5,7 +5,11 @@ import type { CommitLog } from './commit/types.js';
 import type { Purpose } from './commit/layout.js';
 import type { Content } from './content.js';
 
+/** Gives the content's first bytes, even to an append, which has not read them. */
+export type StartReader = (length: number) => Promise<Buffer>;
+
 export interface RewriteContext {
+  start: StartReader;
   /** Missing when the file is absent. */
   base: Content | undefined;
   write: (bytes: Uint8Array) => Promise<void>;
@@ -22,7 +26,7 @@ export interface RewriteContext {
 export type Change =
   | { kind: 'append'; bytes: Uint8Array }
   /** Appends what `apply` gives. It gets the content's last byte, or `undefined` if there is none. */
-  | { kind: 'extend'; apply: (lastByte: number | undefined) => Uint8Array }
+  | { kind: 'extend'; apply: (lastByte: number | undefined, start: StartReader) => Uint8Array | Promise<Uint8Array> }
   | { kind: 'replace'; bytes: Uint8Array }
   /** Gives the new content, or `undefined` to leave it. It must not modify `current`. */
   | {

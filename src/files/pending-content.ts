@@ -8,6 +8,8 @@ export class PendingContent {
   #extendsBase: boolean;
   #pieces: Uint8Array[] = [];
   #loadedBase: Buffer | undefined;
+  /** Every caller asks for the same length. */
+  #baseStart: Promise<Buffer> | undefined;
   #touched = false;
 
   constructor(commit: Commit) {
@@ -35,6 +37,18 @@ export class PendingContent {
   async lastByte(): Promise<number | undefined> {
     const last = this.#pieces.findLast(({ length }) => length > 0);
     return (last ?? (this.#extendsBase ? await this.#commit.base!.tail(1) : undefined))?.at(-1);
+  }
+
+  async start(length: number): Promise<Buffer> {
+    const old = this.#extendsBase ? await (this.#baseStart ??= this.#commit.readStart(length)) : Buffer.alloc(0);
+    const pieces = [old, ...this.#pieces];
+    return Buffer.concat(
+      pieces,
+      Math.min(
+        length,
+        pieces.reduce((sum, piece) => sum + piece.length, 0),
+      ),
+    );
   }
 
   append(bytes: Uint8Array): void {

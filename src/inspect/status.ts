@@ -3,6 +3,7 @@ import { listLockUsers, type LockUser } from '../locks/holders.js';
 import { type RuleBacklog, ruleBacklogs } from '../rules/backlog.js';
 import { describeDisagreement, findDisagreements, isLive, listAgents, type ShareReport } from '../rules/presence.js';
 import { knownRules } from '../rules/registry.js';
+import { warningsOfFeeds } from './feed-warnings.js';
 
 export interface Status {
   database: string;
@@ -50,6 +51,7 @@ export async function readStatus(database: Database): Promise<Status> {
     locks,
     warnings: [
       ...findDisagreements(agents).map(describeDisagreement),
+      ...(await warningsOfFeeds(database, rules, agents)),
       ...stranded.map(({ name }) => `rule ${name} has work waiting, and no agent runs it`),
     ],
   };

@@ -4,15 +4,19 @@ import type { Database } from '../db/database.js';
 import { DETACHED, STAGING_FOLDER } from '../files/commit/layout.js';
 import type { OpenShare } from '../files/open-share.js';
 import { describeUse, listLockUsers } from '../locks/holders.js';
+import { absentRuleIds, alsoTakes, describeWaitFor } from '../rules/absent-rules.js';
+import { openDelivery } from '../rules/bundle-version.js';
 import { readDeparture, readTrace, type Trace } from '../rules/history/queries.js';
+import { findTurn, INCOMPLETE, type Turn } from '../rules/order/turns.js';
 import { isLive, listAgents } from '../rules/presence.js';
 import { type KnownRule, knownRules } from '../rules/registry.js';
 import { findSetAside, type SetAside } from '../rules/set-aside-table.js';
-import { Version } from '../rules/version.js';
+import type { Version } from '../rules/version.js';
 import { keyOf } from '../share/key.js';
 import { statIfThere } from '../share/locate.js';
-import { childOf, relativeTo } from '../share/paths.js';
+import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import { formatDuration } from '../support/time.js';
+import { describeOverdue } from './feed-warnings.js';
 
 export interface Explanation {
   /** About the file itself. */
@@ -41,7 +45,9 @@ export async function explainPath(share: OpenShare, database: Database, given: s
     notes: users.map((user) => `${user.state === 'holding' ? 'locked' : 'awaited'} by ${describeUse(user)}`),
     rules: [],
   };
-  if (stats && !stats.isFile()) {
+  const isBundle =
+    stats?.isDirectory() && rules.some(({ selection }) => selection.unit && selection.watch === splitPath(relative)[0]);
+  if (stats && !stats.isFile() && !isBundle) {
     explanation.notes.push(
       stats.isDirectory()
         ? 'it is a folder: ask about a file in it'
@@ -51,9 +57,21 @@ export async function explainPath(share: OpenShare, database: Database, given: s
   }
   if (!stats) explanation.notes.push('there is no such file now');
 
-  for (const rule of rules.filter(({ selection }) => relativeTo(selection.watch, relative))) {
+  const absentIds = absentRuleIds(agents);
+  const absent = rules.filter(({ id }) => absentIds.has(id));
+  for (const rule of rules.filter(
+    ({ selection }) => relativeTo(selection.watch, relative) && (!isBundle || selection.unit),
+  )) {
     const isRun = agents.some((agent) => isLive(agent) && agent.rules.some(({ id }) => id === rule.id));
-    const { verdict, detail } = await judge(share, database, rule, relative);
+    const { verdict, detail } = await judge(
+      share,
+      database,
+      rule,
+      relative,
+      absent.filter((other) => alsoTakes(rule, other, relative)),
+    );
+    const overdue = isRun && !stats && describeOverdue(rule);
+    if (overdue) explanation.notes.push(overdue);
     explanation.rules.push({
       name: rule.name,
       verdict: isRun || /^(done|not taken)/.test(verdict) ? verdict : `${verdict} (no agent runs this rule now)`,
@@ -68,16 +86,21 @@ export async function explainPath(share: OpenShare, database: Database, given: s
   return explanation;
 }
 
-async function judge(share: OpenShare, database: Database, rule: KnownRule, relative: string): Promise<Verdict> {
+async function judge(
+  share: OpenShare,
+  database: Database,
+  rule: KnownRule,
+  relative: string,
+  absent: KnownRule[],
+): Promise<Verdict> {
   const selector = new Selector(rule.selection);
   const rejection = selector.whyNotSelected(relativeTo(rule.selection.watch, relative)!);
   if (rejection) return { verdict: `not taken: ${rejection}` };
 
-  const markerName = selector.markerFor(path.basename(relative));
   const trace = await readTrace(database, rule.id, relative);
   let version: Version | undefined;
   try {
-    version = await Version.open(share, relative, { markerName });
+    version = await openDelivery(share, selector, relative);
   } catch {
     return (trace && judgeJob(trace)) ?? { verdict: 'this user cannot read it' };
   }
@@ -87,15 +110,21 @@ async function judge(share: OpenShare, database: Database, rule: KnownRule, rela
       detail: trace.job?.error ?? undefined,
     };
   }
-  if (!version) return judgeAbsent(database, rule, relative);
+  const turn = rule.selection.order && (await findTurn(database, rule.id, relative));
+  const blocks = turn && turn.own === turn.head ? '; the files behind it in its group wait' : '';
+  const noting = ({ verdict, detail }: Verdict): Verdict => ({ verdict: verdict + blocks, detail });
+  if (!version && selector.takesFolders && statIfThere(childOf(share.info.root, relative)))
+    return { verdict: 'not taken: the rule takes folders only' };
+  if (!version) return noting(await judgeAbsent(database, rule, relative));
   try {
-    if (markerName && !version.marker) return { verdict: `awaiting its marker ${markerName}` };
+    if (version.awaited) return noting({ verdict: `awaiting ${version.awaited}` });
+    if (turn && !turn.own.isFailed) return judgeTurn(turn.own, turn.head);
     const isSeen = trace?.seen === version.signature;
     const ofJob = isSeen ? judgeJob(trace) : undefined;
     if (ofJob) return ofJob;
     const isFinished =
       trace?.outcome && (isSeen || [trace.digest, trace.rewritten].includes(await version.digest().catch(() => '')));
-    if (isFinished) return judgeFinished(rule, trace);
+    if (isFinished) return noting(judgeFinished(rule, trace, absent));
     const ageMs = Date.now() - version.content.stat.ctimeMs;
     if (ageMs < rule.selection.stableForMs)
       return { verdict: `still changing: it has to stay as it is for ${formatDuration(rule.selection.stableForMs)}` };
@@ -119,11 +148,31 @@ function judgeJob({ job }: Trace): Verdict | undefined {
   return { verdict: when === 'now' ? 'queued' : `still changing, or settling: it runs ${when} if it stays as it is` };
 }
 
-function judgeFinished({ selection }: KnownRule, { outcome, host, finishedAt, error }: Trace): Verdict {
+function judgeTurn(own: Turn, head: Turn): Verdict {
+  const state = ({ isFailed, reason, readyInMs }: Turn): string => {
+    if (isFailed) return 'has failed: mend it, retry it or delete it';
+    if (reason === INCOMPLETE) return 'is incomplete';
+    if (readyInMs <= 0) return 'is running, or about to run';
+    return reason === null ? 'is still changing, or settling' : `is put off for ${formatDuration(readyInMs)}`;
+  };
+  const verdict =
+    own === head
+      ? `first in its group, and ${state(own)}`
+      : `waiting for its turn; the first in its group, ${head.path}, ${state(head)}`;
+  return { verdict, detail: head.reason ?? undefined };
+}
+
+function judgeFinished(
+  { selection }: KnownRule,
+  { outcome, host, finishedAt, error }: Trace,
+  absent: KnownRule[],
+): Verdict {
   const when = finishedAt ? ` at ${finishedAt.toISOString()} on ${host}` : '';
   if (outcome === 'failed') return { verdict: `failed${when}; pathlock retry tries again`, detail: error ?? undefined };
   if (outcome === 'skipped') return { verdict: "not taken: it was there before the rule, or is the rule's own output" };
   if (selection.batch) return { verdict: `done: counted towards a run for its folder${when}` };
+  if (selection.onSuccess !== 'keep' && absent.length > 0)
+    return { verdict: `done${when}; it stays until ${describeWaitFor(absent.map(({ name }) => name))}` };
   return {
     verdict: `done${when}${selection.onSuccess === 'keep' ? '' : '; it stays until the other rules that take it have succeeded too'}`,
   };

@@ -13,6 +13,10 @@ export interface JobSql {
   bytes?: string;
   runAt?: string;
   dedupKey?: string;
+  /** A waiting job with that key runs as early as this one would have. */
+  hastens?: boolean;
+  /** Why it is put off. */
+  reason?: string;
   /** From `NEXT_JOB_ID_SQL`, for a caller that needs the id first. */
   id?: string;
 }
@@ -20,11 +24,25 @@ export interface JobSql {
 export const NEXT_JOB_ID_SQL = `nextval('pathlock.queue_id_seq')`;
 
 /** A statement that queues jobs, wakes their consumers, and returns a row for each job. */
-export function pushSql({ queue, message, from, bytes = '0', runAt = 'null', dedupKey, id }: JobSql): string {
+export function pushSql({
+  queue,
+  message,
+  from,
+  bytes = '0',
+  runAt = 'null',
+  dedupKey,
+  hastens,
+  reason = 'null',
+  id,
+}: JobSql): string {
+  const onDuplicate = hastens
+    ? `(queue, dedup_key) where dedup_key is not null and finished_at is null do update
+       set run_at = excluded.run_at, error = excluded.error where job.run_at > coalesce(excluded.run_at, '-infinity')`
+    : 'do nothing';
   return `
-    insert into pathlock.queue (id, queue, message, bytes, run_at, dedup_key) overriding system value
-    select ${id ?? NEXT_JOB_ID_SQL}, ${queue}, ${message}, ${bytes}, ${runAt}, ${dedupKey ?? 'null'} from ${from}
-    ${dedupKey === undefined ? '' : 'on conflict do nothing'} returning pg_notify('${CHANNEL}', queue)`;
+    insert into pathlock.queue as job (id, queue, message, bytes, run_at, dedup_key, error) overriding system value
+    select ${id ?? NEXT_JOB_ID_SQL}, ${queue}, ${message}, ${bytes}, ${runAt}, ${dedupKey ?? 'null'}, ${reason} from ${from}
+    ${dedupKey === undefined ? '' : `on conflict ${onDuplicate}`} returning pg_notify('${CHANNEL}', queue)`;
 }
 
 export interface JobState {

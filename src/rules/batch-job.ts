@@ -5,6 +5,7 @@ import { dropFailedSql, pushSql } from '../queue/embedded.js';
 import { GiveUp, type Job, Postpone } from '../queue/job.js';
 import { childOf } from '../share/paths.js';
 import { explain } from '../support/errors.js';
+import { alertOfFailedJob, failureAlert } from './chores/chores.js';
 import { asPostponement } from './classify-error.js';
 import type { RuleContext } from './context.js';
 import type { HistoryEntry } from './history/entry.js';
@@ -49,7 +50,7 @@ export async function noteVersion(
   if (runs >= MAX_RUNS) {
     const error = explain(changesItsInput('batch', runs));
     context.report({ kind: 'failed', path: childOf(context.share.info.root, entry.path), attempt: runs, error });
-    return entry.fail(digest, error);
+    return entry.fail(digest, error, failureAlert(context.rule.config, error));
   }
   await noteChange(context);
   await entry.succeed(digest);
@@ -64,7 +65,10 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
     if (changes === undefined) return;
     await share.io.call('refreshFolder', rule.published.watch);
     const jobId = hash('sha256', `${share.info.id}:${rule.config.name}:${job.id}`).slice(0, 32);
-    const invocation = new Invocation(context, held, rulePlaceholders(rule.dir), { jobId, attempt: job.attempt });
+    const invocation = new Invocation(context, held, rulePlaceholders(rule.dir, rule.config), {
+      jobId,
+      attempt: job.attempt,
+    });
     await context.database.query('update pathlock.rules set run_from = $2, run_until = null where id = $1', [
       context.id,
       Date.now(),
@@ -75,6 +79,7 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
       if (asPostponement(context, error)) throw error;
       await invocation.excuse(error);
       const { failure, isLast } = invocation.reportFailure(rule.dir, error);
+      if (isLast) await alertOfFailedJob(context, job.id, failure);
       await cover(context, changes, job.id);
       throw isLast ? new GiveUp(failure) : new AttemptFailed(failure);
     }

@@ -1,12 +1,13 @@
-import { Postpone } from '../queue/job.js';
+import type { RuleConfig } from '../config/config.js';
+import { GiveUp, Postpone } from '../queue/job.js';
 import { MARKER_FILE } from '../share/marker.js';
 import { childOf } from '../share/paths.js';
 import { CommandFailed } from '../support/command/command.js';
-import { rootErrno } from '../support/errno.js';
+import { fileError, rootErrno } from '../support/errno.js';
 import { explain, hasCode, messageOf, PathlockError } from '../support/errors.js';
 import { hidePasswords, storable } from '../support/text.js';
 import type { RuleContext } from './context.js';
-import { Displaced, WAITING } from './jobs.js';
+import { AttemptFailed, UnfitFile, Displaced, WAITING } from './jobs.js';
 import { Obstructed } from './obstruction.js';
 
 const BUSY_RETRY_MS = 500;
@@ -41,6 +42,38 @@ export function asPostponement({ shutdown, share: { info } }: RuleContext, error
   const isUnmounted =
     hasCode(error, 'NOT_A_SHARE') && [info.root, childOf(info.root, MARKER_FILE)].includes(error.path ?? '');
   return isUnmounted || hasCode(error, ...outages) ? new Postpone(error.message, OUTAGE_RETRY_MS) : undefined;
+}
+
+/** Runs a job. Any trouble outside the rule's action is reported here. `onLast` is given if there will be no further attempt. */
+export async function reportingTrouble<T>(
+  context: RuleContext,
+  path: string,
+  { attempt, onLast }: { attempt: number; onLast?: ((failure: string) => Promise<void>) | undefined },
+  job: () => Promise<T>,
+): Promise<T> {
+  try {
+    const result = await job();
+    context.obstruction.clear(path);
+    return result;
+  } catch (error) {
+    if (error instanceof AttemptFailed || error instanceof GiveUp) throw error;
+    const cause = asPostponement(context, error);
+    const postponement = cause instanceof Obstructed ? context.obstruction.note(path, cause) : cause;
+    if (postponement) {
+      context.report({ kind: 'postponed', path, reason: postponement.message });
+      throw postponement;
+    }
+    const failure = explain(fileError('WRITE_FAILED', 'handle', path, error));
+    context.report({ kind: onLast ? 'failed' : 'retrying', path, attempt, error: failure });
+    await onLast?.(failure);
+    throw new AttemptFailed(failure);
+  }
+}
+
+/** Whether a failure says that the file itself is bad, so that another attempt would be wasted. */
+export function isHopeless({ giveUpOn }: RuleConfig, error: unknown): boolean {
+  const status = error instanceof CommandFailed ? error.status : (error as { exitCode?: number } | undefined)?.exitCode;
+  return error instanceof UnfitFile || (status !== undefined && giveUpOn.includes(status));
 }
 
 /** A failure, with the end of what the command printed. */

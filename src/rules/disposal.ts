@@ -7,8 +7,10 @@ import { hiddenPlace } from '../files/commit/retire.js';
 import type { Folder } from '../files/fs/folder.js';
 import { keyOf } from '../share/key.js';
 import { childOf, relativeTo, splitPath } from '../share/paths.js';
+import { tidyLater } from './chores/tidy.js';
 import type { RuleContext } from './context.js';
-import { type HistoryEntry, type Intent, noteDeparture } from './history/entry.js';
+import { type HistoryEntry, noteDeparture } from './history/entry.js';
+import type { Intent } from './history/row.js';
 import { plainRelative } from './rule.js';
 import { noteSetAside } from './set-aside.js';
 import type { Version } from './version.js';
@@ -30,20 +32,22 @@ export async function intendDisposal(
   const { share, rule } = context;
   const [origin, name] = splitPath(entry.path);
   const id = newAttemptId({ key: keyOf(share.info.id, entry.path), name });
-  const markerName = rule.selector.markerFor(name);
+  // A bundle's marker is inside it.
+  const isBundle = rule.selector.takesFolders;
+  const markerName = isBundle ? undefined : rule.selector.markerFor(name);
   const folder =
     disposal.kind === 'move'
       ? plainRelative(`${rule.place(disposal.folder, values)}/${values.reldir ?? ''}`)
       : undefined;
   share.sweeper.usedFor(origin);
-  await share.io.call('prepareDetach', { id, folder: version.folder, to: { folder } });
+  await share.io.call('prepareDetach', { id, folder: version.folder, to: { folder }, isBundle });
   return {
     kind: 'take',
     id,
     facts: version.content.stat,
     folderIno: version.folder.stat.exactIno,
     signature: version.signature,
-    marker: version.marker && { name: markerName!, facts: version.marker },
+    marker: markerName === undefined ? undefined : version.marker && { name: markerName, facts: version.marker },
     folder,
     memories: await context.overlapping.snapshot(entry),
     lateWritesMs: rule.config.lateWritesMs,
@@ -114,6 +118,7 @@ async function finishDisposal(
   const bytes = intent.folder === undefined ? 0 : intent.facts.size;
   const archived = await share.io.call('archiveOrDelete', { detachment, to: intent }, { bytes });
   const movedTo = await noteWhereItWent(context, entry, intent, detachment, archived);
+  await tidyLater(context, splitPath(entry.path)[0], detachment.folder.stat.exactIno);
   const { root } = share.info;
   if (archived.file !== undefined)
     report({ kind: 'moved', path: childOf(root, entry.path), to: childOf(root, archived.file) });

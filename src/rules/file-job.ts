@@ -1,5 +1,4 @@
 import { hash } from 'node:crypto';
-import path from 'node:path';
 import { filePlaceholders, type Placeholders } from '../config/placeholders.js';
 import { WouldEmpty } from '../files/edit.js';
 import type { HeldLocks } from '../locks/held-locks.js';
@@ -10,32 +9,48 @@ import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, messageOf } from '../support/errors.js';
 import { act, type ActionResult } from './actions/act.js';
 import { noteChange, noteVersion } from './batch-job.js';
+import { openDelivery } from './bundle-version.js';
+import { failureAlert } from './chores/chores.js';
 import { asPostponement } from './classify-error.js';
 import type { RuleContext } from './context.js';
 import { dispose, intendDisposal, resumeDisposal } from './disposal.js';
 import type { HistoryEntry } from './history/entry.js';
-import { recordChanges, withdrawChange } from './history/file-changes.js';
+import { withdrawChange } from './history/file-changes.js';
 import { readTrace } from './history/queries.js';
-import { withJobLock } from './job-lock.js';
+import { withinTotal, withJobLock } from './job-lock.js';
 import { AttemptFailed, type FileMessage, Superseded, WAITING } from './jobs.js';
 import { recallEarlierVisit } from './late-writes/put-back.js';
 import { findDisagreements, listAgents } from './presence.js';
 import { Invocation } from './program.js';
+import { reportChanges } from './report-changes.js';
 import { awaitRerun, changesItsInput, MAX_RUNS, noteRerun } from './reruns.js';
 import { supersedeFailures } from './set-aside-table.js';
-import { Version } from './version.js';
+import type { Version } from './version.js';
 
 const LOOK_AGAIN_MS = 100;
 const DISPUTED_RETRY_MS = 1000;
 const UNREADABLE_RETRY_MS = 2000;
 
-/** Handles one change of one file, under its lock. Any step may be the last before a crash, and any may be repeated. */
-export async function runFileJob(context: RuleContext, job: Job<FileMessage>): Promise<void> {
-  if (!context.rule.selects(job.message.path)) return decline(context, job.message);
-  await withJobLock(context, job.message.path, async (held) => {
+/** What has become of a job's file. One that has `changed` has been reported again. */
+export type FileResult = 'done' | 'failed' | 'absent' | 'changed' | 'not ready';
+
+/**
+ * Handles one change of one file, under its lock. Any step may be the last before a crash, and any may be repeated. If the
+ * rule has an order, a job that does not have the file's turn only gets it one.
+ */
+export async function runFileJob(
+  context: RuleContext,
+  job: Job<FileMessage>,
+  { hasTurn = false } = {},
+): Promise<FileResult> {
+  const { path } = job.message;
+  if (!context.rule.selects(path)) return decline(context, job.message).then(() => 'done');
+  const run = async (held: HeldLocks): Promise<FileResult> =>
     // The claim comes before the file is opened: a try that opened it earlier can then write nothing.
-    await new FileJob(context, job, held, await context.history.claim(job.message.path)).run();
-  });
+    new FileJob(context, job, held, await context.history.claim(path)).run(hasTurn);
+  return job.message.signature === null
+    ? withJobLock(context, path, run)
+    : withinTotal(context, () => withJobLock(context, path, run));
 }
 
 /** The job was queued under another version of the rule. */
@@ -60,7 +75,8 @@ class FileJob {
   readonly #held: HeldLocks;
   readonly #entry: HistoryEntry;
   readonly #file: string;
-  readonly #values: Placeholders;
+  #values: Placeholders | undefined;
+  #isRewritten = false;
 
   constructor(context: RuleContext, job: Job<FileMessage>, held: HeldLocks, entry: HistoryEntry) {
     this.#context = context;
@@ -68,25 +84,25 @@ class FileJob {
     this.#held = held;
     this.#entry = entry;
     this.#file = childOf(context.share.info.root, entry.path);
-    this.#values = filePlaceholders(context.rule.dir, relativeTo(context.rule.published.watch, entry.path)!);
   }
 
-  async run(): Promise<void> {
+  async run(hasTurn: boolean): Promise<FileResult> {
     await this.#resolveIntent();
     const version = await this.#open({ isLocked: true });
     try {
-      if (version && this.#isReady(version) && version.signature === this.#job.message.signature)
-        return await this.#handle(version);
-      await this.#passOn(version);
+      if (version && !version.awaited && version.signature === this.#job.message.signature)
+        return await this.#handle(version, hasTurn);
+      return await this.#passOn(version);
     } catch (error) {
       if (!(error instanceof Superseded || (version?.content.readFailure && isErrno(error, 'ESTALE')))) throw error;
-      await this.#lookAgain();
+      return await this.#lookAgain();
     } finally {
       await version?.close();
     }
   }
 
-  async #handle(version: Version): Promise<void> {
+  async #handle(version: Version, hasTurn: boolean): Promise<FileResult> {
+    const { rule, turns } = this.#context;
     const entry = this.#entry;
     const digest = await version.digest();
     if (entry.row.digest === null && version.content.stat.nlink > 1)
@@ -96,12 +112,17 @@ class FileJob {
       if (digest !== entry.row.digest) await entry.save({ digest, rewritten: null });
     } else if (this.#job.message.skip) {
       await entry.skip(digest);
-    } else if (this.#context.rule.published.batch) {
-      return noteVersion(this.#context, entry, version, digest);
+    } else if (rule.published.batch) {
+      return noteVersion(this.#context, entry, version, digest).then(() => 'done');
+    } else if (turns && !hasTurn) {
+      return turns
+        .enter([[entry.path, version.signature, rule.config.stableForMs]], { again: true })
+        .then(() => 'changed');
     } else if (!(await this.#attempt(version, digest))) {
       return this.#lookAgain();
     }
-    await this.#conclude(version, digest);
+    const result = entry.row.outcome === 'failed' ? 'failed' : 'done';
+    return (await this.#conclude(version, digest)) ? result : this.#lookAgain();
   }
 
   /** Resolves to whether the version's outcome is on record, and it is still the one at the path. */
@@ -112,12 +133,15 @@ class FileJob {
     const { failures } = entry.row;
     const attempt = Math.max(this.#job.attempt, failures?.digest === digest ? failures.count + 1 : 1);
     const jobId = hash('sha256', `${entry.row.delivery}:${digest}`).slice(0, 32);
-    const invocation = new Invocation(context, this.#held, this.#values, { jobId, attempt }, version);
+    const values = this.#valuesOf(version);
+    const invocation = new Invocation(context, this.#held, values, { jobId, attempt }, version);
+    if (version.fault) {
+      const { failure } = invocation.reportFailure(this.#file, new Error(version.fault), { isFinal: true });
+      return this.#fail(digest, failure, version).then(() => true);
+    }
     let result: ActionResult;
     try {
-      result = await invocation.onUnswappedInput(() =>
-        act({ context, entry, version, digest, values: this.#values, invocation }),
-      );
+      result = await invocation.onUnswappedInput(() => act({ context, entry, version, digest, values, invocation }));
     } catch (error) {
       if (await this.#resolveIntent()) return false;
       if (asPostponement(context, error)) throw error;
@@ -127,14 +151,15 @@ class FileJob {
       await version.assertCurrent();
       await invocation.excuse(error);
       const { failure, isLast } = invocation.reportFailure(this.#file, error);
-      if (isLast) return entry.fail(digest, failure).then(() => true);
+      if (isLast) return this.#fail(digest, failure, version).then(() => true);
       await entry.save({ failures: { digest, count: attempt }, reruns: null });
       throw new AttemptFailed(failure);
     }
     invocation.reportSuccess(this.#file);
     if (!result.isRecorded) await entry.succeed(result.digest, result.merged);
     // A rewritten file is another one to the filesystem, and gets its own job, which finds it done.
-    if (result.digest !== digest) return false;
+    this.#isRewritten = result.digest !== digest;
+    if (this.#isRewritten) return false;
     // A commit has checked the file just before it landed.
     return result.isRecorded || !(await this.#changedDuringRun(version, invocation, reruns));
   }
@@ -153,12 +178,12 @@ class FileJob {
     if (runs < MAX_RUNS && !editsInPlace)
       return noteRerun(this.#entry, runs, successor, invocation.elapsedMs).then(() => true);
     const cause = changesItsInput(kind, runs);
-    await this.#entry.fail(successor, invocation.reportFailure(this.#file, cause, { isFinal: true }).failure);
+    await this.#fail(successor, invocation.reportFailure(this.#file, cause, { isFinal: true }).failure, version);
     return true;
   }
 
-  /** Moves or deletes a version whose outcome is on record, if that falls to this rule. */
-  async #conclude(version: Version, digest: string): Promise<void> {
+  /** Moves or deletes a version whose outcome is on record, if that falls to this rule. Resolves to false if it has changed. */
+  async #conclude(version: Version, digest: string): Promise<boolean> {
     const context = this.#context;
     const entry = this.#entry;
     const { onSuccess, onFailure } = context.rule.config;
@@ -166,20 +191,22 @@ class FileJob {
     const outcome = entry.row.outcome ?? 'skipped';
     if (outcome === 'succeeded' && entry.hasSetAside) await supersedeFailures(context.database, context.id, entry);
     const mayDispose =
-      !context.rule.published.batch && (await context.overlapping.mayDispose(entry.path, digest, outcome));
+      !context.rule.published.batch &&
+      (await context.overlapping.mayDispose(entry.path, digest, outcome, (reason) =>
+        context.report({ kind: 'postponed', path: this.#file, reason }),
+      ));
     const disposal = outcome === 'failed' ? onFailure : onSuccess;
-    if (!mayDispose || outcome === 'skipped' || disposal.kind === 'keep') return;
+    if (!mayDispose || outcome === 'skipped' || disposal.kind === 'keep') return true;
 
     // On CIFS, a file that is open cannot be removed.
     await version.content.close();
     try {
-      const intent = await intendDisposal(context, entry, version, disposal, this.#values, error);
+      const intent = await intendDisposal(context, entry, version, disposal, this.#valuesOf(version), error);
       await entry.save({ intent });
-      if (await dispose(context, entry, intent, version.folder)) return;
+      return await dispose(context, entry, intent, version.folder);
     } catch (cause) {
       throw fileError('WRITE_FAILED', `${disposal.kind} the finished file`, this.#file, cause);
     }
-    await this.#lookAgain();
   }
 
   /** Finds out what became of a file operation that was not seen through. Resolves to whether that has finished the version. */
@@ -201,41 +228,53 @@ class FileJob {
     // An output or a rewrite can simply be made again. A second merge could double the file's content.
     else if (outcome === 'unknown' && rule.config.action.kind === 'merge') {
       const error = `cannot tell whether it was merged into ${intent.target}: the attempt was cut short, and its evidence has been moved or removed. Look there, and then remove this file or run pathlock retry.`;
-      await entry.fail(intent.digest, error);
+      await this.#fail(intent.digest, error);
       report({ kind: 'failed', path: this.#file, attempt: this.#job.attempt, error });
     } else return entry.save({ intent: null }).then(() => false);
     return true;
   }
 
   /** This job has work left, so it comes again, unless the file has changed and another job takes its place. */
-  async #lookAgain(): Promise<void> {
+  async #lookAgain(): Promise<FileResult> {
     const version = await this.#open();
     await version?.close();
     if (version?.signature === this.#job.message.signature) throw new Postpone('to be looked at again', LOOK_AGAIN_MS);
-    await this.#passOn(version);
+    return this.#passOn(version);
   }
 
   /** The file is not what this job was queued for. */
-  async #passOn(version: Version | undefined): Promise<void> {
-    const { database, id, rule } = this.#context;
+  async #passOn(version: Version | undefined): Promise<FileResult> {
+    const context = this.#context;
+    const { rule, turns } = context;
+    const { path, row } = this.#entry;
     if (!version) {
-      if (rule.published.batch && this.#entry.row.digest !== null) await noteChange(this.#context);
-      return this.#entry.remove(this.#job.message.signature);
+      if (rule.published.batch && row.digest !== null) await noteChange(context);
+      return this.#entry.remove(this.#job.message.signature).then(() => 'absent');
     }
-    if (!this.#isReady(version)) return;
-    const settling = settlingMs(version.content.stat, version.marker, rule.config.stableForMs);
-    await recordChanges(database, id, [[this.#entry.path, version.signature, settling]]);
+    if (version.awaited) return 'not ready';
+    // Those behind a file in its line need not wait for the rule's own rewrite to settle.
+    const stableForMs = turns && this.#isRewritten ? 0 : rule.config.stableForMs;
+    await reportChanges(context, [
+      [path, version.signature, settlingMs(version.content.stat, version.marker, stableForMs)],
+    ]);
+    return 'changed';
   }
 
-  #isReady(version: Version): boolean {
-    return this.#context.rule.config.marker === undefined || version.marker !== undefined;
+  #fail(digest: string, error: string, version?: Version): Promise<void> {
+    const alert = failureAlert(this.#context.rule.config, error, this.#entry.path, version?.content.stat.mtimeMs);
+    return this.#entry.fail(digest, error, alert);
+  }
+
+  #valuesOf({ content }: Version): Placeholders {
+    const { dir, published, config } = this.#context.rule;
+    const clock = { timezone: config.timezone, mtimeMs: content.stat.mtimeMs };
+    return (this.#values ??= filePlaceholders(dir, relativeTo(published.watch, this.#entry.path)!, clock));
   }
 
   async #open({ isLocked = false } = {}): Promise<Version | undefined> {
     const { share, rule } = this.#context;
-    const markerName = rule.selector.markerFor(path.basename(this.#file));
     try {
-      return await Version.open(share, this.#entry.path, { markerName, isLocked });
+      return await openDelivery(share, rule.selector, this.#entry.path, { isLocked });
     } catch (error) {
       const failure = fileError('CANNOT_OPEN', 'read', this.#file, error);
       throw hasCode(failure, 'CANNOT_OPEN') && !asPostponement(this.#context, failure)

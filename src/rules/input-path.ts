@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import { filePlaceholders, type Placeholders } from '../config/placeholders.js';
+import { pathPlaceholders, type Placeholders } from '../config/placeholders.js';
 import type { OpenShare } from '../files/open-share.js';
 import { isSameFile, isUnchanged, type LiveStat, othersMayWrite } from '../share/file-stat.js';
 import { splitPath } from '../share/paths.js';
@@ -49,7 +49,7 @@ export async function pinnedPathTo(
   relpath: string,
   scratch: string,
 ): Promise<InputPath> {
-  const values = filePlaceholders(`${scratch}/pinned`, relpath);
+  const values = pathPlaceholders(`${scratch}/pinned`, relpath);
   const folder = path.dirname(values.path);
   await fs.promises.mkdir(path.dirname(folder), { recursive: true });
   await fs.promises.symlink(`/proc/${process.pid}/fd/${version.folder.descriptor}`, folder);
@@ -66,7 +66,7 @@ export async function copiedPathTo(
   relpath: string,
   scratch: string,
 ): Promise<InputPath> {
-  const values = filePlaceholders(`${scratch}/copied`, relpath);
+  const values = pathPlaceholders(`${scratch}/copied`, relpath);
   await fs.promises.mkdir(path.dirname(values.path), { recursive: true });
   await fs.promises.writeFile(values.path, version.content.chunks());
   return { values, watch: () => Promise.resolve(ALWAYS) };

@@ -1,5 +1,12 @@
+import { PathlockError } from '../support/errors.js';
+
 /** The messages in a rule's queue. They are a format: an upgraded agent takes over the jobs of an older one. */
-export type RuleMessage = FileMessage | { burst: number } | BringBackMessage;
+export type RuleMessage = FileMessage | LineMessage | { burst: number } | BringBackMessage;
+
+/** For a group of an ordered rule. */
+export interface LineMessage {
+  line: string;
+}
 
 export interface FileMessage {
   /** Share-relative. */
@@ -34,3 +41,10 @@ export class Displaced extends Error {
 
 /** An attempt that has failed, and has been reported. */
 export class AttemptFailed extends Error {}
+
+/** A file that cannot be merged as it is, such as a table with other columns. Trying again cannot help. */
+export class UnfitFile extends PathlockError {
+  constructor(message: string, hint: string) {
+    super('INVALID_CONTENT', message, { hint });
+  }
+}

@@ -2,13 +2,18 @@ import { hash } from 'node:crypto';
 import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
 import { relativeTo } from '../share/paths.js';
+import { describeWaitFor } from './absent-rules.js';
 import * as history from './history/across-rules.js';
-import type { HistoryEntry, HistorySnapshot, Outcome } from './history/entry.js';
+import type { HistoryEntry } from './history/entry.js';
+import type { HistorySnapshot, Outcome } from './history/row.js';
+import { WAITING } from './jobs.js';
 import type { KnownRule } from './registry.js';
 
 interface RunningRule {
   rule: KnownRule;
   selector: () => Selector;
+  /** No live agent runs it. */
+  isAbsent: boolean;
 }
 
 /** The rules that are running on a share, on any host. All its rules here share one of these. */
@@ -17,11 +22,11 @@ export class RunningRules {
   /** Differs when any of them does. */
   readonly digest: string;
 
-  constructor(rules: KnownRule[]) {
-    this.digest = hash('sha256', JSON.stringify(rules.map(({ id, selection }) => [id, selection])));
+  constructor(rules: KnownRule[], absent: Set<number>) {
+    this.digest = hash('sha256', JSON.stringify(rules.map(({ id, selection }) => [id, selection, absent.has(id)])));
     this.all = rules.map((rule) => {
       let selector: Selector | undefined;
-      return { rule, selector: () => (selector ??= new Selector(rule.selection)) };
+      return { rule, isAbsent: absent.has(rule.id), selector: () => (selector ??= new Selector(rule.selection)) };
     });
   }
 }
@@ -43,10 +48,12 @@ export class OverlappingRules {
     if (digest === this.#knownDigest) return;
     const {
       id,
-      selection: { watch },
+      selection: { watch, unit },
     } = this.#own;
     const overlaps = (other: string): boolean => (relativeTo(watch, other) ?? relativeTo(other, watch)) !== undefined;
-    this.#others = all.filter(({ rule }) => rule.id !== id && overlaps(rule.selection.watch));
+    this.#others = all.filter(
+      ({ rule }) => rule.id !== id && rule.selection.unit === unit && overlaps(rule.selection.watch),
+    );
     if (this.#disposes) await history.requeueHeld(this.#database, id);
     this.#knownDigest = digest;
   }
@@ -67,13 +74,23 @@ export class OverlappingRules {
    * all have had it, and a success does not take away what another rule has failed on. A move goes before a deletion.
    * Resolves to whether this rule does; if it falls to another, that one is woken.
    */
-  async mayDispose(path: string, digest: string, outcome: Outcome): Promise<boolean> {
+  async mayDispose(
+    path: string,
+    digest: string,
+    outcome: Outcome,
+    onLongWait: (reason: string) => void,
+  ): Promise<boolean> {
     const others = this.#taking(path).filter(({ selection }) => !selection.batch);
     if (others.length === 0) return true;
     if (this.#disposes) await history.markHeld(this.#database, this.#own.id, path);
     const ids = others.map(({ id }) => id);
     const rows = await history.readRows(this.#database, ids, path);
     const finished = rows.filter((row) => !row.intent && (row.digest === digest || row.rewritten === digest));
+    const awaited = this.#others.filter(
+      ({ rule }) => ids.includes(rule.id) && !finished.some(({ id }) => id === rule.id),
+    );
+    const absent = awaited.flatMap(({ rule, isAbsent }) => (isAbsent ? rule.name : []));
+    if (absent.length > 0 && this.#disposes) onLongWait(`${WAITING} ${describeWaitFor(absent)}`);
     if (finished.length < others.length) return false;
 
     const all = [

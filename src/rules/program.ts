@@ -1,6 +1,4 @@
 import fs from 'node:fs';
-import { pathToFileURL } from 'node:url';
-import type { RuleConfig } from '../config/config.js';
 import { environmentWithoutSecrets } from '../config/environment.js';
 import { fillArgument, type Placeholders, placeholdersIn } from '../config/placeholders.js';
 import type { HeldLocks } from '../locks/held-locks.js';
@@ -8,9 +6,9 @@ import { heldEnvironment, outerLocks } from '../locks/nesting.js';
 import { linkedController, unlessAborted } from '../support/async.js';
 import { Command, CommandFailed } from '../support/command/command.js';
 import { type Bytes, outputOf } from '../support/command/filter.js';
-import { messageOf, PathlockError } from '../support/errors.js';
+import { PathlockError } from '../support/errors.js';
 import { formatDuration, now } from '../support/time.js';
-import { describeFailure } from './classify-error.js';
+import { describeFailure, isHopeless } from './classify-error.js';
 import type { RuleContext } from './context.js';
 import { copiedPathTo, type InputPath, pinnedPathTo, realPathTo } from './input-path.js';
 import { withScratchFolder } from './scratch.js';
@@ -19,21 +17,6 @@ import type { Version } from './version.js';
 const MAX_PRINTED_CHARACTERS = 4000;
 
 class PathMayHaveBeenSwapped extends Error {}
-
-/** Imports a rule's module, if it has one. */
-export async function loadHandler({ name, action: { program } }: RuleConfig): Promise<RuleContext['handler']> {
-  if (!program || !('module' in program)) return undefined;
-  const hint = 'It has to export a function by default: export default async function (context) { ... }';
-  const { default: handler } = (await import(pathToFileURL(program.module).href).catch((cause: unknown) => {
-    throw new PathlockError('BAD_CONFIG', `rule ${name}: cannot load ${program.module}: ${messageOf(cause)}`, {
-      hint,
-      cause,
-    });
-  })) as { default?: unknown };
-  if (typeof handler !== 'function')
-    throw new PathlockError('BAD_CONFIG', `rule ${name}: ${program.module} exports no function`, { hint });
-  return handler as RuleContext['handler'];
-}
 
 /** One attempt's use of a rule's command or module. */
 export class Invocation {
@@ -76,7 +59,7 @@ export class Invocation {
     await this.#input!.assertCurrent();
     return withScratchFolder(async (scratch) => {
       const safer = await pathTo!(this.#context.share, this.#input!, this.#values.relpath!, scratch);
-      [this.#values, this.#watchPath] = [safer.values, safer.watch];
+      [this.#values, this.#watchPath] = [{ ...this.#values, ...safer.values }, safer.watch];
       return this.onUnswappedInput(work, stillSafer);
     });
   }
@@ -131,19 +114,28 @@ export class Invocation {
 
   /** Runs the command to its end. */
   run(output?: string): Promise<void> {
-    return this.#bounded(async (signal) => {
-      const command = await this.#start(signal, 'ignore', output);
-      command.stdout?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
-      const status = await command.exited.finally(() => command.hangUp());
-      if (status !== 0) throw new CommandFailed(command.program, status);
-    });
+    return this.#bounded(async (signal) => this.#succeeds(await this.#start(this.argv!, signal, 'ignore', { output })));
+  }
+
+  /** Runs another command than the rule's own, to tell of some trouble. */
+  alert(argv: string[], trouble: string, timeoutMs: number): Promise<void> {
+    const work = async (signal: AbortSignal): Promise<void> => {
+      const command = await this.#start(argv, signal, 'pipe', { env: { PATHLOCK_ERROR: trouble } });
+      command.stdin?.end(`${trouble}\n`);
+      await this.#succeeds(command);
+    };
+    return this.#bounded(work, { timeoutMs });
   }
 
   /** Pipes `input` through the command. `stop` is another reason to end it. */
   filter(input: Bytes, write: (bytes: Uint8Array) => Promise<void>, stop?: AbortSignal): Promise<void> {
-    return this.#bounded(async (signal) => {
-      for await (const chunk of outputOf((stopped) => this.#start(stopped, 'pipe'), input, signal)) await write(chunk);
-    }, stop);
+    return this.#bounded(
+      async (signal) => {
+        for await (const chunk of outputOf((stopped) => this.#start(this.argv!, stopped, 'pipe'), input, signal))
+          await write(chunk);
+      },
+      { stop },
+    );
   }
 
   reportSuccess(path: string): void {
@@ -157,21 +149,31 @@ export class Invocation {
     const { share, rule } = this.#context;
     if (!(error instanceof CommandFailed)) return;
     await share.io.call('assertRoom', rule.published.watch).catch((cause: unknown) => {
-      throw new PathlockError('WRITE_FAILED', describeFailure(error, this.#printed.trim()), { hint: '', cause });
+      throw new PathlockError('WRITE_FAILED', this.describeFailure(error), { hint: '', cause });
     });
+  }
+
+  describeFailure(error: unknown): string {
+    return describeFailure(error, this.#printed.trim());
   }
 
   reportFailure(path: string, error: unknown, { isFinal = false } = {}): { failure: string; isLast: boolean } {
     const { attempt } = this.#job;
-    const failure = describeFailure(error, this.#printed.trim());
-    const isLast = isFinal || attempt >= this.#context.rule.config.retry.attempts;
+    const { config } = this.#context.rule;
+    const failure = this.describeFailure(error);
+    const isLast = isFinal || attempt >= config.retry.attempts || isHopeless(config, error);
     this.#context.report({ kind: isLast ? 'failed' : 'retrying', path, attempt, error: failure });
     return { failure, isLast };
   }
 
-  #bounded<T>(work: (signal: AbortSignal) => Promise<T>, stop?: AbortSignal): Promise<T> {
-    const { limit, shutdown, rule } = this.#context;
-    const { timeoutMs } = rule.config;
+  #bounded<T>(
+    work: (signal: AbortSignal) => Promise<T>,
+    {
+      stop,
+      timeoutMs = this.#context.rule.config.timeoutMs,
+    }: { stop?: AbortSignal | undefined; timeoutMs?: number | undefined } = {},
+  ): Promise<T> {
+    const { limit, shutdown } = this.#context;
     return limit(async () => {
       const ended = linkedController(this.#held.signal, shutdown, stop);
       const expire = (): void => ended.abort(new Error(`timed out after ${formatDuration(timeoutMs ?? 0)}`));
@@ -205,11 +207,16 @@ export class Invocation {
     return outcome.value;
   }
 
-  async #start(signal: AbortSignal, stdin: 'pipe' | 'ignore', output?: string): Promise<Command> {
+  async #start(
+    argv: string[],
+    signal: AbortSignal,
+    stdin: 'pipe' | 'ignore',
+    { output, env: more }: { output?: string | undefined; env?: Record<string, string> } = {},
+  ): Promise<Command> {
     const { name, env, cwd } = this.#context.rule.config;
     const values = { ...this.#values, ...(output !== undefined && { output }) };
     const command = await Command.start(
-      (this.argv ?? []).map((template) => fillArgument(template, values)),
+      argv.map((template) => fillArgument(template, values)),
       {
         stdio: [stdin, 'pipe', 'pipe'],
         cwd,
@@ -218,6 +225,7 @@ export class Invocation {
         env: {
           ...environmentWithoutSecrets(),
           ...env,
+          ...more,
           ...heldEnvironment(outerLocks()),
           PATHLOCK_RULE: name,
           PATHLOCK_JOB_ID: this.#job.jobId,
@@ -229,6 +237,12 @@ export class Invocation {
     this.#printed = '';
     command.stderr?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
     return command;
+  }
+
+  async #succeeds(command: Command): Promise<void> {
+    command.stdout?.setEncoding('utf8').on('data', (text: string) => this.#keep(text));
+    const status = await command.exited.finally(() => command.hangUp());
+    if (status !== 0) throw new CommandFailed(command.program, status);
   }
 
   #keep(text: string): void {

@@ -1,17 +1,24 @@
+import type { RuleConfig } from '../config/config.js';
 import type { Database } from '../db/database.js';
 import { RESERVED_PREFIX } from '../queue/limits.js';
+import { adoptHistorySql } from './history/adopt.js';
 import type { PublicRule } from './rule.js';
 
 export interface KnownRule {
   id: number;
   shareId: string;
   name: string;
+  /** All that it has had. */
+  names: string[];
+  /** With `expect`: how long ago a file last came. */
+  silentMs: number | null;
   selection: PublicRule;
   /** Whether a first scan has completed. */
   scanned: boolean;
 }
 
-const COLUMNS = 'id, share_id as "shareId", name, selection, scanned';
+const COLUMNS = `id, share_id as "shareId", coalesce(shown_name, name) as name, array_prepend(name, later_names) as names, selection, scanned,
+  1000 * date_part('epoch', now() - arrived_at) as "silentMs"`;
 
 export const RULE_QUEUE_PREFIX = `${RESERVED_PREFIX}rule:`;
 
@@ -19,18 +26,38 @@ export function queueOf(ruleId: number): string {
   return RULE_QUEUE_PREFIX + ruleId;
 }
 
+/** A rule keeps every name that it has had, so hosts that have yet to be told of a rename, or are rolled back, share its history. */
 export async function registerRule(
   database: Database,
   shareId: string,
-  name: string,
+  { name, renamedFrom }: Pick<RuleConfig, 'name' | 'renamedFrom'>,
   selection: PublicRule,
 ): Promise<KnownRule> {
-  const [rule] = await database.query<KnownRule>(
-    `insert into pathlock.rules (share_id, name, selection) values ($1, $2, $3)
-     on conflict (share_id, name) do update set selection = excluded.selection returning ${COLUMNS}`,
-    [shareId, name, selection],
-  );
-  return rule!;
+  const text = `
+    with first as (
+      select name from pathlock.rules where share_id = $1 and replaced_by is null and array_prepend(name, later_names) && array_prepend($2::text, $4::text[])
+      order by $2 = any(array_prepend(name, later_names)) desc, id desc limit 1)
+    insert into pathlock.rules as rule (share_id, name, selection, arrived_at)
+    values ($1, coalesce((table first), $2), $3, case when $5 then now() end)
+    on conflict (share_id, name) do update
+    set selection = excluded.selection, shown_name = $2, arrived_at = case when $5 then coalesce(rule.arrived_at, now()) end,
+        later_names = case when $2 = any(array_prepend(rule.name, rule.later_names)) then rule.later_names else rule.later_names || $2 end
+    returning ${COLUMNS}`;
+  const values = [shareId, name, selection, renamedFrom, selection.expectEveryMs !== undefined];
+  const known = (await database.query<KnownRule>({ name: 'register rule', text }, values))[0]!;
+  if (renamedFrom.some((old) => !known.names.includes(old))) await replaceRules(database, known, renamedFrom);
+  return known;
+}
+
+/** For a `renamedFrom` that is added after the rule has run under its new name, and so has a history of its own. */
+async function replaceRules(database: Database, { id, shareId }: KnownRule, names: string[]): Promise<void> {
+  const text = `
+    with replaced as (
+      update pathlock.rules set replaced_by = $1
+      where share_id = $2 and id <> $1 and replaced_by is null and array_prepend(name, later_names) && $3::text[] returning *
+    ), adopted as (${adoptHistorySql('$1', 'select id from replaced')})
+    update pathlock.rules set later_names = later_names || array(select unnest(array_prepend(name, later_names)) from replaced) where id = $1`;
+  await database.query(text, [id, shareId, names]);
 }
 
 export async function markScanned(database: Database, ruleId: number): Promise<void> {
@@ -40,7 +67,7 @@ export async function markScanned(database: Database, ruleId: number): Promise<v
 /** Every rule that an agent has ever run, on one share or on all. */
 export function knownRules(database: Database, shareId?: string): Promise<KnownRule[]> {
   return database.query<KnownRule>(
-    `select ${COLUMNS} from pathlock.rules where $1::uuid is null or share_id = $1 order by name, id`,
+    `select ${COLUMNS} from pathlock.rules where replaced_by is null and ($1::uuid is null or share_id = $1) order by 3, id`,
     [shareId],
   );
 }

@@ -1,8 +1,10 @@
 import type { Database } from '../db/database.js';
 import { retryFailed } from '../queue/admin.js';
 import { dropFailedSql, retryDelayed } from '../queue/embedded.js';
+import { choresOf } from './chores/chores.js';
 import type { RuleContext } from './context.js';
 import { isLatestChangeSql, resetFailures, underSql } from './history/queries.js';
+import { retryTurns } from './order/turns.js';
 import { queueOf } from './registry.js';
 import { noteDeletions } from './set-aside.js';
 import { countSuperseded, isSetAsideSql, queueBringBack } from './set-aside-table.js';
@@ -19,12 +21,17 @@ export async function retryRule(database: Database, ruleId: number, path = '', f
   const inPlace = await resetFailures(database, ruleId, path);
   const setAside = await queueBringBack(database, ruleId, path, force);
   const delayed = await retryDelayed(database, queue, { sql: underSql(`(message->>'path')`), value: path });
+  const inTurn = await retryTurns(database, ruleId, path);
   const abandoned = await retryFailed(database, queue, {
     sql: underSql(`coalesce(message->>'path', $2)`),
     value: path,
   });
+  const alerts = await retryFailed(database, choresOf(ruleId), {
+    sql: underSql(`coalesce(message->>'path', $2)`),
+    value: path,
+  });
   const superseded = force ? 0 : await countSuperseded(database, ruleId, path);
-  return { queued: inPlace + setAside + delayed + abandoned, superseded };
+  return { queued: inPlace + setAside + delayed + inTurn + abandoned + alerts, superseded };
 }
 
 /** Ends the failures whose files have been deleted, or have changed since. */

@@ -11,6 +11,7 @@ import { hasCode, PathlockError } from '../support/errors.js';
 /** What other hosts, and `pathlock why`, need to know of a rule. No command goes into the database. */
 export interface PublicRule extends Selection {
   batch: boolean;
+  expectEveryMs?: number | undefined;
   onSuccess: Disposal['kind'];
   onFailure: Disposal['kind'];
 }
@@ -46,6 +47,9 @@ export class Rule {
       batch: action.kind === 'batch',
       onSuccess: onSuccess.kind,
       onFailure: onFailure.kind,
+      unit: config.unit,
+      order: config.order,
+      expectEveryMs: config.expect?.everyMs,
     };
     this.selector = new Selector(this.published);
     const program =
@@ -55,7 +59,13 @@ export class Rule {
         : path.basename(action.program.module));
     this.fingerprint = hash(
       'sha256',
-      JSON.stringify([this.published, action.kind, [...places.values()], program]),
+      JSON.stringify([
+        this.published,
+        action.kind,
+        [...places.values()],
+        program,
+        ...(config.timezone ? [config.timezone] : []),
+      ]),
     ).slice(0, 16);
   }
 
@@ -80,6 +90,13 @@ export class Rule {
   selects(sharePath: string): boolean {
     const relative = relativeTo(this.published.watch, sharePath);
     return Boolean(relative && !this.selector.whyNotSelected(relative));
+  }
+
+  /** For an upload with a temporary name, the file whose place in the order it holds. Both are share-relative. */
+  placeHeldBy(file: string): string | undefined {
+    const relative = relativeTo(this.published.watch, file);
+    const final = relative && this.selector.placeHeldBy(relative);
+    return final && childOf(this.published.watch, final);
   }
 
   /** The share-relative path that one of the config's places stands for. */

@@ -1,7 +1,7 @@
 import { hostname } from 'node:os';
 import type { Database } from '../db/database.js';
 import { pushSql } from '../queue/embedded.js';
-import type { HistorySnapshot } from './history/entry.js';
+import type { HistorySnapshot } from './history/row.js';
 import { underSql } from './history/queries.js';
 import { queueOf } from './registry.js';
 

@@ -2,14 +2,15 @@ import path from 'node:path';
 import type { RestorePlan } from '../files/commit/bring-back.js';
 import { Postpone } from '../queue/job.js';
 import { childOf } from '../share/paths.js';
+import type { FileChange } from '../watch/protocol.js';
+import { openDelivery } from './bundle-version.js';
 import type { RuleContext } from './context.js';
 import { restoreSnapshots } from './history/across-rules.js';
-import { type HistorySnapshot, type Intent, lineageOf } from './history/entry.js';
-import { recordChanges } from './history/file-changes.js';
+import { type HistorySnapshot, type Intent, lineageOf } from './history/row.js';
 import { hasJobFor } from './history/queries.js';
 import type { BringBackMessage } from './jobs.js';
+import { reportChanges } from './report-changes.js';
 import { addSetAside, type Companions, listPlaces, markGone, readSetAside, type SetAside } from './set-aside-table.js';
-import { Version } from './version.js';
 
 /** Between one failed delivery and the next of the same name. */
 const NEXT_RETURN_MS = 500;
@@ -76,10 +77,14 @@ async function returnFile({ database, id, share }: RuleContext, row: SetAside): 
 }
 
 /** A watcher may be slow to notice the file, and the next one of its name waits only while it has a job. */
-async function queueJobFor({ database, id, rule, share }: RuleContext, relative: string): Promise<void> {
-  const version = await Version.open(share, relative, { markerName: rule.selector.markerFor(path.basename(relative)) });
+async function queueJobFor(context: RuleContext, relative: string): Promise<void> {
+  const version = await openDelivery(context.share, context.rule.selector, relative);
   await version?.close();
-  if (version) await recordChanges(database, id, [[relative, version.signature, 0]]);
+  if (!version) return;
+  const changes: FileChange[] = [[relative, version.signature, 0]];
+  // A folder that is moved keeps its signature.
+  await context.turns?.enter(changes, { again: true });
+  await reportChanges(context, changes);
 }
 
 function ownLineage(ruleId: number, memories: HistorySnapshot[]): string | undefined {

@@ -50,10 +50,19 @@ export class Version {
   readonly content: Content;
   readonly folder: Folder;
   readonly marker: FileStat | undefined;
+  /** Why it cannot be handled at all. */
+  readonly fault: string | undefined;
+  readonly #markerName: string | undefined;
   readonly #share: OpenShare;
   #digest: string | undefined;
 
-  private constructor(share: OpenShare, relative: string, opened: OpenResult & { kind: 'file' }) {
+  protected constructor(
+    share: OpenShare,
+    relative: string,
+    opened: OpenResult & { kind: 'file' },
+    markerName?: string,
+  ) {
+    this.#markerName = markerName;
     this.#share = share;
     this.relative = relative;
     this.content = new Content(share.io, childOf(share.info.root, relative), opened.content);
@@ -73,12 +82,17 @@ export class Version {
       await share.repair(relative);
       opened = await share.openLatest(request);
     }
-    return opened.kind === 'file' ? new Version(share, relative, opened) : undefined;
+    return opened.kind === 'file' ? new Version(share, relative, opened, markerName) : undefined;
   }
 
   async close(): Promise<void> {
     await this.content.close();
     this.#share.closeFolder(this.folder);
+  }
+
+  /** What it waits for before it is ready. */
+  get awaited(): string | undefined {
+    return this.#markerName !== undefined && !this.marker ? `its marker ${this.#markerName}` : undefined;
   }
 
   get signature(): string {

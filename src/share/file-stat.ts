@@ -61,6 +61,8 @@ function signatureOf({ ino, size, mtimeMs, ctimeMs }: FileStat): string {
   return `${ino}:${size}:${Math.floor(mtimeMs)}:${Math.floor(ctimeMs)}`;
 }
 
+export const mtimeOfSignature = (signature: string): number => Number(signature.split(':')[2] ?? 0);
+
 /** A file's signature together with that of the marker that says it is ready. */
 export function deliverySignature(file: FileStat, marker: FileStat | undefined): string {
   return marker ? `${signatureOf(file)}+${signatureOf(marker)}` : signatureOf(file);

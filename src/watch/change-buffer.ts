@@ -1,7 +1,10 @@
+import { oldestFirstKey } from '../share/natural-order.js';
 import { now } from '../support/time.js';
 import type { FileChange } from './protocol.js';
 
 const MAX_AT_ONCE = 2000;
+/** A larger backlog is sorted in parts, which bounds the memory. */
+const MAX_SORTED = 100_000;
 const MIN_GAP_MS = 50;
 const MAX_GAP_MS = 2000;
 
@@ -9,6 +12,7 @@ const MAX_GAP_MS = 2000;
 export class ChangeBuffer {
   readonly #send: (changes: FileChange[]) => void;
   readonly #pending = new Map<string, FileChange>();
+  readonly #scanned = new Map<string, FileChange>();
   /** Files that keep changing are reported less and less often, since each report queues a job. */
   readonly #throttled = new Map<string, { first: number; next: number }>();
   #awaitingAck = false;
@@ -23,8 +27,17 @@ export class ChangeBuffer {
     return this.#pending.size >= 2 * MAX_AT_ONCE;
   }
 
-  add(change: FileChange): void {
-    this.#pending.set(change[0], change);
+  /** What a full scan finds waits for its end, so that a backlog is queued oldest first. */
+  add(change: FileChange, { isFromFullScan = false } = {}): void {
+    const [into, other] = isFromFullScan ? [this.#scanned, this.#pending] : [this.#pending, this.#scanned];
+    other.delete(change[0]);
+    into.set(change[0], change);
+    if (this.#scanned.size >= MAX_SORTED) this.endFullScan();
+  }
+
+  endFullScan(): void {
+    for (const change of oldestFirst([...this.#scanned.values()])) this.#pending.set(change[0], change);
+    this.#scanned.clear();
   }
 
   acknowledge(): void {
@@ -59,10 +72,18 @@ export class ChangeBuffer {
     }
     if (lot.length > 0) {
       this.#awaitingAck = true;
-      this.#send(lot);
+      this.#send(oldestFirst(lot));
     } else {
       clearTimeout(this.#timer);
       this.#timer = setTimeout(() => this.flush(), MIN_GAP_MS);
     }
   }
+}
+
+function oldestFirst(changes: FileChange[]): FileChange[] {
+  const keyed = changes.map((change) => ({
+    change,
+    key: change[1] === null ? '' : oldestFirstKey(change[0], change[1]),
+  }));
+  return keyed.sort((a, b) => (a.key < b.key ? -1 : Number(a.key > b.key))).map(({ change }) => change);
 }

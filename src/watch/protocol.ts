@@ -36,3 +36,27 @@ export type Report =
   | { kind: 'scanned'; rule: number; summary: ScanSummary }
   | { kind: 'staging'; rule: number; folder: string }
   | { kind: 'problem'; rule: number; path: string; message: string };
+
+export interface ScanListener {
+  changed(change: FileChange): void;
+  problem(path: string, message: string): void;
+  /** A folder is about to be listed. `identity` differs if it has been replaced. */
+  entering(absolute: string, identity: string): void;
+  left(absolute: string): void;
+  /** A share-relative folder has a staging folder, which may hold what a crash has left. */
+  hasStaging(folder: string): void;
+}
+
+/** Compares one rule's folder with what is known of it. Paths in here are relative to that folder. */
+export interface AnyScanner {
+  readonly top: string;
+  readonly fileCount: number;
+  forgetFiles(): void;
+  know(sharePath: string, signature: string): void;
+  /** Pauses often, so that hints are not held up. */
+  scan(relative?: string, deep?: boolean): Generator<void>;
+  /** Looks at one name that the kernel has mentioned. Gives a path if that needs a scan. */
+  hint(absoluteFolder: string, name: string): string | undefined;
+  /** Whether a folder may have gained a name since it was listed. */
+  mayHaveGrown(relative: string): boolean;
+}

@@ -7,9 +7,10 @@ import { ignore } from '../support/async.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { explain, messageOf } from '../support/errors.js';
 import { now } from '../support/time.js';
+import { BundleScanner } from './bundle-scanner.js';
 import { ChangeBuffer } from './change-buffer.js';
 import { Hints } from './hints.js';
-import type { Command, Report, ScanSummary } from './protocol.js';
+import type { AnyScanner, Command, Report, ScanSummary } from './protocol.js';
 import { Scanner } from './scanner.js';
 
 /** Long enough for a file's create, write and close to arrive as one. */
@@ -21,11 +22,12 @@ export class RuleWatch {
   readonly #share: ShareRoot;
   readonly #rule: number;
   readonly #report: (report: Report) => void;
-  readonly #scanner: Scanner;
+  readonly #scanner: AnyScanner;
   readonly #buffer: ChangeBuffer;
   readonly #hints: Hints | undefined;
   #touched = new Map<string, Set<string>>();
   #changes = 0;
+  #isInFullScan = false;
   #warnedOfHints = false;
 
   constructor(
@@ -39,10 +41,10 @@ export class RuleWatch {
     this.#rule = rule;
     this.#report = report;
     this.#buffer = new ChangeBuffer((changes) => report({ kind: 'changes', rule, changes }));
-    this.#scanner = new Scanner(share.root, selection, {
+    this.#scanner = new (selection.unit ? BundleScanner : Scanner)(share.root, selection, {
       changed: (change) => {
         this.#changes++;
-        this.#buffer.add(change);
+        this.#buffer.add(change, { isFromFullScan: this.#isInFullScan });
       },
       problem: (path, message) => report({ kind: 'problem', rule, path, message }),
       entering: (folder, identity) => this.#hints?.watch(folder, identity),
@@ -72,7 +74,7 @@ export class RuleWatch {
     let trouble: Pick<ScanSummary, 'failure' | 'missing'> = {};
     try {
       assertMounted(this.#share);
-      await this.#run(this.#scanner.scan());
+      await this.#run(this.#scanner.scan(), true);
     } catch (error) {
       trouble = {
         failure: explain(fileError('CANNOT_OPEN', 'watch', this.#scanner.top, error)),
@@ -82,6 +84,7 @@ export class RuleWatch {
       this.#hints?.unwatchAll();
     }
     const durationMs = now() - started;
+    this.#buffer.endFullScan();
     await this.#buffer.drain();
     return {
       files: this.#scanner.fileCount,
@@ -91,8 +94,16 @@ export class RuleWatch {
     };
   }
 
-  async #run(scan: Generator<void>): Promise<void> {
-    for (let yieldedAt = now(); !scan.next().done;) {
+  async #run(scan: Generator<void>, isFull = false): Promise<void> {
+    const step = (): boolean => {
+      this.#isInFullScan = isFull;
+      try {
+        return !scan.next().done;
+      } finally {
+        this.#isInFullScan = false;
+      }
+    };
+    for (let yieldedAt = now(); step();) {
       if (now() - yieldedAt < YIELD_EVERY_MS) continue;
       this.#buffer.flush();
       await (this.#buffer.isFull ? this.#buffer.drain() : yieldToEventLoop());
@@ -111,13 +122,13 @@ export class RuleWatch {
   #followHints(): void {
     const touched = this.#touched;
     this.#touched = new Map();
-    for (const [folder, names] of touched) {
-      for (const name of names) {
-        const toScan = name === '' ? this.#ifChangedSinceListed(folder) : this.#scanner.hint(folder, name);
-        // A failure here is one that the next full scan meets too, and reports.
-        if (toScan !== undefined) this.#run(this.#scanner.scan(toScan, false)).catch(ignore);
-      }
-    }
+    const toScan = [...touched].flatMap(([folder, names]) =>
+      [...names].flatMap(
+        (name) => (name === '' ? this.#ifChangedSinceListed(folder) : this.#scanner.hint(folder, name)) ?? [],
+      ),
+    );
+    // A failure here is one that the next full scan meets too, and reports.
+    for (const path of new Set(toScan)) this.#run(this.#scanner.scan(path, false)).catch(ignore);
     this.#buffer.flush();
   }
 

@@ -4,19 +4,8 @@ import { STAGING_FOLDER } from '../files/commit/layout.js';
 import { deliverySignature, signatureHash, hashOfSignature, settlingMs } from '../share/file-stat.js';
 import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import { errnoOf, GONE, ignoring } from '../support/errno.js';
-import { PathlockError } from '../support/errors.js';
-import { type Listed, listFolder } from './list-folder.js';
-import type { FileChange } from './protocol.js';
-
-export interface ScanListener {
-  changed(change: FileChange): void;
-  problem(path: string, message: string): void;
-  /** A folder is about to be listed. `identity` differs if it has been replaced. */
-  entering(absolute: string, identity: string): void;
-  left(absolute: string): void;
-  /** A share-relative folder has a staging folder, which may hold what a crash has left. */
-  hasStaging(folder: string): void;
-}
+import { type Listed, listFolder, statWatched, withCachedStats } from './list-folder.js';
+import type { AnyScanner, ScanListener } from './protocol.js';
 
 interface Folder {
   /** Each file's signature hash, as last reported. */
@@ -33,8 +22,8 @@ const MAX_PATH_BYTES = 2000;
 const TICK_MS = 20;
 const FILES_PER_SLICE = 2000;
 
-/** Compares one rule's folder with what is known of it. Paths in here are relative to that folder. */
-export class Scanner {
+/** For a rule that takes files. */
+export class Scanner implements AnyScanner {
   readonly #selection: Selection;
   readonly #selector: Selector;
   readonly #top: string;
@@ -74,21 +63,20 @@ export class Scanner {
       this.#folderAt(folder)?.files.set(name, hashOfSignature(signature));
   }
 
-  /** Scans a folder and all below it, pausing often so that hints are not held up. */
   *scan(relative = '', deep = true): Generator<void> {
     const folder = this.#folderAt(relative);
     const entries = folder && this.#list(folder, relative);
     if (!folder || !entries) return;
     let unseen = folder.files.size + folder.subfolders.size;
     const subfolders: string[] = [];
-    for (const [index, entry] of entries.entries()) {
+    for (const [index, entry] of withCachedStats(childOf(this.#top, relative), entries)) {
       const { name } = entry;
       if (name === STAGING_FOLDER) this.#listener.hasStaging(childOf(this.#selection.watch, relative));
       const known = entry.isDirectory() ? folder.subfolders.has(name) : folder.files.has(name);
       if (known) unseen--;
       if (entry.isDirectory()) {
         if (deep || !known) subfolders.push(name);
-      } else if (known || !this.#selector.whyNotMatched(childOf(relative, name), name)) {
+      } else if (known || this.#isReported(childOf(relative, name), name)) {
         this.#examine(folder, relative, name);
       }
       if (index % FILES_PER_SLICE === FILES_PER_SLICE - 1) yield;
@@ -100,21 +88,23 @@ export class Scanner {
     for (const name of subfolders) yield* this.scan(childOf(relative, name));
   }
 
-  /** Looks at one name that the kernel has mentioned. Gives its path if it is a folder, which then needs a scan. */
   hint(absoluteFolder: string, name: string): string | undefined {
     const relative = relativeTo(this.#top, absoluteFolder);
     const folder = relative === undefined ? undefined : this.#folders.get(relative);
     if (relative === undefined || !folder) return undefined;
     const entry = childOf(relative, name);
     for (const marked of [...(this.#markers.get(entry) ?? [])]) this.#examine(folder, relative, marked);
-    if (this.#selector.whyIgnored(entry, name)) return undefined;
+    if (this.#selector.whyIgnored(entry, name) && !this.#selector.placeHeldBy(entry)) return undefined;
     return this.#recheck(folder, relative, name)?.isDirectory() ? entry : undefined;
   }
 
-  /** Whether a folder may have gained a name since it was listed. */
   mayHaveGrown(relative: string): boolean {
     const stats = this.#stat(relative);
     return typeof stats === 'object' && stats.ctimeMs !== this.#folders.get(relative)?.listedAt;
+  }
+
+  #isReported(entry: string, name: string): boolean {
+    return !this.#selector.whyNotMatched(entry, name) || this.#selector.placeHeldBy(entry) !== undefined;
   }
 
   #recheck(folder: Folder, relative: string, name: string): fs.Stats | undefined {
@@ -122,8 +112,7 @@ export class Scanner {
     const stats = this.#stat(entry);
     if (stats === 'unknown') return undefined;
     if (!stats?.isDirectory() && folder.subfolders.delete(name)) this.#dropFolder(entry);
-    if (!this.#selector.whyNotMatched(entry, name))
-      this.#compare(folder, relative, name, stats?.isDirectory() ? undefined : stats);
+    if (this.#isReported(entry, name)) this.#compare(folder, relative, name, stats?.isDirectory() ? undefined : stats);
     return stats;
   }
 
@@ -147,7 +136,8 @@ export class Scanner {
     const marker = markerPath ? this.#stat(markerPath) : undefined;
     if (marker === 'unknown') return;
     if (markerPath) this.#markers.set(markerPath, (this.#markers.get(markerPath) ?? new Set<string>()).add(name));
-    const hash = markerPath && !marker ? UNREADY : signatureHash(stats, marker);
+    // A file that waits for its marker has to hold back later ones, if the rule has an order.
+    const hash = markerPath && !marker && !this.#selection.order ? UNREADY : signatureHash(stats, marker);
     if (folder.files.get(name) === hash) return;
     const entry = childOf(relative, name);
     if (Buffer.byteLength(childOf(this.#selection.watch, entry)) > MAX_PATH_BYTES) {
@@ -161,8 +151,7 @@ export class Scanner {
   #list(folder: Folder, relative: string): Listed[] | undefined {
     const absolute = childOf(this.#top, relative);
     try {
-      const stats = fs.lstatSync(absolute);
-      if (relative === '') assertRealFolder(absolute, stats);
+      const stats = relative === '' ? statWatched(absolute) : fs.lstatSync(absolute);
       if (!stats.isDirectory()) return undefined;
       this.#listener.entering(absolute, `${stats.ino}:${stats.birthtimeMs}`);
       folder.listedAt = Math.abs(Date.now() - stats.ctimeMs) > TICK_MS ? stats.ctimeMs : undefined;
@@ -221,18 +210,6 @@ export class Scanner {
     this.#reportedProblems.add(relative);
     this.#listener.problem(childOf(this.#top, relative), message);
   }
-}
-
-/** No job follows a symlink, so a rule whose folder has been replaced by one would see nothing, or do nothing. */
-function assertRealFolder(path: string, stats: fs.Stats): void {
-  const real = fs.realpathSync.native(path);
-  if (real === path && stats.isDirectory()) return;
-  const what =
-    real === path ? 'is not a folder' : `now leads through a symbolic link to ${real}, which is not followed`;
-  throw new PathlockError('CANNOT_OPEN', `${path} ${what}`, {
-    hint: 'Put the folder back, or name the real one in the rule and reload the agent.',
-    path,
-  });
 }
 
 function missingFrom(entries: Listed[], { files, subfolders }: Folder): string[] {

@@ -6,7 +6,7 @@ import { describeSummary, runOnce } from '../../agent/once.js';
 import { configFile } from '../../config/environment.js';
 import { loadAgentConfig } from '../../config/load.js';
 import { Database } from '../../db/database.js';
-import { loadHandler } from '../../rules/program.js';
+import { loadHandler } from '../../rules/load-handler.js';
 import { ignore } from '../../support/async.js';
 import { plural } from '../../support/text.js';
 import type { DatabaseFlags } from '../options.js';

@@ -12,7 +12,10 @@ export async function check(file: string | undefined, flags: DatabaseFlags): Pro
   await say(
     `${config.file} is valid, with ${plural(config.rules.length, 'rule')}${config.rules.length > 0 ? ':' : ''}`,
   );
-  for (const { name, action, watch } of config.rules) await say(`  ${name}: ${action.kind} on ${watch}`);
+  for (const { name, action, watch, unit, order } of config.rules)
+    await say(
+      `  ${name}: ${action.kind} on ${unit ? 'each folder in ' : ''}${watch}${order ? `, in order of ${order.by}` : ''}`,
+    );
   if (config.api) await say(`It serves ${plural(config.api.shares.length, 'share')} on ${config.api.socket}`);
 }
 

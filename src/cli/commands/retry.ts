@@ -48,7 +48,7 @@ export async function retry(
 }
 
 function named(rules: KnownRule[], name: string | undefined): KnownRule[] {
-  const chosen = rules.filter((rule) => name === undefined || rule.name === name);
+  const chosen = rules.filter((rule) => name === undefined || rule.names.includes(name));
   if (name === undefined || chosen.length > 0) return chosen;
   throw invalidArgument(
     `no agent has run a rule named ${name}`,

@@ -3,7 +3,7 @@ import type { OuterLock } from '../../locks/nesting.js';
 import { type LiveStat, windowLeftMs } from '../../share/file-stat.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { ignore } from '../../support/async.js';
-import { joined } from '../../support/bytes.js';
+import { asBuffer, joined } from '../../support/bytes.js';
 import { fileError, GONE, isErrno } from '../../support/errno.js';
 import { hasCode } from '../../support/errors.js';
 import { now, pause } from '../../support/time.js';
@@ -106,6 +106,15 @@ export class Commit {
   static async repair(services: CommitServices, held: HeldLocks | undefined, request: CommitRequest): Promise<void> {
     const commit = await Commit.stage(services, held, { relative: request.relative, key: request.key });
     if (typeof commit !== 'string') await commit.close();
+  }
+
+  /** The first bytes of the base. If another file has its name by now, the look before the commit finds that out. */
+  async readStart(length: number): Promise<Buffer> {
+    if (!this.base || this.purpose !== 'append') return this.base?.slice(0, length) ?? Buffer.alloc(0);
+    const { folder, name } = this.staged;
+    return asBuffer(
+      await this.#services.io.call('readStartOf', { folder, name, length: Math.min(length, this.base.stat.size) }),
+    );
   }
 
   /** Retires the base when it is replaced, if it was written to within `windowMs`. Gives what is left of that time. */

@@ -1,7 +1,16 @@
 import fs from 'node:fs';
-import { type FileStat, isSameContent, isSameInode, isUnchanged, windowLeftMs } from '../../share/file-stat.js';
+import {
+  type FileStat,
+  isFolder,
+  isSameContent,
+  isSameInode,
+  isUnchanged,
+  windowLeftMs,
+} from '../../share/file-stat.js';
 import { childOf, relativeTo } from '../../share/paths.js';
 import { GONE, ignoring } from '../../support/errno.js';
+import { PathlockError } from '../../support/errors.js';
+import { statLike } from '../fs/bundle.js';
 import { driverOf, refreshAndStat, refuseUnfitMount } from '../fs/drivers.js';
 import {
   at,
@@ -59,9 +68,20 @@ export interface ArchivedPaths {
 }
 
 /** A destination that cannot take the file shows here, while the file is still where its owner can see it. */
-export function prepareDetach(phase: Phase, { id, folder, to }: { id: string; folder: Folder; to: Destination }): void {
+export function prepareDetach(
+  phase: Phase,
+  { id, folder, to, isBundle }: { id: string; folder: Folder; to: Destination; isBundle: boolean },
+): void {
   refuseUnfitMount(folder);
-  if (to.folder !== undefined) writableFolder(phase, to.folder);
+  const destination = to.folder === undefined ? undefined : writableFolder(phase, to.folder);
+  if (isBundle && destination && destination.stat.dev !== folder.stat.dev) {
+    const hint = 'Name a moveTo on the same volume.';
+    throw new PathlockError(
+      'WRITE_FAILED',
+      `a folder cannot be moved to ${destination.path}, which is on another volume`,
+      { hint },
+    );
+  }
   createInStaging(phase, folder, (staging) => {
     // An agent that died before it recorded its intent has left an empty folder.
     for (const name of phase.once(`list ${staging.id}`, () => list(staging)))
@@ -74,7 +94,13 @@ export function prepareDetach(phase: Phase, { id, folder, to }: { id: string; fo
 export function* detach(phase: Phase, detachment: Detachment): Phased<boolean> {
   const { folder, name, stat } = detachment;
   const holder = openHolder(phase, detachment);
-  if (holder && isUnchanged(stat, driverOf(folder).statLatest(folder, name))) {
+  if (
+    holder &&
+    isUnchanged(
+      stat,
+      statLike(stat, detachment, () => driverOf(folder).statLatest(folder, name)),
+    )
+  ) {
     // Looking in the folder tells what happened, whatever the call reports.
     ignoring([...GONE, 'EIO'], () => fs.renameSync(at(folder, name), at(holder, FILE)));
   }
@@ -97,7 +123,7 @@ function* checkHolder(phase: Phase, detachment: Detachment, cached: Holder | und
   if (!holder) return false;
 
   if (!found) ignoring(GONE, () => driver.refreshFolder(holder));
-  const detached = found ?? driver.statLatest(holder, FILE);
+  const detached = statLike(stat, { folder: holder, name: FILE }, () => found ?? driver.statLatest(holder, FILE));
   const isRight = detached !== undefined && (wasChecked ? isSameInode : isSameContent)(stat, detached);
   if (detached && !isRight) moveWithoutReplacing(phase, { folder: holder, name: FILE }, detachment);
   if (isRight) dropBackups(phase, staging, detachment);
@@ -150,7 +176,11 @@ export function* archiveOrDelete(
   let stat = holder && lateWritesMs > 0 ? statAt(holder, FILE) : undefined;
   // Only the server's word may end a file's life. One that is kept is looked at again anyway.
   if (holder && lateWritesMs > 0 && (!stat || leftMs(stat) === 0)) stat = driverOf(holder).statLatest(holder, FILE);
-  const forMs = leftMs(stat);
+  // A folder cannot be deleted in one step, so it is always retired. One that is archived is left to its next user.
+  const isBundle = isFolder(detachment.stat);
+  if (isBundle && holder) stat = statAt(holder, FILE);
+  const bundleMs = Math.max(windowLeftMs(detachment.stat, stat?.ctimeMs ?? 0, lateWritesMs), 1);
+  const forMs = !isBundle ? leftMs(stat) : to.folder === undefined ? bundleMs : 0;
   let isHidden = false;
   let archived: ArchivedPaths = {};
   if (holder) {

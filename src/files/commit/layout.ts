@@ -10,6 +10,9 @@ export const STAGING_FOLDER = '.pathlock-stage';
 /** Beside the staging folder. It has the files that rules have lately removed or replaced, each named by its attempt. */
 export const RETIRED_FOLDER = '.pathlock-retired';
 
+/** The ending of a retired folder that is being deleted. */
+export const DOOMED = '.doomed';
+
 /** The ending of a file that has been put back for a person to look at. It is on the junk list. */
 export const RECOVERED = '.recovered~';
 

@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import path from 'node:path';
-import { isSameFile, type LiveStat } from '../../share/file-stat.js';
+import { isFolder, isSameFile, type LiveStat } from '../../share/file-stat.js';
+import { ignore } from '../../support/async.js';
 import { GONE, ignoring, isErrno, NO_HARD_LINKS } from '../../support/errno.js';
 import { copyFile } from '../fs/copy-file.js';
-import { driverOf } from '../fs/drivers.js';
-import { at, type Entry, type Folder, statAt, unlinkIfThere } from '../fs/folder.js';
+import { driverOf, refreshAndStat } from '../fs/drivers.js';
+import { at, type Entry, type Folder, NOT_EMPTY, statAt, unlinkIfThere } from '../fs/folder.js';
 import type { Phase } from '../io/phases.js';
 import { TRANSFER } from './layout.js';
 import { createInStaging } from './staging.js';
@@ -34,6 +35,7 @@ export function moveWithoutReplacing(phase: Phase, from: Entry, to: Entry): stri
 export function beginMove(phase: Phase, from: Entry, to: Entry): Move | undefined {
   const source = statAt(from.folder, from.name);
   if (!source) return undefined;
+  if (isFolder(source)) return renameFolder(from, to);
   const removeSource = (remove = (): void => unlinkIfThere(from.folder, from.name)): void => remove();
   try {
     const name = linkUnderFreeName(from, source, to);
@@ -45,6 +47,21 @@ export function beginMove(phase: Phase, from: Entry, to: Entry): Move | undefine
   const move = copy && beginMove(phase, copy, to);
   // The copy's staged name is what tells a second try that the file has arrived, so it goes last.
   return move && { name: move.name, removeSource: (remove) => (removeSource(remove), move.removeSource()) };
+}
+
+/** A folder cannot be linked. A rename takes the place of an empty folder only, which loses nothing. */
+function renameFolder(from: Entry, to: Entry): Move | undefined {
+  for (const name of namesToTry(to, false)) {
+    if (statAt(to.folder, name)) continue;
+    try {
+      fs.renameSync(at(from.folder, from.name), at(to.folder, name));
+      return { name, removeSource: ignore };
+    } catch (error) {
+      if (isErrno(error, ...GONE) && !refreshAndStat(from.folder, from.name)) break;
+      if (!isErrno(error, ...NOT_EMPTY, 'ENOTDIR')) throw error;
+    }
+  }
+  return undefined;
 }
 
 /** Copies a file into the staging folder of another volume, under a name that any try at the same file would choose. */

@@ -1,11 +1,12 @@
 import fs from 'node:fs';
-import { type FileStat, isSameContent, isSameInode, type LiveStat } from '../../share/file-stat.js';
+import { type FileStat, isFolder, isSameContent, isSameInode, type LiveStat } from '../../share/file-stat.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { GONE, ignoring, isErrno, NO_HARD_LINKS } from '../../support/errno.js';
+import { removeTree, statLike } from '../fs/bundle.js';
 import { driverOf, refreshAndStat } from '../fs/drivers.js';
 import { at, createEmpty, type Entry, type Folder, removeIfEmpty, statAt, unlinkIfThere } from '../fs/folder.js';
 import type { Phase, Phased } from '../io/phases.js';
-import { RETIRED_FOLDER } from './layout.js';
+import { DOOMED, RETIRED_FOLDER } from './layout.js';
 import { moveWithoutReplacing } from './move.js';
 import { createInOwnFolder } from './staging.js';
 
@@ -62,12 +63,26 @@ export function* lookAtRetired(
   const folder = phase.folder(splitPath(file.path)[0]);
   const isHidden = splitPath(splitPath(file.place)[0])[1] === RETIRED_FOLDER;
   if (isHidden && folder?.stat.exactIno !== file.folderIno) return 'folder moved';
+  // A folder that is half deleted would pass for a changed one, so it gets another name first.
+  const doomed = isFolder(file.stat) ? findLatest(phase, file.place + DOOMED) : undefined;
+  if (doomed) removeTree(doomed);
   const found = findLatest(phase, file.place);
+  if (doomed) removeIfEmpty(folder!, RETIRED_FOLDER);
   if (!found) return 'absent';
   // Another inode under the hidden name is not ours to put back. An evicted writer may have linked its successor's.
-  const isChanged = isSameInode(file.stat, found.stat) && !isSameContent(file.stat, found.stat);
+  const isChanged =
+    isSameInode(file.stat, found.stat) &&
+    !isSameContent(
+      file.stat,
+      statLike(file.stat, found, () => found.stat)!,
+    );
   if (isHidden && (release === 'always' || (release === 'if unchanged' && !isChanged))) {
-    unlinkIfThere(found.folder, found.name);
+    if (!isFolder(found.stat)) unlinkIfThere(found.folder, found.name);
+    else if (isSameInode(file.stat, found.stat)) {
+      ignoring(GONE, () => fs.renameSync(at(found.folder, found.name), at(found.folder, found.name + DOOMED)));
+      phase.sync(found.folder, undefined);
+      removeTree({ folder: found.folder, name: found.name + DOOMED });
+    }
     yield;
     phase.once(`tidy ${folder!.id}`, () => removeIfEmpty(folder!, RETIRED_FOLDER));
   }

@@ -2,6 +2,7 @@ import fs from 'node:fs';
 import type { LiveStat } from '../../share/file-stat.js';
 import { MARKER_FILE } from '../../share/marker.js';
 import { childOf, splitPath } from '../../share/paths.js';
+import { joined } from '../../support/bytes.js';
 import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { finishAppend } from '../commit/append.js';
@@ -34,10 +35,11 @@ import { isFolderInPlace, isTargetAsRead } from '../commit/last-look.js';
 import { dropOwnTombstone, eraseAttempt, evictAttempt, statLatest } from '../commit/recovery-steps.js';
 import { findLatest, lookAtRetired, returnRetired } from '../commit/retire.js';
 import { listRecords, sweep } from '../commit/sweep.js';
-import { copyRange, readStart, writeAll } from '../fs/content-io.js';
+import { copyRange, readAt, readStart, writeAll } from '../fs/content-io.js';
 import { driverOf } from '../fs/drivers.js';
 import { assertRoom } from '../fs/room.js';
 import { type Entry, type Folder, list, statAt, statFolderLatest } from '../fs/folder.js';
+import { openBundle, removeIfStillEmpty } from './folders.js';
 import { openLatest, prepareLocked } from './open-latest.js';
 import { openWhole } from './open-whole.js';
 import type { Phase, Phased } from './phases.js';
@@ -48,7 +50,7 @@ export const operations = {
   ...{ stage, seal, sealForIntent, publish, discard, isFolderInPlace },
   ...{ recheckName, readOnceStaged, attributesOf, askAccess, renewFolderStat },
   ...{ prepareDetach, detach, checkDetached, detachReadyMarker, archiveOrDelete, reattach, checkRestore, bringBack },
-  ...{ lookAtRetired, returnRetired },
+  ...{ lookAtRetired, returnRetired, openBundle, removeIfStillEmpty },
   ...{ evictAttempt, eraseAttempt, dropOwnTombstone, findFolder, sweep },
   ...{ finishAppend, readPlan, findUnfinished, retireMember, dropPlan, listRecords },
 
@@ -135,6 +137,15 @@ export const operations = {
 
   read: (_: Phase, { descriptor, size }: { descriptor: number; size: number }): Uint8Array =>
     readStart(descriptor, size),
+
+  readStartOf(_: Phase, { folder, name, length }: Entry & { length: number }): Uint8Array {
+    const descriptor = length > 0 ? driverOf(folder).openLatest(folder, name) : undefined;
+    try {
+      return descriptor === undefined ? new Uint8Array() : joined([readAt(descriptor, 0, length)]);
+    } finally {
+      if (descriptor !== undefined) closeQuietly(descriptor);
+    }
+  },
 
   readInto: (
     _: Phase,

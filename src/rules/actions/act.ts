@@ -1,4 +1,4 @@
-import type { Merged } from '../history/entry.js';
+import type { Merged } from '../history/row.js';
 import { merge } from './merge.js';
 import { produce } from './output.js';
 import { update } from './update.js';

@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import type { Content } from '../../files/content.js';
+import type { RewriteContext } from '../../files/edit.js';
 import { PathlockError } from '../../support/errors.js';
 
 // `format: lines`: what an arrival has to become so that each of its records is a line of the target.
@@ -34,8 +35,19 @@ export async function findLineStart(source: Content, mergedBytes: number): Promi
   return { from: mergedBytes - partial.length, fragment: Buffer.concat([partial, Uint8Array.of(NEWLINE)]) };
 }
 
+/** Writes a target's old content. The start of a line that was merged before the rest had come gives way to the whole line. */
+export async function copyWithoutLine(
+  { base, copyBase, write }: RewriteContext,
+  fragment: Buffer | undefined,
+): Promise<void> {
+  const cut = fragment && (await findLastLine(base!, fragment));
+  if (cut === undefined) return copyBase();
+  for (const part of [base!.chunks(0, cut), base!.chunks(cut + fragment!.length)])
+    for await (const chunk of part) await write(chunk);
+}
+
 /** Where the last of a target's lines starts that equals `line`, which has its newline. */
-export async function findLastLine(target: Content, line: Buffer): Promise<number | undefined> {
+async function findLastLine(target: Content, line: Buffer): Promise<number | undefined> {
   const end = await target.tail(MAX_SEARCH_BYTES);
   const skipped = target.stat.size - end.length;
   const before = end.lastIndexOf(Buffer.concat([Uint8Array.of(NEWLINE), line]));

@@ -2,8 +2,10 @@ import type { Action } from '../../config/config.js';
 import type { Content } from '../../files/content.js';
 import { Absent, type Change, refuseEmptying, type RewriteContext } from '../../files/edit.js';
 import { joined, toBytes } from '../../support/bytes.js';
+import { UnfitFile } from '../jobs.js';
 import { startsWith } from '../version.js';
-import { asLines, findLastLine, findLineStart, NEWLINE } from './lines.js';
+import { collect } from './csv/collect.js';
+import { asLines, copyWithoutLine, findLineStart, NEWLINE } from './lines.js';
 import { ALLOW_EMPTY, callFilter, committing, filter, TARGET_TIMEOUT_MS, type Work } from './work.js';
 
 type Merge = Action & { kind: 'merge' };
@@ -14,11 +16,21 @@ const MAX_BLANK_BYTES = 4096;
 export async function merge(work: Work, action: Merge): Promise<void> {
   const { context, entry, version, values, invocation } = work;
   const { content } = version;
+  // At the top {reldir} is a dot, which would make the target a hidden file.
+  if (values.reldir === '.' && /\/\{reldir\}[^/]+$/.test(action.target))
+    throw new UnfitFile(
+      'it lies directly in the watched folder, and its target is named after a subfolder',
+      'Move it into one.',
+    );
   const target = context.rule.place(action.target, values);
   const mergedBytes = await bytesMergedBefore(work);
   work.merged = { bytes: content.stat.size, target };
   if (!action.program) {
     const earlier = { mergedBytes, isSameTarget: entry.handled?.target === target };
+    if (action.format === 'csv')
+      return collect(work, { ...earlier, target, initial: action.initial }, (change) =>
+        commit(work, action, target, change),
+      );
     return commit(work, action, target, await appending(content, earlier, action));
   }
   // A final newline that comes late is no record, and most filters would fail on it.
@@ -102,13 +114,9 @@ async function appending(
     for await (const piece of arrival()) if (piece.length > 0) pieces.push(piece);
     return { kind: 'extend', apply: (lastByte) => joined(pieces.length > 0 ? [...lead(lastByte), ...pieces] : []) };
   }
-  const apply = async ({ base, copyBase, write }: RewriteContext): Promise<boolean> => {
-    // The start of a line that was merged before the rest had come gives way to the whole line.
-    const cut = fragment && isSameTarget ? await findLastLine(base!, fragment) : undefined;
-    if (cut === undefined) await copyBase();
-    else
-      for (const part of [base!.chunks(0, cut), base!.chunks(cut + fragment!.length)])
-        for await (const chunk of part) await write(chunk);
+  const apply = async (rewrite: RewriteContext): Promise<boolean> => {
+    const { base, write } = rewrite;
+    await copyWithoutLine(rewrite, isSameTarget ? fragment : undefined);
     for (const piece of lead((await base!.tail(1))[0])) await write(piece);
     for await (const chunk of arrival()) await write(chunk);
     return true;

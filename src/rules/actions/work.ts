@@ -2,7 +2,8 @@ import type { Placeholders } from '../../config/placeholders.js';
 import type { EditOptions, RewriteContext } from '../../files/edit.js';
 import { toBytes } from '../../support/bytes.js';
 import type { RuleContext } from '../context.js';
-import type { HistoryEntry, Merged } from '../history/entry.js';
+import type { HistoryEntry } from '../history/entry.js';
+import type { Merged } from '../history/row.js';
 import type { Invocation } from '../program.js';
 import { Digest, type Version } from '../version.js';
 

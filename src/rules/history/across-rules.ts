@@ -1,5 +1,5 @@
 import type { Database } from '../../db/database.js';
-import type { HistoryRow, HistorySnapshot } from './entry.js';
+import type { HistoryRow, HistorySnapshot } from './row.js';
 import { requeueSql } from './file-changes.js';
 
 // What one rule reads and writes in the history of the others that take the same file. Setting `owner` to null stops
@@ -89,4 +89,11 @@ export async function noteOwnOutput(database: Database, ruleId: number, path: st
      on conflict (rule_id, path) do update set rewritten = excluded.rewritten, outcome = excluded.outcome, error = null, owner = null`,
     [ruleId, path, digest],
   );
+}
+
+/** Some of the finished files whose move or deletion waits for other rules. */
+export function listHeld(database: Database, ruleIds: number[]): Promise<{ ruleId: number; path: string }[]> {
+  const text =
+    'select rule_id as "ruleId", path from pathlock.history where rule_id = any($1::int[]) and held limit 1000';
+  return database.query(text, [ruleIds]);
 }

@@ -2,80 +2,20 @@ import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Database } from '../../db/database.js';
 import type { Statement } from '../../db/session.js';
-import type { CommitIntent } from '../../files/commit/recovery.js';
-import type { FileStat } from '../../share/file-stat.js';
+import { pushSql } from '../../queue/embedded.js';
 import { Batcher } from '../../support/batcher.js';
+import { type Chore, CHORE_QUEUE_PREFIX } from '../chores/chores.js';
 import { Displaced } from '../jobs.js';
 import { hasSetAsideSql } from '../set-aside-table.js';
-
-export type Outcome = 'succeeded' | 'failed' | 'skipped';
-
-/** A file operation that was about to happen. Paths are share-relative. This is a format. */
-export type Intent =
-  | ({ kind: 'commit'; digest: string; bytes?: number | undefined } & CommitIntent)
-  | {
-      kind: 'take';
-      id: string;
-      facts: FileStat;
-      /** The inode of the file's folder. An earlier release did not record it. */
-      folderIno?: string | undefined;
-      marker?: { name: string; facts: FileStat } | undefined;
-      signature: string;
-      folder?: string | undefined;
-      note?: string | undefined;
-      memories?: HistorySnapshot[] | undefined;
-      lateWritesMs?: number | undefined;
-      wasLinked?: boolean;
-    };
-
-/** What one rule knew of a file when it was taken away, so that bringing it back repeats nothing that had succeeded. */
-export type HistorySnapshot = Pick<HistoryRow, 'digest' | 'rewritten' | 'outcome' | 'delivery'> & {
-  rule_id: number;
-  handled?: Handled | null | undefined;
-};
-
-/** How much of a file has been merged, and where to. */
-export interface Merged {
-  bytes: number;
-  target?: string;
-}
-
-/** The last version of a file that a rule has succeeded with. */
-export interface Handled extends Partial<Merged> {
-  digest: string;
-  /** What another rule has made of that version since. */
-  rewritten?: { digest: string; bytes: number };
-  /** The row's `delivery` at the time. If that differs now, the file has been removed, or an earlier release has had it. */
-  delivery: string;
-  lineage: string;
-}
-
-function validHandled({ handled, delivery }: Pick<HistorySnapshot, 'handled' | 'delivery'>): Handled | undefined {
-  return handled?.delivery === delivery ? handled : undefined;
-}
-
-/** An id that is the same for all the versions of one file, until it is removed. */
-export function lineageOf(row: Pick<HistorySnapshot, 'handled' | 'delivery'>): string {
-  return validHandled(row)?.lineage ?? row.delivery;
-}
-
-/** What a rule knows of one file. */
-export interface HistoryRow {
-  /** The version that it has finished with. */
-  digest: string | null;
-  /** The digest after a rule rewrote that version. It does not count as a new version. */
-  rewritten: string | null;
-  outcome: Outcome | null;
-  error: string | null;
-  /** Changes with each version that is done, and so tells two deliveries of the same content apart. */
-  delivery: string;
-  /** Counted here as well as in the queue, because a `touch` or `chmod` brings a new job for the same version. */
-  failures: { digest: string; count: number } | null;
-  intent: Intent | null;
-  handled: Handled | null;
-  /** The runs in a row during which the file has changed, what the last has left, and how long to put off the next. */
-  reruns: { count: number; digest: string; waitMs: number } | null;
-}
+import {
+  type Intent,
+  type HistorySnapshot,
+  type Merged,
+  type Handled,
+  validHandled,
+  lineageOf,
+  type HistoryRow,
+} from './row.js';
 
 type ClaimedRow = HistoryRow & { path: string; hasSetAside: boolean };
 
@@ -86,6 +26,8 @@ type Write = Partial<HistoryRow> & {
   seen?: string | null;
   host?: string;
   moved_to?: string | null;
+  /** A chore, as JSON, that is queued together with the write. */
+  chore?: string | undefined;
 };
 
 // A claim that a crash of the server undoes has lost nothing, so it does not wait for the disk.
@@ -102,15 +44,13 @@ const CLAIM = {
 };
 
 const GIVEN = `json_to_recordset($2) as given (path text, owner uuid, digest text, rewritten text, outcome text, error text,
-                                                 delivery uuid, failures jsonb, intent jsonb, handled jsonb, reruns jsonb, finished boolean, seen text, host text, moved_to text)`;
+                                                 delivery uuid, failures jsonb, intent jsonb, handled jsonb, reruns jsonb, finished boolean, seen text, host text, moved_to text, chore text)`;
 /** Looks each row up by its key, whatever the planner believes about the table's size. */
 const OWN_ROWS = `
   select given.*, (select ctid from pathlock.history where rule_id = $1 and path = given.path collate "C" and owner = given.owner for update) as place
   from ${GIVEN}`;
 
-const SAVE = {
-  name: 'save history',
-  text: `
+const SAVED = `
     with saved as (
       insert into pathlock.history as history (rule_id, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, handled, reruns, host, finished_at)
       select $1, path, owner, digest, rewritten, outcome, error, delivery, failures, intent, handled, reruns, host, case when finished then now() end
@@ -121,8 +61,18 @@ const SAVE = {
           handled = excluded.handled, reruns = excluded.reruns, host = coalesce(excluded.host, history.host),
           finished_at = coalesce(excluded.finished_at, history.finished_at)
       where history.owner = excluded.owner
-      returning path)
-    select json_agg(saved) as rows from saved`,
+      returning path)`;
+const SAVE = { name: 'save history', text: `${SAVED} select json_agg(saved) as rows from saved` };
+
+// One statement records a failure and queues its alert, so a crash can neither lose the alert nor double it.
+const QUEUE_CHORES = pushSql({
+  queue: `'${CHORE_QUEUE_PREFIX}' || $1`,
+  message: 'chore::json',
+  from: `${GIVEN} where path collate "C" in (table saved)`,
+});
+const SAVE_WITH_CHORES = {
+  name: 'save with chores',
+  text: `${SAVED}, queued as (${QUEUE_CHORES}) select json_agg(saved) as rows from saved`,
 };
 
 const departureSql = (rows: string): string => `
@@ -148,6 +98,7 @@ const REMOVE = {
 export class History {
   readonly #claims: Batcher<Write, ClaimedRow | undefined>;
   readonly saves: Batcher<Write, { path: string } | undefined>;
+  readonly savesWithChores: Batcher<Write, { path: string } | undefined>;
   readonly removals: Batcher<Write, { path: string } | undefined>;
 
   constructor(database: Database, ruleId: number) {
@@ -163,6 +114,7 @@ export class History {
       });
     this.#claims = batcherFor(CLAIM);
     this.saves = batcherFor(SAVE);
+    this.savesWithChores = batcherFor(SAVE_WITH_CHORES);
     this.removals = batcherFor(REMOVE);
   }
 
@@ -206,10 +158,10 @@ export class HistoryEntry {
   }
 
   /** The change is remembered even if the write fails, because it may have been made all the same. */
-  async save(change: Partial<HistoryRow>, extra?: { finished: true; host: string }): Promise<void> {
+  async save(change: Partial<HistoryRow>, extra?: Pick<Write, 'finished' | 'host' | 'chore'>): Promise<void> {
     this.row = { ...this.row, ...change };
-    if (!(await this.#history.saves.add({ ...this.row, ...extra, path: this.path, owner: this.#owner })))
-      throw new Displaced();
+    const saves = extra?.chore ? this.#history.savesWithChores : this.#history.saves;
+    if (!(await saves.add({ ...this.row, ...extra, path: this.path, owner: this.#owner }))) throw new Displaced();
   }
 
   succeed(digest: string, merged?: Merged): Promise<void> {
@@ -223,17 +175,20 @@ export class HistoryEntry {
   }
 
   /** A failed version keeps its delivery, so that `pathlock retry` gives the command the same job id. */
-  fail(digest: string, error: string): Promise<void> {
-    return this.#finish({ digest, outcome: 'failed', error });
+  fail(digest: string, error: string, alert: Chore | undefined): Promise<void> {
+    return this.#finish({ digest, outcome: 'failed', error }, alert);
   }
 
   skip(digest: string): Promise<void> {
     return this.#finish({ digest, outcome: 'skipped', delivery: randomUUID() });
   }
 
-  #finish(change: Partial<HistoryRow>): Promise<void> {
+  #finish(change: Partial<HistoryRow>, chore?: Chore): Promise<void> {
     const cleared = { rewritten: null, error: null, failures: null, intent: null, reruns: null };
-    return this.save({ ...cleared, ...change }, { finished: true, host: hostname() });
+    return this.save(
+      { ...cleared, ...change },
+      { finished: true, host: hostname(), chore: chore && JSON.stringify(chore) },
+    );
   }
 
   /** From now on, any file at this path is a new one. */

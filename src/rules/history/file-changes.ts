@@ -11,7 +11,7 @@ const QUEUE_FRESH = pushSql({
   message: `json_build_object('path', path, 'signature', signature, 'skip', $6::boolean)`,
   bytes: 'length(path)',
   runAt: `now() + nullif(settling, 0) * interval '1 ms'`,
-  from: 'fresh where job_id in (table recorded)',
+  from: 'fresh where job_id in (table recorded) and (signature is null or not $7) order by job_id',
 });
 
 // Of all the agents that report one signature, the first changes `seen`, and only that one queues a job.
@@ -33,15 +33,15 @@ const RECORD = {
     select`,
 };
 
-/** Queues a job for each file whose signature differs from the last one reported. */
+/** Queues a job for each file whose signature differs from the last one reported. If the rule `takesTurns`, only for those that are gone. */
 export async function recordChanges(
   database: Database,
   ruleId: number,
   changes: FileChange[],
-  skip = false,
+  { skip = false, takesTurns = false } = {},
 ): Promise<void> {
   const columns = [0, 1, 2].map((column) => changes.map((change) => change[column]));
-  await database.query(RECORD, [ruleId, queueOf(ruleId), ...columns, skip]);
+  await database.query(RECORD, [ruleId, queueOf(ruleId), ...columns, skip, takesTurns]);
 }
 
 /** Forgets that a signature was reported, so that the next report of it queues a job. */
@@ -81,3 +81,7 @@ export function requeueSql(rows: string): string {
     from: rows,
   });
 }
+
+/** A condition that holds if a signature is the last one that was reported for a path. */
+export const isSeenSql = (ruleId: string, path: string, signature: string): string =>
+  `exists (select from pathlock.history where rule_id = ${ruleId} and path = ${path} collate "C" and seen = ${signature})`;

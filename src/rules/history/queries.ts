@@ -2,7 +2,7 @@ import type { Database } from '../../db/database.js';
 import { delayedFieldSql, type JobState, jobStateSql } from '../../queue/embedded.js';
 import { type Key, keyNumber } from '../../share/key.js';
 import { queueOf } from '../registry.js';
-import type { HistoryRow } from './entry.js';
+import type { HistoryRow } from './row.js';
 import { requeueSql } from './file-changes.js';
 
 // What operators' commands ask of the history. This folder owns the tables `history` and `departures`.
@@ -25,7 +25,7 @@ export const underSql = (column: string): string => `($2 = '' or ${column} = $2 
 
 export async function readTrace(database: Database, ruleId: number, path: string): Promise<Trace | undefined> {
   const [trace] = await database.query<Trace>(
-    `select seen, digest, rewritten, outcome, error, intent, host, finished_at as "finishedAt", ${jobStateSql('job_id')} as job
+    `select seen, digest, rewritten, outcome, error, failures, intent, host, finished_at as "finishedAt", ${jobStateSql('job_id')} as job
      from pathlock.history where rule_id = $1 and path = $2`,
     [ruleId, path],
   );

@@ -1,4 +1,5 @@
 import type { OpenShare } from '../../files/open-share.js';
+import { isFolder } from '../../share/file-stat.js';
 import { hasJobFor, hasSucceededSince } from '../history/queries.js';
 import { startsWith, Version } from '../version.js';
 import { findRole, readSameInode, type RetiredRow } from './retired-files.js';
@@ -14,6 +15,8 @@ import { findRole, readSameInode, type RetiredRow } from './retired-files.js';
 export type Judgement = 'put back' | 'keep apart' | 'leave' | 'leave and warn' | 'wait';
 
 export async function judgeChange(share: OpenShare, row: RetiredRow): Promise<Judgement> {
+  // A folder is retired only in the place of its deletion.
+  if (isFolder(row.file.stat)) return 'put back';
   const role = await findRole(share.database, row.id);
   const occupant = (await share.io.call('statAtPath', row.path))?.exactIno;
   // A rewrite that never landed has left the file at its path, where its rule sees the change for itself.

@@ -63,7 +63,7 @@ export async function putBack(
 
     const { archivedAs, note } = row.file;
     const name = splitPath(path)[1];
-    const marker = apart ? undefined : selector.markerFor(name);
+    const marker = apart || selector.takesFolders ? undefined : selector.markerFor(name);
     const given = await io.call('returnRetired', {
       file: { ...row.file, path: row.path },
       name,

@@ -1,7 +1,7 @@
 import type { Database } from '../../db/database.js';
 import type { RetiredFile } from '../../files/commit/retire.js';
 import { Batcher } from '../../support/batcher.js';
-import type { HistorySnapshot } from '../history/entry.js';
+import type { HistorySnapshot } from '../history/row.js';
 
 // This file owns the table `retired_files`.
 

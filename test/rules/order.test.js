@@ -1,0 +1,145 @@
+import fs from 'node:fs';
+import { expect } from 'vitest';
+import { range, test, until } from '../support/world.js';
+
+const NAME = '$(basename "$1")';
+const byName = { by: 'name' };
+const refusingBad = (world) => world.recorder(NAME, `test -e ${world.top}/lenient || ! grep -q bad "$1"`);
+
+function writeAged(world, names) {
+  for (const [index, name] of names.entries())
+    fs.utimesSync(world.write(`in/${name}`, name), 1000 + index, 1000 + index);
+}
+
+test.for([
+  ['by name', { order: byName }, ['a1', 'A2', 'a02b', 'a10', 'b1']],
+  ['by mtime', { order: { by: 'mtime' } }, ['a10', 'b1', 'a1', 'a02b', 'A2']],
+  ['oldest first, without an order', { concurrency: 1 }, ['a10', 'b1', 'a1', 'a02b', 'A2']],
+])('a backlog goes %s', async ([, settings, expected], { world }) => {
+  writeAged(world, ['a10', 'b1', 'a1', 'a02b', 'A2']);
+  const config = world.config({ run: world.recorder(NAME), ...settings });
+  const { stdout } = await world.cli(['agent', '--config', config, '--dry-run']);
+  await world.settled(config);
+  expect([world.runs(), stdout.match(/(?<=\/in\/)\w+(?=:)/g)]).toEqual([expected, expected]);
+});
+
+test('a group runs one file at a time over all hosts, and beside other groups', async ({ world }) => {
+  const gate = world.gate();
+  for (const group of ['a', 'b']) for (const index of range(8)) world.write(`in/${group}/${group}${index}`, '');
+  const run = world.recorder(`start ${NAME}`, `${gate.wait}; echo "end ${NAME}" >> ${world.top}/runs`);
+  await world.agents(3, world.config({ run, order: { ...byName, per: '{reldir}' }, concurrency: 4 }));
+  await until('both groups have begun', () => world.runs().length === 2);
+  expect((await world.cli(['why', 'in/a/a3'])).stdout).toContain(
+    'waiting for its turn; the first in its group, in/a/a0',
+  );
+  gate.open();
+  await until('all have ended', () => world.runs().length === 32);
+  for (const group of ['a', 'b'])
+    expect(world.runs().filter((line) => line.includes(` ${group}`))).toEqual(
+      range(8).flatMap((index) => [`start ${group}${index}`, `end ${group}${index}`]),
+    );
+});
+
+test('a retry keeps its place', async ({ world }) => {
+  writeAged(world, ['1', '2']);
+  const run = world.recorder(NAME, `[ $(wc -l < ${world.top}/runs) -ge 3 ]`);
+  await world.settled(world.config({ run, order: byName, retry: { attempts: 3, backoff: '50ms' } }));
+  expect(world.runs()).toEqual(['1', '1', '1', '2']);
+});
+
+test('a file that awaits its marker holds back later ones', async ({ world }) => {
+  for (const name of ['1.dat', '2.dat', '2.dat.done']) world.write(`in/${name}`, name);
+  const config = world.config({ run: world.recorder(NAME), order: byName, ready: { marker: '{name}.done' } });
+  expect((await world.once(config)).stdout).toContain('2 left for later');
+  expect(world.runs()).toEqual([]);
+  world.write('in/1.dat.done', '');
+  await world.settled(config);
+  expect(world.runs()).toEqual(['1.dat', '2.dat']);
+});
+
+test('a file that is still settling holds back a later one that has settled', async ({ world }) => {
+  const config = world.config({ run: world.recorder(), order: byName, ready: { stableFor: '1s' } });
+  await world.agent(config);
+  world.write('in/1', 'x');
+  world.write('in/2', 'whole');
+  const { ctimeMs } = fs.statSync(world.path('in/2'));
+  await until(
+    'the second has long settled',
+    () => (fs.appendFileSync(world.path('in/1'), 'x'), Date.now() > ctimeMs + 2000),
+  );
+  await until('both have run', () => world.runs().length >= 2);
+  expect(world.runs()[0]).toMatch(/^1 /);
+});
+
+const CURES = {
+  mended: (world) => world.deliver('in/2', 'good'),
+  retried: (world, file) => (world.write('../lenient', ''), world.cli(['retry', file])),
+  deleted: (world, file) => fs.rmSync(world.path(file)),
+};
+
+test.for(
+  Object.keys(CURES).flatMap((cure) => [
+    [cure, 'in/2'],
+    [cure, 'failed/2'],
+  ]),
+)('a failure blocks its group visibly until it is %s at %s', async ([cure, file], { world }) => {
+  for (const name of ['1', '2', '3']) world.write(`in/${name}`, name === '2' ? 'bad' : 'good');
+  const onFailure = file === 'in/2' ? 'keep' : { moveTo: 'failed' };
+  const rule = { run: refusingBad(world), order: byName, retry: { attempts: 1 }, onFailure };
+  const agent = await world.agent(world.config(rule, { scanEvery: '200ms' }));
+  await agent.prints('the files behind it wait');
+  expect((await world.cli(['status'])).stdout).toContain('blocked by the failed in/2, with 1 file behind it');
+  expect((await world.cli(['why', 'in/3'])).stdout).toContain('in/2, has failed');
+  expect(world.runs()).toEqual(['1', '2']);
+  await CURES[cure](world, file);
+  await until('the group goes on', () => world.runs().includes('3'));
+  expect(world.runs()).toEqual(cure === 'deleted' ? ['1', '2', '3'] : ['1', '2', '2', '3']);
+});
+
+test('with onFailure: skip, the group goes on', async ({ world }) => {
+  writeAged(world, ['1bad', '2']);
+  await world.once(
+    world.config({ run: refusingBad(world), order: { ...byName, onFailure: 'skip' }, retry: { attempts: 1 } }),
+  );
+  expect(world.runs()).toEqual(['1bad', '2']);
+});
+
+test('files that wait for their turns are handled once the rule has no order', async ({ world }) => {
+  writeAged(world, ['1bad', '2']);
+  const rule = { run: refusingBad(world), retry: { attempts: 1 } };
+  await world.once(world.config({ ...rule, order: byName }));
+  await world.once(world.config(rule));
+  expect(world.runs()).toEqual(['1bad', '2']);
+});
+
+test.for(['1.dat.filepart', '.1.dat.Xy12Zq'])(
+  'the upload %s holds back later files, visibly',
+  async (name, { world }) => {
+    for (const each of [name, '2.dat']) world.write(`in/${each}`, '');
+    const agent = await world.agent(world.config({ run: world.recorder(NAME), order: byName }));
+    await until('it is awaited', async () =>
+      (await world.cli(['why', 'in/2.dat'])).stdout.includes(`${name}, is incomplete`),
+    );
+    await world.sql(`update pathlock.turns set entered_at = entered_at - interval '2 min'`);
+    expect((await world.cli(['status'])).stdout).toContain(`blocked by the incomplete in/${name}`);
+    fs.renameSync(world.path(`in/${name}`), world.path('in/1.dat'));
+    await agent.prints(/done in.*2\.dat/);
+    expect(world.runs()).toEqual(['1.dat', '2.dat']);
+  },
+);
+
+test('a failure that is set aside goes on blocking under another order', async ({ world }) => {
+  writeAged(world, ['a/1bad', 'a/2']);
+  const rule = { run: refusingBad(world), retry: { attempts: 1 }, onFailure: { moveTo: 'failed' } };
+  await world.once(world.config({ ...rule, order: byName }));
+  await world.once(world.config({ ...rule, order: { ...byName, per: '{reldir}' } }));
+  expect(world.runs()).toEqual(['1bad']);
+});
+
+test('deleting a file that waits for its next attempt lets its group go on', async ({ world }) => {
+  writeAged(world, ['1bad', '2']);
+  await world.agent(world.config({ run: refusingBad(world), order: byName, retry: { backoff: '10m' } }));
+  await until('it is put off', async () => (await world.cli(['why', 'in/2'])).stdout.includes('is put off'));
+  fs.rmSync(world.path('in/1bad'));
+  await until('the next has run', () => world.runs().includes('2'));
+});
