@@ -26,6 +26,11 @@ async function explore(world, schedules, runOne, { dist, isEverAbsent = true }) 
     const isThere = !isEverAbsent || seed % 3 > 0;
     const history = isThere ? [await observeAppend(file, 'before', async (...args) => world.write(...args))] : [];
     history.push(...(await runOne(file, seeded(seed), seed)));
+    // A writer that the simulated mount turns away would pass every check without having done anything.
+    expect(
+      history.filter(({ why }) => why?.includes('EINVAL')),
+      `seed ${seed}`,
+    ).toEqual([]);
     const files = [...new Set(history.map((event) => event.file))];
     const contents = new Map();
     for (const each of files) contents.set(each, (await reader.share.read(each))?.toString());

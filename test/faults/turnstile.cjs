@@ -23,6 +23,8 @@ const isTarget = (path) =>
 
 for (const call of ['open', 'read', 'write', 'lstat', 'readdir', 'rename', 'link', 'unlink', 'mkdir', 'rmdir']) {
   fs[`${call}Sync`] = (...args) => {
+    // Unlike a network mount, the disk beneath this one reads past its cache only in whole blocks.
+    if (call === 'open' && typeof args[1] === 'number') args[1] &= ~fs.constants.O_DIRECT;
     const run = () => real[`${call}Sync`](...args);
     // Linking a folder only makes a client look a name up, and /proc is not the share.
     const isLocal = (call === 'link' && args[0].endsWith('/.')) || /^\/proc\/(sys|\d|self\/mounts)/.test(args[0]);
