@@ -6,8 +6,8 @@ import typescript from 'typescript-eslint';
 /** A folder of src/ imports only from the rows below its own. */
 const layers = [
   ['cli'],
-  ['agent'],
-  ['api'],
+  ['agent', 'ui'],
+  ['api', 'operate'],
   ['inspect', 'library'],
   ['runtime'],
   ['rules'],
@@ -29,7 +29,7 @@ const layerRules = layers.flatMap((row, depth) =>
     const regex = `^(\\.\\./)+(${[...forbidden.map((other) => `${other}/`), 'index\\.js'].join('|')})`;
     const message = `src/${folder} may import only from the layers below it.`;
     return {
-      files: [`src/${folder}/**/*.ts`],
+      files: [`src/${folder}/**/*.{ts,tsx}`],
       rules: { 'no-restricted-imports': ['error', { patterns: [{ regex, message }] }] },
     };
   }),
@@ -40,7 +40,7 @@ export default defineConfig(
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   {
-    files: ['src/**/*.ts'],
+    files: ['src/**/*.{ts,tsx}'],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {

@@ -1,5 +1,5 @@
 // Builds dist/: the library as plain modules with their types, and the CLI and its helper programs as bundles,
-// because a command in a shell loop pays for every file that it loads.
+// because a command in a shell loop pays for every file that it loads. The page and the man page are made here too.
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { createRequire } from 'node:module';
@@ -56,9 +56,28 @@ const onlyLock = {
 };
 await build({ ...options, entryPoints: { 'cli-lock': 'src/cli/main.ts' }, plugins: [onlyLock] });
 
+const page = await build({
+  entryPoints: ['src/ui/page/main.tsx', 'src/ui/page/style.css'],
+  outdir: 'dist/page',
+  bundle: true,
+  minify: true,
+  metafile: true,
+  target: 'es2022',
+});
+
+const [{ buildProgram }, { manPage }] = await Promise.all([
+  import('../dist/cli/program.js'),
+  import('../dist/cli/man-page.js'),
+]);
+fs.writeFileSync('dist/pathlock.1', manPage(buildProgram()));
+
 fs.chmodSync('dist/bin/pathlock.cjs', 0o755);
 
-const bundled = new Set(Object.keys(metafile.inputs).flatMap((file) => /.*node_modules\/[^/]+/.exec(file) ?? []));
+const bundled = new Set(
+  Object.keys({ ...metafile.inputs, ...page.metafile.inputs }).flatMap(
+    (file) => /.*node_modules\/[^/]+/.exec(file) ?? [],
+  ),
+);
 const notices = [...bundled].sort().map((folder) => {
   const { name, version, license } = JSON.parse(fs.readFileSync(`${folder}/package.json`));
   const file = fs.readdirSync(folder).find((entry) => /^licen[cs]e/i.test(entry));

@@ -21,8 +21,11 @@ case $job in
   test)
     need jq jq; need rsync rsync; need pgbouncer pgbouncer; need setfacl acl; need openssl openssl; need psql postgresql-client
     need python3 python3; need flock util-linux; need ip iproute2; need nft nftables; need systemd-analyze systemd
+    need chromium chromium; need promtool prometheus; need zsh zsh; need fish fish; need groff groff-base
+    need_module psycopg python3-psycopg
     need curl curl; need_module pip,setuptools,wheel python3-pip python3-setuptools python3-wheel ;;
-  bench) need redis-server redis-server; need python3 python3; need curl curl; need jq jq; need_module psycopg python3-psycopg ;;
+  bench) need redis-server redis-server; need python3 python3; need curl curl; need jq jq; need chromium chromium
+    need_module psycopg python3-psycopg ;;
 esac
 case $job in lab | vm) need bindfs bindfs fuse3; need glusterd glusterfs-server glusterfs-client attr; need ip iproute2 ;; esac
 if [ "$job" = vm ]; then

@@ -4,26 +4,30 @@ import type { Config } from '../config/config.js';
 import type { Database } from '../db/database.js';
 import type { OpenShare } from '../files/open-share.js';
 import { Claimants } from '../queue/claimant.js';
-import { ruleBacklogs } from '../rules/backlog.js';
-import type { AgentReport, ShareReport } from '../rules/presence.js';
+import { ActivityCounter } from '../rules/activity.js';
+import type { AgentReport, JobReport, ShareReport } from '../rules/presence.js';
 import { removeAbandonedScratch } from '../rules/scratch.js';
 import { Runtime } from '../runtime/runtime.js';
 import { FORMAT } from '../share/marker.js';
 import { endsWithin, unlessAborted } from '../support/async.js';
 import { explain, hasCode } from '../support/errors.js';
+import { now } from '../support/time.js';
 import { Events } from './events.js';
 import { createLimiter } from './limiter.js';
 import type { Log } from './log.js';
-import type { Metrics, MetricsSource } from './metrics.js';
+import type { Metrics } from './metrics.js';
+import { followOrders } from './orders.js';
 import { Peers } from './peers.js';
 import type { Services } from './services.js';
 import { ShareRunner, type RunningRule } from './share-runner.js';
 import { type LiveShare, Shares, type Survey } from './shares.js';
 
 const GOODBYE_MS = 2000;
+/** `status` shows this many of an agent's running jobs, the oldest first. */
+const REPORTED_JOBS = 50;
 
 /** Keeps a ShareRunner going on each share that answers. The daemon and `--once` drive it. */
-export class Agent implements MetricsSource {
+export class Agent {
   readonly services: Services;
   readonly runtime: Runtime;
   /** Aborts, with the error, when the agent cannot go on. */
@@ -34,7 +38,9 @@ export class Agent implements MetricsSource {
   readonly #shares: Shares;
   readonly #peers: Peers;
   readonly #runners = new Map<OpenShare, ShareRunner>();
-  readonly #draining = new Set<Promise<void>>();
+  readonly #draining = new Map<ShareRunner, Promise<void>>();
+  readonly #activity: ActivityCounter;
+  readonly #stopped = new AbortController();
   #rules: AgentReport['rules'] = [];
   #shareTroubles: ShareReport[] = [];
   #databaseTrouble: string | undefined;
@@ -51,17 +57,19 @@ export class Agent implements MetricsSource {
     this.config = config;
     this.failed = failure.signal;
     this.#daemon = daemon;
+    this.#activity = new ActivityCounter(database);
     this.services = {
       ...{ database, locks, log, metrics },
       claimants: new Claimants(database),
       limit: createLimiter(config.concurrency),
-      events: new Events(log, metrics),
+      events: new Events(log, this.#activity, metrics),
       shutdown: this.#shutdown.signal,
       databaseState: (error) => this.#noteDatabase(error),
       fail: (error) => failure.abort(error),
     };
     this.#shares = new Shares(this.runtime);
-    this.#peers = new Peers(database, log);
+    this.#peers = new Peers(database, log, daemon ? 'daemon' : 'once');
+    void followOrders(this.services, () => this.#rulesWithJobs(), this.#stopped.signal);
     removeAbandonedScratch();
   }
 
@@ -128,16 +136,8 @@ export class Agent implements MetricsSource {
     ];
   }
 
-  async backlogs(): ReturnType<MetricsSource['backlogs']> {
-    const rules = this.#databaseTrouble ? [] : this.runningRules.map(({ known }) => known);
-    const backlogs =
-      rules.length > 0
-        ? await ruleBacklogs(
-            this.services.database,
-            rules.map(({ id }) => id),
-          )
-        : [];
-    return backlogs.map((backlog, index) => ({ ...backlog, rule: rules[index]!.name }));
+  get hasDatabase(): boolean {
+    return this.#databaseTrouble === undefined;
   }
 
   /** Lets running jobs finish, until the drain timeout or `hurry`. Those that are cut short go back to the queue. */
@@ -145,14 +145,16 @@ export class Agent implements MetricsSource {
     const { claimants, log } = this.services;
     this.#stopping = true;
     for (const [share, runner] of this.#runners) this.#stopRunner(share, runner);
-    const drained = Promise.all(this.#draining);
+    const drained = Promise.all(this.#draining.values());
     if (!(await endsWithin(this.config.drainTimeoutMs, unlessAborted(drained, hurry)))) {
-      log.warn('stopping the jobs that are still running; other agents will redo them');
+      log.write('warn', 'agent.interrupting', 'stopping the jobs that are still running; other agents will redo them');
       this.#shutdown.abort(new Error('the agent is stopping'));
       await endsWithin(2 * GOODBYE_MS, drained);
     }
     await otherUsers;
-    if (!this.#databaseTrouble) await endsWithin(GOODBYE_MS, this.#peers.leave());
+    this.#stopped.abort();
+    if (!this.#databaseTrouble)
+      await endsWithin(GOODBYE_MS, Promise.all([this.#peers.leave(), this.#activity.write()]));
     await endsWithin(GOODBYE_MS, Promise.all([this.runtime.close(), claimants.close()]));
   }
 
@@ -168,7 +170,8 @@ export class Agent implements MetricsSource {
       ({ name }) => this.config.rules.some((rule) => rule.name === name) && !running.some((rule) => rule.name === name),
     );
     this.#rules = [...running, ...resting];
-    const elsewhere = await this.#peers.exchange({
+    await this.#activity.write();
+    const report: AgentReport = {
       config: path.resolve(this.config.file),
       shareFormat: FORMAT,
       shares: [
@@ -179,32 +182,50 @@ export class Agent implements MetricsSource {
         ),
       ],
       rules: this.#rules,
-    });
+      jobs: this.#runningJobs(),
+    };
+    const elsewhere = await this.#peers.exchange(report, new Set(this.config.rules.map(({ name }) => name)));
     for (const runner of runners) await runner.setPeerRules(elsewhere.rules, elsewhere.absent);
+  }
+
+  /** A runner that has been replaced still has jobs. */
+  #rulesWithJobs(): RunningRule[] {
+    return [...this.runners, ...this.#draining.keys()].flatMap(({ runningRules }) => runningRules);
+  }
+
+  #runningJobs(): JobReport[] {
+    const jobs = this.#rulesWithJobs().flatMap(({ known, context }) =>
+      [...context.control.running].map(({ path, startedAt }) => ({ ruleId: known.id, path, ageMs: now() - startedAt })),
+    );
+    return jobs.sort((a, b) => b.ageMs - a.ageMs).slice(0, REPORTED_JOBS);
   }
 
   #stopRunner(share: OpenShare, runner: ShareRunner): void {
     this.#runners.delete(share);
-    const draining = runner.drain().finally(() => this.#draining.delete(draining));
-    this.#draining.add(draining);
+    this.#draining.set(
+      runner,
+      runner.drain().finally(() => this.#draining.delete(runner)),
+    );
   }
 
   #noteShares({ troubles }: Survey): void {
     const { log } = this.services;
     for (const { root, state, detail } of this.#daemon ? troubles : []) {
       if (!this.#shareTroubles.some((old) => old.root === root && old.state === state))
-        log.warn(`waiting for a share: ${detail}`);
+        log.write('warn', 'share.away', `waiting for a share: ${detail}`, { path: root });
     }
     for (const { root } of this.#shareTroubles)
-      if (!troubles.some((current) => current.root === root)) log.info(`${root} is there now`);
+      if (!troubles.some((current) => current.root === root))
+        log.write('info', 'share.back', `${root} is there now`, { path: root });
     this.#shareTroubles = troubles.map(({ root, state, detail }) => ({ root, state, detail }));
   }
 
   #noteDatabase(error: unknown): void {
     if (this.#stopping || hasCode(error, 'CLOSED')) return;
     const trouble = error === undefined ? undefined : explain(error);
-    if (trouble && !this.#databaseTrouble) this.services.log.warn(`waiting for the database: ${trouble}`);
-    if (!trouble && this.#databaseTrouble) this.services.log.info('the database is back');
+    if (trouble && !this.#databaseTrouble)
+      this.services.log.write('warn', 'database.away', `waiting for the database: ${trouble}`);
+    if (!trouble && this.#databaseTrouble) this.services.log.write('info', 'database.back', 'the database is back');
     this.#databaseTrouble = trouble;
   }
 }
@@ -212,5 +233,6 @@ export class Agent implements MetricsSource {
 function runsRulesOf({ runningRules }: ShareRunner, { rules }: LiveShare): boolean {
   const describe = ({ config, dir, fingerprint }: LiveShare['rules'][number]): string =>
     JSON.stringify([config, dir, fingerprint]);
+  if (runningRules.some(({ isForgotten }) => isForgotten)) return false;
   return runningRules.map(({ context }) => describe(context.rule)).join() === rules.map(describe).join();
 }

@@ -45,10 +45,20 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
     if (config.metrics) await metrics?.serve(config.metrics, agent);
     if (config.api) {
       const { ApiServer } = await import('../api/server.js');
-      api = await ApiServer.start({ ...config.api, ...agent.services, runtime: agent.runtime, mode: 0o660 });
-      log.info(`listening on ${config.api.socket}`);
+      api = await ApiServer.start({
+        ...config.api,
+        runtime: agent.runtime,
+        claimants: agent.services.claimants,
+        mode: 0o660,
+        log: { error: (message) => log.write('error', 'api.error', message) },
+      });
+      log.write('info', 'api.listening', `listening on ${config.api.socket}`);
     }
-    log.info(`started with ${plural(config.rules.length, 'rule')} and the database ${database.address.label}`);
+    log.write(
+      'info',
+      'agent.started',
+      `started with ${plural(config.rules.length, 'rule')} and the database ${database.address.label}`,
+    );
     // Ready does not wait for the database or the mounts: that would hold up the boot, and the agent waits for them.
     void systemd.notify('READY=1');
     while (!ended.aborted) {
@@ -56,7 +66,8 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
         reloadWanted = false;
         void systemd.notify('RELOADING=1');
         await unlessAborted(reload(agent), ended).catch(
-          (error: unknown) => ended.aborted || log.error(`keeping the old config: ${explain(error)}`),
+          (error: unknown) =>
+            ended.aborted || log.write('error', 'config.refused', `keeping the old config: ${explain(error)}`),
         );
         void systemd.notify('READY=1');
       }
@@ -80,11 +91,11 @@ export async function runDaemon(config: Config, database: Database, log: Log, si
     agent.failed.throwIfAborted();
   } finally {
     void systemd.notify('STOPPING=1');
-    if (signals.stop.aborted) log.info('stopping once the running jobs have finished');
+    if (signals.stop.aborted) log.write('info', 'agent.stopping', 'stopping once the running jobs have finished');
     await agent.stop(signals.hurry, api?.close(agent.config.drainTimeoutMs, signals.hurry));
     metrics?.close();
     await systemd.close();
-    if (signals.stop.aborted) log.info('stopped');
+    if (signals.stop.aborted) log.write('info', 'agent.stopped', 'stopped');
   }
 }
 
@@ -96,9 +107,13 @@ async function reload(agent: Agent): Promise<void> {
   await Promise.all(config.rules.map(loadHandler));
   await agent.adopt(config);
   log.level = config.logLevel;
-  log.info(`reloaded ${config.file}`);
+  log.write('info', 'config.reloaded', `reloaded ${config.file}`);
   const fixed = ({ database, databaseFile, metrics, api, concurrency }: Config): string =>
     JSON.stringify([database, databaseFile, metrics, api, concurrency]);
   if (fixed(config) !== fixed(old))
-    log.warn('a change to database, databaseFile, metrics, api or the overall concurrency takes a restart');
+    log.write(
+      'warn',
+      'config.needs_restart',
+      'a change to database, databaseFile, metrics, api or the overall concurrency takes a restart',
+    );
 }

@@ -12,6 +12,7 @@ import { Runtime } from '../runtime/runtime.js';
 import { mtimeOfSignature } from '../share/file-stat.js';
 import { relativeTo } from '../share/paths.js';
 import { deferred } from '../support/async.js';
+import { shellWord } from '../support/text.js';
 import { assertScanned, Watcher } from '../watch/watcher.js';
 import { type LiveShare, Shares } from './shares.js';
 
@@ -68,6 +69,8 @@ async function preview(
     },
   );
   assertScanned(await Promise.race([watcher.scan(0), crash.promise]).finally(() => watcher.close()));
+  if (known && known.pausedMs !== null)
+    say(`[${name}] ${rule.dir}: the rule is paused, so nothing runs before it is resumed`);
   if (expect && due.length === 0 && (known?.silentMs ?? 0) > expect.everyMs)
     say(`[${name}] ${rule.dir}: would report that a file is overdue`);
   if (due.length === 0 || (skipExisting && !known?.scanned)) return 0;
@@ -96,9 +99,7 @@ async function preview(
 }
 
 function commandLine(argv: string[], values: Placeholders): string {
-  const quote = (word: string): string =>
-    /^[\w@%+=:,./{}-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
-  return argv.map((word) => quote(fillArgument(word, values))).join(' ');
+  return argv.map((word) => shellWord(fillArgument(word, values))).join(' ');
 }
 
 function describeAlert({ config: { onFailureRun } }: Rule, values: Placeholders): string {

@@ -1,20 +1,49 @@
 import fs from 'node:fs';
+import { hostname } from 'node:os';
 import winston from 'winston';
 import { hidePasswords, printable, printableLines, withoutPasswords } from '../support/text.js';
 
-export type Log = winston.Logger;
+export type Level = 'error' | 'warn' | 'info' | 'debug';
+
+export interface LogFields {
+  rule?: string | undefined;
+  path?: string | undefined;
+  /** The same id that the rule's command gets. */
+  jobId?: string | undefined;
+  attempt?: number;
+  durationMs?: number;
+  /** Where a file or its content went. */
+  to?: string | undefined;
+  /** More lines, such as what a command printed. */
+  detail?: string | undefined;
+}
 
 const JOURNAL_PRIORITIES: Record<string, number> = { error: 3, warn: 4, info: 6, debug: 7 };
 const COLOURS: Record<string, number> = { error: 31, warn: 33, debug: 2 };
 
 /** Logs to stderr: readable on a terminal, and otherwise a JSON object a line, with its priority for the journal. */
-export function createLog(level: string): Log {
-  const render = process.stderr.isTTY ? forPeople : isJournal() ? forJournal : asJson;
-  return winston.createLogger({
-    level,
-    format: winston.format.printf(render),
-    transports: [new winston.transports.Stream({ stream: process.stderr, eol: '\n' })],
-  });
+export class Log {
+  readonly #logger: winston.Logger;
+  readonly #host = hostname();
+
+  constructor(level: string) {
+    const render = process.stderr.isTTY ? forPeople : isJournal() ? forJournal : asJson;
+    this.#logger = winston.createLogger({
+      level,
+      format: winston.format.printf(render),
+      transports: [new winston.transports.Stream({ stream: process.stderr, eol: '\n' })],
+    });
+  }
+
+  set level(level: string) {
+    this.#logger.level = level;
+  }
+
+  /** Programs select lines by `event`, so an event keeps its name. The message is for people, and may change. */
+  write(level: Level, event: `${string}.${string}`, message: string, fields?: LogFields): void {
+    // winston would format a line before it drops it.
+    if (this.#logger.isLevelEnabled(level)) this.#logger.log({ level, message, event, host: this.#host, ...fields });
+  }
 }
 
 function asJson({ level, message, ...fields }: winston.Logform.TransformableInfo): string {

@@ -1,19 +1,26 @@
 import { once } from 'node:events';
 import http from 'node:http';
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
+import type { Database } from '../db/database.js';
 import type { LockObserver } from '../locks/types.js';
-import type { RuleBacklog } from '../rules/backlog.js';
+import type { KnownRule } from '../rules/registry.js';
+import { unlessAborted } from '../support/async.js';
 import { messageOf, PathlockError } from '../support/errors.js';
+import { readFleetMetrics } from './fleet-metrics.js';
 
 export interface MetricsSource {
-  backlogs(): Promise<(RuleBacklog & { rule: string })[]>;
+  services: { database: Database };
+  runningRules: { known: KnownRule }[];
+  hasDatabase: boolean;
   /** What is wrong at the moment. */
   troubles(): string[];
 }
 
+/** Prometheus gives up on a scrape after ten seconds, and the agent's own figures must not go with it. */
+const FLEET_TIMEOUT_MS = 5000;
 const SECONDS = [0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120, 600, 3600];
 
-/** Prometheus metrics and a health check. No label holds a path. */
+/** Prometheus metrics and the probes. No label holds the path of a handled file. */
 export class Metrics implements LockObserver {
   readonly #registry = new Registry();
   readonly #lockWait = this.#histogram('lock_wait_seconds', 'Time taken to get a lock.');
@@ -25,12 +32,11 @@ export class Metrics implements LockObserver {
     'rule',
     'outcome',
   ]);
-  readonly #backlog = this.#gauge('backlog', 'Jobs over all hosts: pending, delayed, running or failed.', [
-    'rule',
-    'state',
-  ]);
-  readonly #oldest = this.#gauge('backlog_oldest_seconds', 'Age of the oldest pending job.', ['rule']);
-  readonly #healthy = this.#gauge('healthy', '1 when the database and every share answer.');
+  readonly #healthy = new Gauge({
+    name: 'pathlock_healthy',
+    help: '1 when the database and every share answer.',
+    registers: [this.#registry],
+  });
   #server: http.Server | undefined;
 
   acquired(waitedMs: number): void {
@@ -57,6 +63,11 @@ export class Metrics implements LockObserver {
     this.#jobs.inc({ rule, outcome });
   }
 
+  /** A counter that starts at zero shows its first increase. */
+  ruleStarted(rule: string): void {
+    for (const outcome of ['succeeded', 'retrying', 'failed']) this.#jobs.inc({ rule, outcome }, 0);
+  }
+
   async serve({ host, port }: { host: string; port: number }, source: MetricsSource): Promise<void> {
     collectDefaultMetrics({ register: this.#registry });
     const server = (this.#server = http.createServer((request, response) => {
@@ -78,19 +89,17 @@ export class Metrics implements LockObserver {
 
   async #answer(route: string | undefined, source: MetricsSource): Promise<{ status: number; body: string }> {
     const troubles = source.troubles();
-    if (route === '/healthz')
+    // A restart mends neither a database nor a share, so an agent that can answer at all is alive.
+    if (route === '/livez') return { status: 200, body: 'ok\n' };
+    if (route === '/readyz' || route === '/healthz')
       return troubles.length === 0 ? { status: 200, body: 'ok\n' } : { status: 503, body: `${troubles.join('\n')}\n` };
-    if (route !== '/metrics') return { status: 404, body: 'Try /metrics or /healthz.\n' };
-    // Without the database the backlog is unknown, which is not the same as zero.
-    const backlogs = await source.backlogs().catch(() => []);
+    if (route !== '/metrics') return { status: 404, body: 'Try /metrics, /livez or /readyz.\n' };
     this.#healthy.set(troubles.length === 0 ? 1 : 0);
-    this.#backlog.reset();
-    this.#oldest.reset();
-    for (const { rule, oldestWaitMs, ...states } of backlogs) {
-      this.#oldest.set({ rule }, (oldestWaitMs ?? 0) / 1000);
-      for (const [state, count] of Object.entries(states)) this.#backlog.set({ rule, state }, count);
-    }
-    return { status: 200, body: await this.#registry.metrics() };
+    const ruleIds = source.runningRules.map(({ known }) => known.id);
+    const reading = source.hasDatabase ? readFleetMetrics(source.services.database, ruleIds) : Promise.resolve('');
+    // Without the database a backlog is unknown, which is not the same as zero.
+    const fleet = await unlessAborted(reading, AbortSignal.timeout(FLEET_TIMEOUT_MS)).catch(() => '');
+    return { status: 200, body: (await this.#registry.metrics()) + fleet };
   }
 
   #histogram(name: string, help: string, labelNames: string[] = []): Histogram {
@@ -99,9 +108,5 @@ export class Metrics implements LockObserver {
 
   #counter(name: string, help: string, labelNames: string[] = []): Counter {
     return new Counter({ name: `pathlock_${name}`, help, labelNames, registers: [this.#registry] });
-  }
-
-  #gauge(name: string, help: string, labelNames: string[] = []): Gauge {
-    return new Gauge({ name: `pathlock_${name}`, help, labelNames, registers: [this.#registry] });
   }
 }

@@ -1,7 +1,7 @@
 import type { Config } from '../config/config.js';
 import { ioTimeoutMs } from '../config/environment.js';
 import type { Database } from '../db/database.js';
-import { unfinishedWork } from '../rules/backlog.js';
+import { ruleBacklogs, unfinishedWork } from '../rules/backlog.js';
 import { PRESENCE_EVERY_MS } from '../rules/presence.js';
 import { linkedController, unlessAborted } from '../support/async.js';
 import { formatDuration, now, pause } from '../support/time.js';
@@ -13,7 +13,7 @@ import type { Log } from './log.js';
 export interface OnceSummary {
   succeeded: number;
   failed: number;
-  /** Files that are unreadable, locked or still changing, and retries that are not due for a while. */
+  /** Files that are unreadable, locked, still changing or of a paused rule, and retries that are not due for a while. */
   left: number;
   durationMs: number;
 }
@@ -81,10 +81,7 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
     for (let progress = { count: -1, at: 0 }; ; await pause(POLL_MS, ended)) {
       ended.throwIfAborted();
       await checkShares();
-      const work = await unfinishedWork(
-        agent.services.database,
-        agent.runningRules.map(({ known }) => known.id),
-      );
+      const work = await unfinishedWork(agent.services.database, idsOf(agent, { paused: false }));
       const { succeeded, failed } = agent.services.events.totals;
       if (progress.count !== succeeded + failed) progress = { count: succeeded + failed, at: now() };
       left = work.delayed;
@@ -96,12 +93,17 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
       }
     }
   }
-  return left;
+  const paused = await ruleBacklogs(agent.services.database, idsOf(agent, { paused: true }));
+  return paused.reduce((sum, { pending, delayed }) => sum + pending + delayed, left);
+}
+
+function idsOf({ runningRules }: Agent, { paused }: { paused: boolean }): number[] {
+  return runningRules.flatMap(({ known, context }) => (context.control.isPaused === paused ? known.id : []));
 }
 
 async function showProgress(agent: Agent): Promise<void> {
   const { succeeded, failed } = agent.services.events.totals;
-  const backlogs = await agent.backlogs();
+  const backlogs = await ruleBacklogs(agent.services.database, idsOf(agent, { paused: false }));
   const sum = (state: 'running' | 'pending' | 'delayed'): number =>
     backlogs.reduce((total, backlog) => total + backlog[state], 0);
   process.stderr.write(

@@ -10,7 +10,7 @@ import {
   listAgents,
   withdrawAgents,
 } from '../rules/presence.js';
-import { type KnownRule, knownRules } from '../rules/registry.js';
+import { type KnownRule, knownRules, type RunBy, setRunBy } from '../rules/registry.js';
 import { isRunning } from '../support/command/process-tree.js';
 import type { Log } from './log.js';
 
@@ -19,27 +19,33 @@ export class Peers {
   readonly #id = randomUUID();
   readonly #database: Database;
   readonly #log: Log;
+  readonly #runBy: RunBy;
   #disagreements: string[] = [];
   #report: AgentReport | undefined;
 
-  constructor(database: Database, log: Log) {
+  constructor(database: Database, log: Log, runBy: RunBy) {
     this.#database = database;
     this.#log = log;
+    this.#runBy = runBy;
   }
 
-  /** Resolves to the rules that other agents run, or have run lately, and the ids of those that none runs now. */
-  async exchange(report: AgentReport): Promise<{ rules: KnownRule[]; absent: Set<number> }> {
+  /**
+   * Resolves to the rules that other agents run, or have run lately, and the ids of those that none runs now. `configured`
+   * has the names of all the rules in this agent's config, whether or not their shares have been found.
+   */
+  async exchange(report: AgentReport, configured: Set<string>): Promise<{ rules: KnownRule[]; absent: Set<number> }> {
     const database = this.#database;
     const [, everyone, rules] = await Promise.all([
       announceAgent(database, this.#id, report),
       listAgents(database),
       knownRules(database),
     ]);
-    this.#report = report;
     const replaced = everyone.filter(
       ({ id, host, config, stopped, pid }) =>
         id !== this.#id && host === hostname() && config === report.config && (stopped || !isRunning(pid)),
     );
+    await this.#noteWhoRuns(rules, report, [...(this.#report ? [this.#report] : []), ...replaced], configured);
+    this.#report = report;
     if (replaced.length > 0)
       await withdrawAgents(
         database,
@@ -49,7 +55,9 @@ export class Peers {
 
     const disagreements = findDisagreements(agents).map(describeDisagreement);
     for (const message of disagreements.filter((found) => !this.#disagreements.includes(found))) {
-      this.#log.warn(
+      this.#log.write(
+        'warn',
+        'rule.disputed',
         `${message}. Each file goes by the version of whichever host takes it; give them one config, or rename one rule`,
       );
     }
@@ -58,7 +66,23 @@ export class Peers {
     return { rules: rules.filter(({ id }) => running.has(id)), absent: absentRuleIds(agents) };
   }
 
+  /** Tells a rule that has been taken out of a config from one that has lost its agents. Only the second is a problem. */
+  async #noteWhoRuns(
+    rules: KnownRule[],
+    current: AgentReport,
+    earlier: AgentReport[],
+    configured: Set<string>,
+  ): Promise<void> {
+    const own = new Set(current.rules.map(({ id }) => id));
+    const removed = earlier.flatMap((report) =>
+      report.rules.flatMap(({ id, name }) => (own.has(id) || configured.has(name) ? [] : id)),
+    );
+    const unmarked = rules.flatMap(({ id, runBy }) => (own.has(id) && runBy !== this.#runBy ? id : []));
+    await setRunBy(this.#database, removed, null);
+    await setRunBy(this.#database, unmarked, this.#runBy);
+  }
+
   async leave(): Promise<void> {
-    if (this.#report) await announceAgent(this.#database, this.#id, { ...this.#report, stopped: true });
+    if (this.#report) await announceAgent(this.#database, this.#id, { ...this.#report, jobs: [], stopped: true });
   }
 }

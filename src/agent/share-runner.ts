@@ -2,10 +2,12 @@ import { setMaxListeners } from 'node:events';
 import type { OpenShare } from '../files/open-share.js';
 import { consume, type ConsumeOptions } from '../queue/consumer.js';
 import type { Handler, Job } from '../queue/job.js';
+import { pruneActivity } from '../rules/activity.js';
 import { type Chore, choresOf } from '../rules/chores/chores.js';
 import { alertIfOverdue, noteArrival } from '../rules/chores/expect.js';
 import { CHORE_RETRY, runChore } from '../rules/chores/run-chore.js';
 import type { RuleContext } from '../rules/context.js';
+import { RuleControl } from '../rules/control.js';
 import { dispatch, SPARE_ATTEMPTS } from '../rules/dispatch.js';
 import { History, pruneDepartures } from '../rules/history/entry.js';
 import { knownSignatures } from '../rules/history/file-changes.js';
@@ -18,7 +20,7 @@ import { OverlappingRules, RunningRules } from '../rules/overlapping-rules.js';
 import { loadHandler } from '../rules/load-handler.js';
 import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/registry.js';
 import { reportChanges } from '../rules/report-changes.js';
-import { endStaleFailures } from '../rules/retry.js';
+import { endStaleFailures } from '../rules/failures.js';
 import type { Rule } from '../rules/rule.js';
 import { restoreStranded } from '../rules/stranded.js';
 import { explain, hasCode, PathlockError } from '../support/errors.js';
@@ -42,6 +44,8 @@ export interface RunningRule {
   learnedAt: number;
   /** Why its last scan saw nothing. */
   scanFailure?: string | undefined;
+  /** Its history has been dropped while this agent was away, so it has to be registered afresh. */
+  isForgotten?: boolean;
 }
 
 /** One share's rules at work: a watcher that queues their jobs, and a consumer for each. */
@@ -66,19 +70,17 @@ export class ShareRunner {
       { share: share.info, selections, hints },
       {
         changes: (index, changes) => this.#record(runningRules[index]!, changes),
-        problem: (index, path, message) => services.log.warn({ message, rule: runningRules[index]?.known.name, path }),
+        problem: (index, path, message) =>
+          services.log.write('warn', 'scan.skipped', message, { rule: runningRules[index]?.known.name, path }),
         hasStaging: (folder) => share.sweeper.usedFor(folder),
         crashed: services.fail,
       },
     );
     share.sweeper.onDetached = async (folder, id) => {
       const path = await restoreStranded(share, folder, id);
-      if (path)
-        services.log.warn({
-          message:
-            'put back a file that an unfinished move or deletion had left hidden; rename it to have it handled again',
-          path,
-        });
+      const message =
+        'put back a file that an unfinished move or deletion had left hidden; rename it to have it handled again';
+      if (path) services.log.write('warn', 'file.recovered', message, { path });
     };
   }
 
@@ -99,6 +101,7 @@ export class ShareRunner {
           hint: 'Give the newer one a name that no rule of this share has had.',
         });
       }
+      services.metrics?.ruleStarted(known.name);
       await releaseOutdatedTurns(database, known.id, rule.published);
       const context: RuleContext = {
         ...{ id: known.id, rule, share, database, locks, limit, shutdown },
@@ -108,8 +111,9 @@ export class ShareRunner {
         retirements: retirementsOf(database, share.info.id, known.id),
         overlapping: new OverlappingRules(database, known),
         obstruction: new Obstruction(),
+        control: new RuleControl(known.pausedMs !== null),
         handler: await loadHandler(rule.config),
-        report: (event) => events.report(known.name, event),
+        report: (event) => events.report(known, event),
       };
       const running: RunningRule = { context, known, learnedAt: -Infinity };
       runningRules.push(running);
@@ -129,7 +133,10 @@ export class ShareRunner {
 
   startWorking(): void {
     const { database, claimants, databaseState, fail } = this.#services;
-    const work = (queue: string, options: Pick<ConsumeOptions, 'handler' | 'concurrency' | 'retry'>): void => {
+    const work = (
+      queue: string,
+      options: Pick<ConsumeOptions, 'handler' | 'concurrency' | 'retry' | 'isPaused'>,
+    ): void => {
       const consuming = consume(database, claimants, queue, {
         ...options,
         stop: this.#stop.signal,
@@ -146,6 +153,7 @@ export class ShareRunner {
       work(queueOf(context.id), {
         handler,
         concurrency,
+        isPaused: () => context.control.isPaused,
         retry: { ...retry, attempts: retry.attempts + SPARE_ATTEMPTS },
       });
       if (onFailureRun || expect || removeEmptyFolders)
@@ -188,12 +196,12 @@ export class ShareRunner {
     if (!isExtra && now() - running.learnedAt > RELEARN_MS) {
       await this.#watcher.know(index, knownSignatures(database, known.id));
       await pruneDepartures(database, known.id, makesOutputs(context.rule.config) ? KEEP_OUTPUTS_DAYS : 7);
-      if (index === 0) await pruneOutputs(database);
+      if (index === 0) await Promise.all([pruneOutputs(database), pruneActivity(database)]);
       running.learnedAt = now();
     }
     const summary = await this.#watcher.scan(index);
     const { files, durationMs, failure } = summary;
-    if (failure && failure !== running.scanFailure) log.warn({ message: failure, rule: known.name });
+    if (failure && failure !== running.scanFailure) log.write('warn', 'scan.failed', failure, { rule: known.name });
     running.scanFailure = failure;
     // A folder that is not there yet has no existing files: what it gets later is new.
     if (!known.scanned && (!failure || summary.missing)) {
@@ -205,12 +213,14 @@ export class ShareRunner {
     if (failure || isExtra) return summary;
 
     await endStaleFailures(context).catch((error: unknown) =>
-      log.debug({ message: `cannot check its failures: ${explain(error)}`, rule: known.name }),
+      log.write('debug', 'scan.failures_unchecked', `cannot check its failures: ${explain(error)}`, {
+        rule: known.name,
+      }),
     );
     await context.turns?.wakeAll();
     metrics?.scanned(known.name, durationMs);
     const message = `${isFirst ? 'watching' : 'scanned'} ${plural(files, 'file')} (${formatDuration(durationMs)})`;
-    log.log({ level: isFirst ? 'info' : 'debug', message, rule: known.name, path: context.rule.dir });
+    log.write(isFirst ? 'info' : 'debug', 'scan.finished', message, { rule: known.name, path: context.rule.dir });
     return summary;
   }
 
@@ -233,7 +243,7 @@ export class ShareRunner {
       } catch (error) {
         if (hasCode(error, 'DATABASE_UNREACHABLE')) databaseState(error);
         else if (!hasCode(error, 'CLOSED'))
-          log.error({ message: `cannot queue jobs: ${explain(error)}`, rule: known.name });
+          log.write('error', 'scan.unrecorded', `cannot queue jobs: ${explain(error)}`, { rule: known.name });
         await pause(RETRY_MS * 2, this.#stop.signal);
       }
     }

@@ -53,8 +53,7 @@ export class ShareUpkeep {
         if (hasCode(error, 'DATABASE_UNREACHABLE', 'CLOSED')) throw error;
         if (this.#unfinishable.has(folder)) continue;
         this.#unfinishable.add(folder);
-        this.#services.log.warn({
-          message: `cannot finish a commit there: ${explain(error)}`,
+        this.#services.log.write('warn', 'commit.unfinished', `cannot finish a commit there: ${explain(error)}`, {
           path: childOf(info.root, folder),
         });
       }
@@ -69,10 +68,14 @@ export class ShareUpkeep {
     const listener: LookListener = {
       returned(path, isTakenByRule) {
         const message = `it was written to after it had been handled, and is back${isTakenByRule ? ' as a new version' : ', where its rule does not take it'}`;
-        log.log({ level: isTakenByRule ? 'info' : 'warn', message, path });
+        log.write(isTakenByRule ? 'info' : 'warn', 'file.returned', message, { path });
       },
-      left: (path) => log.warn({ message: 'it was changed after it had been merged, and is not merged again', path }),
-      failed: (path, error) => log.warn({ message: `cannot check it for late writes: ${explain(error)}`, path }),
+      left: (path) =>
+        log.write('warn', 'file.changed_late', 'it was changed after it had been merged, and is not merged again', {
+          path,
+        }),
+      failed: (path, error) =>
+        log.write('warn', 'file.unchecked', `cannot check it for late writes: ${explain(error)}`, { path }),
     };
     await lookAtDue(this.#share, listener, this.#stop);
   }

@@ -18,7 +18,7 @@ export class Systemd {
     if (!process.env.NOTIFY_SOCKET) return this.#sent;
     const send = (resolve: () => void): void =>
       void execFile('systemd-notify', [assignment], (error) => {
-        if (error) this.#log.warn(`cannot notify systemd: ${error.message}`);
+        if (error) this.#log.write('warn', 'systemd.unreachable', `cannot notify systemd: ${error.message}`);
         resolve();
       });
     return (this.#sent = this.#sent.then(() => new Promise(send)));

@@ -24,3 +24,5 @@ export function integer(least: number, max: number): (text: string) => number {
     throw new InvalidArgumentError(`Give a whole number from ${least} to ${max}.`);
   };
 }
+
+export const messageId = integer(1, Number.MAX_SAFE_INTEGER);

@@ -1,5 +1,6 @@
 import { ignore } from '../support/async.js';
 import { hidePasswords, printable, printableLines, withoutPasswords } from '../support/text.js';
+import { formatDuration } from '../support/time.js';
 
 /** Resolves once the text has been handed over, and rejects if nobody is reading. */
 export function write(text: string | Uint8Array): Promise<void> {
@@ -13,6 +14,11 @@ export async function writeAll(chunks: AsyncIterable<Uint8Array>): Promise<void>
 
 /** Prints lines that may have names or messages in them. */
 export function say(...lines: string[]): Promise<void> {
+  return sayAll(lines);
+}
+
+/** For more lines than a call can have arguments. */
+export function sayAll(lines: string[]): Promise<void> {
   return write(lines.map((line) => `${printable(hidePasswords(line))}\n`).join(''));
 }
 
@@ -23,6 +29,11 @@ export function sayJson(value: unknown): Promise<void> {
 export function note(message: string): void {
   console.error(`pathlock: ${printable(hidePasswords(message))}`);
 }
+
+export const indent = (spaces: number, lines: string[]): string[] => lines.map((line) => ' '.repeat(spaces) + line);
+
+/** A duration for a table's cell. */
+export const age = (ms: number | null): string => (ms === null ? '-' : formatDuration(Math.max(ms, 0)));
 
 /** Lines in columns. The first row is the heading. */
 export function table(rows: (string | number)[][]): string[] {

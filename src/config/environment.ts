@@ -18,6 +18,12 @@ export function currentUser(): UserInfo<string> | undefined {
   }
 }
 
+let nameOfUser: string | undefined;
+
+export function userName(): string {
+  return (nameOfUser ??= currentUser()?.username ?? `uid ${process.getuid?.()}`);
+}
+
 export function configFile(named?: string): string {
   return named ?? variable('PATHLOCK_CONFIG') ?? DEFAULT_CONFIG_FILE;
 }
@@ -51,4 +57,9 @@ function durationSetting(
 export function environmentWithoutSecrets(): NodeJS.ProcessEnv {
   const secret = /^(PG[A-Z]+|PATHLOCK_DATABASE_URL|CREDENTIALS_DIRECTORY|NOTIFY_SOCKET|WATCHDOG_(USEC|PID))$/;
   return Object.fromEntries(Object.entries(process.env).filter(([name]) => !secret.test(name)));
+}
+
+/** Someone is waiting for a diagnosis, so it gives up on a hung mount sooner than work does. */
+export function inspectionTimeoutMs(option?: number): number {
+  return option === undefined ? Math.min(ioTimeoutMs(), 10_000) : ioTimeoutMs(option);
 }

@@ -103,14 +103,23 @@ export class Selector {
 
   /** Why a file is not taken, all things considered. */
   whyNotSelected(relative: string): string | undefined {
+    const cut = relative.lastIndexOf('/');
+    return (
+      (cut < 0 ? undefined : this.whyNotWalked(relative.slice(0, cut))) ??
+      this.whyNotMatched(relative, relative.slice(cut + 1))
+    );
+  }
+
+  /** Why nothing in a folder is taken as a file. */
+  whyNotWalked(relative: string): string | undefined {
     const names = relative.split('/');
-    if (this.takesFolders && names.length > 1) return `the rule takes its folder ${names[0]} as a whole`;
-    for (let depth = 1; depth < names.length; depth++) {
+    if (this.takesFolders) return `the rule takes its folder ${names[0]} as a whole`;
+    for (let depth = 1; depth <= names.length; depth++) {
       const folder = names.slice(0, depth).join('/');
       const why = this.whyIgnored(folder, names[depth - 1]!);
       if (why) return `its folder ${folder} is not walked: ${why}`;
     }
-    return this.whyNotMatched(relative, names.at(-1)!);
+    return undefined;
   }
 
   /** For a file that has a temporary name, the path that it will have. */

@@ -2,6 +2,7 @@ import { schema1 } from './schema/1.js';
 import { schema2 } from './schema/2.js';
 import { schema3 } from './schema/3.js';
 import { schema4 } from './schema/4.js';
+import { schema5 } from './schema/5.js';
 import type { Session } from './session.js';
 
 /** The first halves of two-part advisory locks, a key space that path keys cannot reach. */
@@ -11,7 +12,7 @@ export const LOCK_CLASS = { migration: 0x706c6b31, claimant: 0x706c6b32, poolerP
  * Released entries never change. One that earlier releases cannot work with also raises `meta.oldest_client`;
  * without that, they carry on beside it while hosts are upgraded.
  */
-const migrations = [schema1, schema2, schema3, schema4];
+const migrations = [schema1, schema2, schema3, schema4, schema5];
 
 export const SCHEMA_VERSION = migrations.length;
 

@@ -1,23 +1,23 @@
-import { ioTimeoutMs } from '../config/environment.js';
 import { Database, type DatabaseOptions } from '../db/database.js';
 import { readMounts } from '../files/fs/mounts.js';
 import { IoThreadPool } from '../files/io/pool.js';
 import { Runtime } from '../runtime/runtime.js';
 import { commitsRecords, type ShareRoot } from '../share/marker.js';
-import { realPath } from '../share/paths.js';
+import { childOf } from '../share/paths.js';
 import { fileError } from '../support/errno.js';
-import { exitCodes, PathlockError } from '../support/errors.js';
+import { exitCodes, hasCode, PathlockError } from '../support/errors.js';
 import { checkDatabase } from './database-checks.js';
 import { checkFence } from './fence-check.js';
 import { fail, type Finding, ok } from './finding.js';
 import { checkInotify, checkMount, checkPermissions } from './host-checks.js';
 
-const TIMEOUT_MS = 10_000;
-
-/** Checks the database and, if a folder is given, its share. Resolves to the exit code of the first failure, or 0. */
+/**
+ * Checks the database and the share of a folder. Resolves to the exit code of the first failure, or 0. With `mayBeOutside`,
+ * a folder that is in no share is no fault.
+ */
 export async function examine(
-  folder: string | undefined,
-  options: DatabaseOptions,
+  folder: string,
+  options: DatabaseOptions & { ioTimeout: number; mayBeOutside: boolean },
   tell: (finding: Finding) => void,
 ): Promise<number> {
   let exitCode = 0;
@@ -32,7 +32,7 @@ export async function examine(
       findings.forEach((finding) => note(finding));
       return findings.every(({ level }) => level !== 'fail');
     } catch (thrown) {
-      const error = fileError('BAD_CONFIG', 'check', folder ?? '', thrown);
+      const error = fileError('BAD_CONFIG', 'check', folder, thrown);
       if (!(error instanceof PathlockError)) throw error;
       note(fail(name, error.message, error.hint), exitCodes[error.code]);
       return false;
@@ -45,16 +45,24 @@ export async function examine(
     await found.session();
     return checkDatabase((database = found));
   });
-  const ioTimeout = Math.min(ioTimeoutMs(), TIMEOUT_MS);
-  const io = new IoThreadPool(folder ?? '/', ioTimeout);
+  const { ioTimeout, mayBeOutside } = options;
+  const io = new IoThreadPool(folder, ioTimeout);
   const runtime = database && new Runtime(database, { ioTimeout });
   try {
-    const found = folder !== undefined && (await check('marker', async () => [describeShare(await io.findShare())]));
-    if (!found) return exitCode;
-    const real = realPath(folder);
+    let [real, relative] = ['', ''];
+    await check('marker', async () => {
+      const share = await io.findShare().catch((error: unknown) => {
+        if (!mayBeOutside || !hasCode(error, 'NOT_A_SHARE') || error.path !== folder) throw error;
+      });
+      if (!share) return [];
+      relative = await io.call('locate', folder);
+      real = childOf(share.root, relative);
+      return [describeShare(share)];
+    });
+    if (!real) return exitCode;
     const isFit = await check('filesystem', () => checkMount(real, readMounts()));
-    const writable = await check('permissions', () => [checkPermissions(real)]);
-    await check('inotify', () => [checkInotify(real)]);
+    const writable = await check('permissions', async () => [await checkPermissions(io, real, relative)]);
+    await check('inotify', async () => [await checkInotify(io, relative)]);
     await check('fence', async () => {
       const share = await runtime?.open(real);
       return share && writable && isFit ? [await checkFence(share, real)] : [];

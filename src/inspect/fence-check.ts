@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import fs from 'node:fs';
 import { Commit } from '../files/commit/commit.js';
 import { RetryCommit } from '../files/commit/errors.js';
+import { removeFile } from '../files/move-remove.js';
 import type { OpenShare } from '../files/open-share.js';
 import { keyOf } from '../share/key.js';
-import { childOf, splitPath } from '../share/paths.js';
+import { childOf } from '../share/paths.js';
 import { fail, type Finding, ok } from './finding.js';
 
 /** Plays a displaced writer and its successor on a scratch file in the real folder. */
@@ -32,8 +32,7 @@ export async function checkFence(share: OpenShare, folder: string): Promise<Find
         );
   } finally {
     for (const commit of commits) await commit.close();
-    await fs.promises.rm(given, { force: true });
-    share.sweeper.usedFor(splitPath(relative)[0]);
     await held.release();
+    await removeFile(share, given, {});
   }
 }

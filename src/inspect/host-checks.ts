@@ -1,7 +1,9 @@
 import fs from 'node:fs';
-import path from 'node:path';
 import { faultsOf, mountAt } from '../files/fs/mounts.js';
-import { errnoOf, ignoring } from '../support/errno.js';
+import type { IoThreadPool } from '../files/io/pool.js';
+import { childOf } from '../share/paths.js';
+import { ignoring } from '../support/errno.js';
+import { hasCode } from '../support/errors.js';
 import { fail, type Finding, ok, warn } from './finding.js';
 
 const PROVEN = /^(ext4|nfs4?|cifs|smb3|fuse\.glusterfs)$/;
@@ -56,17 +58,16 @@ export function checkMount(root: string, mounts: string): Finding[] {
   ];
 }
 
-export function checkPermissions(folder: string): Finding {
-  try {
-    fs.accessSync(folder, fs.constants.R_OK | fs.constants.W_OK | fs.constants.X_OK);
-  } catch (error) {
+/** `relative` is the same folder within its share. */
+export async function checkPermissions(io: IoThreadPool, folder: string, relative: string): Promise<Finding> {
+  const mode = await io.call('checkFolderAccess', relative);
+  if (typeof mode === 'string')
     return fail(
       'permissions',
-      `this user cannot list and write ${folder} (${errnoOf(error)})`,
+      `this user cannot list and write ${folder} (${mode})`,
       'An update replaces its file, so it needs write access to the folder.',
     );
-  }
-  return fs.statSync(folder).mode & 0o1000
+  return mode & 0o1000
     ? warn(
         'permissions',
         `${folder} is sticky, so users cannot replace each other's files`,
@@ -76,18 +77,18 @@ export function checkPermissions(folder: string): Finding {
 }
 
 /** An agent needs a watch for each folder. */
-export function checkInotify(folder: string): Finding {
+export async function checkInotify(io: IoThreadPool, relative: string): Promise<Finding> {
   const limit = Number(
     ignoring(['ENOENT'], () => fs.readFileSync('/proc/sys/fs/inotify/max_user_watches').toString()) ?? Infinity,
   );
-  const folders = [folder];
+  const folders = [relative];
   for (const parent of folders) {
     if (folders.length >= FOLDERS_COUNTED) break;
-    for (const entry of ignoring(['EACCES', 'ENOENT', 'ESTALE'], () =>
-      fs.readdirSync(parent, { withFileTypes: true }),
-    ) ?? []) {
-      if (entry.isDirectory() && !entry.name.startsWith('.')) folders.push(path.join(parent, entry.name));
-    }
+    const entries = await io.call('listEntries', parent).catch((error: unknown) => {
+      if (hasCode(error, 'SHARE_HUNG')) throw error;
+    });
+    for (const { name, isFolder } of entries ?? [])
+      if (isFolder && !name.startsWith('.')) folders.push(childOf(parent, name));
   }
   const text = `${folders.length}${folders.length >= FOLDERS_COUNTED ? ' or more' : ''} folders, and a limit of ${limit} watches`;
   return folders.length < limit / 2

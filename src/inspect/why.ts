@@ -1,208 +1,154 @@
 import path from 'node:path';
 import { Selector } from '../config/selection.js';
-import type { Database } from '../db/database.js';
-import { DETACHED, STAGING_FOLDER } from '../files/commit/layout.js';
 import type { OpenShare } from '../files/open-share.js';
 import { describeUse, listLockUsers } from '../locks/holders.js';
-import { absentRuleIds, alsoTakes, describeWaitFor } from '../rules/absent-rules.js';
-import { openDelivery } from '../rules/bundle-version.js';
-import { readDeparture, readTrace, type Trace } from '../rules/history/queries.js';
-import { findTurn, INCOMPLETE, type Turn } from '../rules/order/turns.js';
-import { isLive, listAgents } from '../rules/presence.js';
+import { absentRuleIds, alsoTakes } from '../rules/absent-rules.js';
+import { ruleBacklogs } from '../rules/backlog.js';
+import { type AgentRecord, isLive, listAgents, runsRule } from '../rules/presence.js';
 import { type KnownRule, knownRules } from '../rules/registry.js';
-import { findSetAside, type SetAside } from '../rules/set-aside-table.js';
-import type { Version } from '../rules/version.js';
+import { findSetAside, rulesThatMovedUnder } from '../rules/set-aside-table.js';
+import { Runtime, type ShareOptions } from '../runtime/runtime.js';
+import { isFolder, isRegular, type LiveStat } from '../share/file-stat.js';
 import { keyOf } from '../share/key.js';
-import { statIfThere } from '../share/locate.js';
 import { childOf, relativeTo, splitPath } from '../share/paths.js';
-import { formatDuration } from '../support/time.js';
-import { describeOverdue } from './feed-warnings.js';
+import { hasCode } from '../support/errors.js';
+import { plural } from '../support/text.js';
+import { describeOverdue } from './problems.js';
+import { judge, judgeSetAside, type Verdict } from './verdicts.js';
 
 export interface Explanation {
-  /** About the file itself. */
+  path: string;
+  /** About the file or the folder itself. */
   notes: string[];
-  rules: { name: string; verdict: string; detail?: string | undefined }[];
+  rules: (Verdict & { name: string })[];
+  /** For a folder: some of the files in it. */
+  files?: Explanation[];
 }
 
-type Verdict = Omit<Explanation['rules'][number], 'name'>;
+/** Each costs an open and several statements. */
+const MAX_FILES = 25;
 
-/** Why a file has or has not been handled. It needs no config: agents record what their rules select. */
-export async function explainPath(share: OpenShare, database: Database, given: string): Promise<Explanation> {
-  const { root, id: shareId } = share.info;
-  const folder = await share.io.call('locate', `${path.dirname(given)}/.`).catch(() => undefined);
-  const relative =
-    folder === undefined || statIfThere(given)?.isDirectory()
-      ? await share.io.call('locate', given)
-      : childOf(folder, path.basename(given));
-  const [rules, agents, users] = await Promise.all([
-    knownRules(database, shareId),
-    listAgents(database),
-    listLockUsers(database, [keyOf(shareId, relative)]),
-  ]);
-  const file = childOf(root, relative);
-  const stats = statIfThere(file);
-  const explanation: Explanation = {
-    notes: users.map((user) => `${user.state === 'holding' ? 'locked' : 'awaited'} by ${describeUse(user)}`),
-    rules: [],
-  };
-  const isBundle =
-    stats?.isDirectory() && rules.some(({ selection }) => selection.unit && selection.watch === splitPath(relative)[0]);
-  if (stats && !stats.isFile() && !isBundle) {
-    explanation.notes.push(
-      stats.isDirectory()
-        ? 'it is a folder: ask about a file in it'
-        : 'it is not a regular file, so no rule follows or opens it',
-    );
-    return explanation;
+interface Fleet {
+  share: OpenShare;
+  rules: KnownRule[];
+  agents: AgentRecord[];
+}
+
+/** Why the file or the folder at an absolute path has or has not been handled. It needs no config: agents record what their rules select. */
+export async function explainPath(given: string, options: ShareOptions): Promise<Explanation> {
+  // The question is about a symlink itself, wherever it leads. Only the top folder of a share has no share above it.
+  const { runtime, share } = await Runtime.forPath(path.dirname(given), options).catch((error: unknown) => {
+    if (!hasCode(error, 'NOT_A_SHARE')) throw error;
+    return Runtime.forPath(given, options);
+  });
+  try {
+    const { database, io, info } = share;
+    const parent = await io.call('locate', `${path.dirname(given)}/.`).catch((error: unknown) => {
+      if (hasCode(error, 'SHARE_HUNG')) throw error;
+    });
+    const name = path.basename(given);
+    const relative =
+      parent === undefined || /^\.{0,2}$/.test(name) ? await io.call('locate', given) : childOf(parent, name);
+    const [rules, agents] = await Promise.all([knownRules(database, info.id), listAgents(database)]);
+    const fleet = { share, rules, agents };
+    const stat = relative === '' ? undefined : await io.call('statAtPath', relative);
+    const isPlainFolder = relative === '' || (stat && isFolder(stat) && !isBundle(fleet, relative));
+    return {
+      ...(await (isPlainFolder ? explainFolder(fleet, relative) : explainFile(fleet, relative, stat))),
+      path: given,
+    };
+  } finally {
+    await runtime.close();
   }
-  if (!stats) explanation.notes.push('there is no such file now');
+}
+
+async function explainFile(fleet: Fleet, relative: string, stat: LiveStat | undefined): Promise<Explanation> {
+  const { share, rules, agents } = fleet;
+  const explanation = await startExplanation(share, relative);
+  const { notes } = explanation;
+  if (stat && !isRegular(stat) && !isFolder(stat))
+    return { ...explanation, notes: [...notes, 'it is not a regular file, so no rule follows or opens it'] };
+  if (!stat) notes.push('there is no such file now');
 
   const absentIds = absentRuleIds(agents);
-  const absent = rules.filter(({ id }) => absentIds.has(id));
-  for (const rule of rules.filter(
-    ({ selection }) => relativeTo(selection.watch, relative) && (!isBundle || selection.unit),
+  for (const rule of rules) {
+    if (!relativeTo(rule.selection.watch, relative) || (stat && isFolder(stat) && !rule.selection.unit)) continue;
+    const awaited = rules.filter((other) => absentIds.has(other.id) && alsoTakes(rule, other, relative));
+    const { verdict, detail } = await judge(share, rule, relative, awaited);
+    const overdue = !stat && countAgents(fleet, rule) > 0 && describeOverdue(rule);
+    if (overdue) notes.push(overdue);
+    const isSettled = /^(done|not taken)/.test(verdict);
+    explanation.rules.push({ name: rule.name, verdict: verdict + (isSettled ? '' : whyIdle(fleet, rule)), detail });
+  }
+  for (const id of await rulesThatMovedUnder(
+    share.database,
+    rules.map(({ id }) => id),
+    relative,
   )) {
-    const isRun = agents.some((agent) => isLive(agent) && agent.rules.some(({ id }) => id === rule.id));
-    const { verdict, detail } = await judge(
-      share,
-      database,
-      rule,
-      relative,
-      absent.filter((other) => alsoTakes(rule, other, relative)),
-    );
-    const overdue = isRun && !stats && describeOverdue(rule);
-    if (overdue) explanation.notes.push(overdue);
-    explanation.rules.push({
-      name: rule.name,
-      verdict: isRun || /^(done|not taken)/.test(verdict) ? verdict : `${verdict} (no agent runs this rule now)`,
-      detail,
-    });
+    const aside = await findSetAside(share.database, id, 'moved_to', relative);
+    if (aside) explanation.rules.push({ name: rules.find((rule) => rule.id === id)!.name, ...judgeSetAside(aside) });
   }
-  for (const { id, name } of rules) {
-    const aside = await findSetAside(database, id, 'moved_to', relative);
-    if (aside) explanation.rules.push({ name, ...judgeSetAside(aside) });
-  }
-  if (explanation.rules.length === 0) explanation.notes.push('no rule watches its folder: no agent has run with one');
+  if (explanation.rules.length === 0) notes.push('no rule watches its folder: no agent has run with one');
   return explanation;
 }
 
-async function judge(
-  share: OpenShare,
-  database: Database,
-  rule: KnownRule,
-  relative: string,
-  absent: KnownRule[],
-): Promise<Verdict> {
-  const selector = new Selector(rule.selection);
-  const rejection = selector.whyNotSelected(relativeTo(rule.selection.watch, relative)!);
-  if (rejection) return { verdict: `not taken: ${rejection}` };
-
-  const trace = await readTrace(database, rule.id, relative);
-  let version: Version | undefined;
-  try {
-    version = await openDelivery(share, selector, relative);
-  } catch {
-    return (trace && judgeJob(trace)) ?? { verdict: 'this user cannot read it' };
+async function explainFolder(fleet: Fleet, relative: string): Promise<Explanation> {
+  const { share } = fleet;
+  const explanation = await startExplanation(share, relative);
+  const rules = fleet.rules.filter(
+    ({ selection: { watch } }) => (relativeTo(watch, relative) ?? relativeTo(relative, watch)) !== undefined,
+  );
+  const backlogs = await ruleBacklogs(
+    share.database,
+    rules.map(({ id }) => id),
+  );
+  for (const [index, rule] of rules.entries()) {
+    const { watch } = rule.selection;
+    const { pending, delayed, running, failed } = backlogs[index]!;
+    const inside = relativeTo(watch, relative);
+    const skipped = inside && new Selector(rule.selection).whyNotWalked(inside);
+    const counts = `${pending + delayed} waiting, ${running} running and ${failed} failed`;
+    const verdict = `watches ${inside === '' ? 'this folder' : childOf(share.info.root, watch)} with ${plural(countAgents(fleet, rule), 'agent')}, and has ${counts}`;
+    explanation.rules.push({
+      name: rule.name,
+      verdict: skipped ? `not taken: ${skipped}` : verdict + whyIdle(fleet, rule),
+      detail: describeOverdue(rule),
+    });
   }
-  if (!version && trace?.intent?.kind === 'take') {
-    return {
-      verdict: `on its way out, and meanwhile in ${STAGING_FOLDER}/${trace.intent.id}${DETACHED}`,
-      detail: trace.job?.error ?? undefined,
-    };
-  }
-  const turn = rule.selection.order && (await findTurn(database, rule.id, relative));
-  const blocks = turn && turn.own === turn.head ? '; the files behind it in its group wait' : '';
-  const noting = ({ verdict, detail }: Verdict): Verdict => ({ verdict: verdict + blocks, detail });
-  if (!version && selector.takesFolders && statIfThere(childOf(share.info.root, relative)))
-    return { verdict: 'not taken: the rule takes folders only' };
-  if (!version) return noting(await judgeAbsent(database, rule, relative));
-  try {
-    if (version.awaited) return noting({ verdict: `awaiting ${version.awaited}` });
-    if (turn && !turn.own.isFailed) return judgeTurn(turn.own, turn.head);
-    const isSeen = trace?.seen === version.signature;
-    const ofJob = isSeen ? judgeJob(trace) : undefined;
-    if (ofJob) return ofJob;
-    const isFinished =
-      trace?.outcome && (isSeen || [trace.digest, trace.rewritten].includes(await version.digest().catch(() => '')));
-    if (isFinished) return noting(judgeFinished(rule, trace, absent));
-    const ageMs = Date.now() - version.content.stat.ctimeMs;
-    if (ageMs < rule.selection.stableForMs)
-      return { verdict: `still changing: it has to stay as it is for ${formatDuration(rule.selection.stableForMs)}` };
-    return {
-      verdict: `${trace?.outcome ? 'changed since it was last handled, and this version is ' : ''}not seen yet: the next scan will find it`,
-    };
-  } finally {
-    await version.close();
-  }
+  if (rules.length === 0) explanation.notes.push('no rule watches this folder: no agent has run with one');
+
+  const entries = ((await share.io.call('listEntries', relative)) ?? []).filter(
+    ({ name }) => !name.startsWith('.pathlock'),
+  );
+  const files = entries.flatMap((entry) => {
+    const file = childOf(relative, entry.name);
+    return entry.isFolder && !isBundle(fleet, file) ? [] : file;
+  });
+  const shown = files.sort().slice(0, MAX_FILES);
+  const rest = files.length > shown.length ? `; these are the first ${shown.length} by name` : '';
+  explanation.notes.push(
+    `it has ${plural(entries.length - files.length, 'folder')} and ${plural(files.length, 'file')}${rest}`,
+  );
+  const explaining = shown.map(async (file) => explainFile(fleet, file, await share.io.call('statAtPath', file)));
+  return { ...explanation, files: await Promise.all(explaining) };
 }
 
-function judgeJob({ job }: Trace): Verdict | undefined {
-  if (!job || job.status === 'done') return undefined;
-  const { status, attempts, error, dueInMs } = job;
-  const detail = error ?? undefined;
-  if (status === 'running') return { verdict: `running now (attempt ${Math.max(attempts, 1)})` };
-  if (status === 'failed') return { verdict: `failed after ${attempts} attempts; pathlock retry tries again`, detail };
-  const when = dueInMs !== null && dueInMs > 0 ? `in ${formatDuration(dueInMs)}` : 'now';
-  if (attempts > 0) return { verdict: `attempt ${attempts} failed; the next is due ${when}`, detail };
-  if (error !== null) return { verdict: 'queued, and put off', detail };
-  return { verdict: when === 'now' ? 'queued' : `still changing, or settling: it runs ${when} if it stays as it is` };
+async function startExplanation({ database, info }: OpenShare, relative: string): Promise<Explanation> {
+  const users = await listLockUsers(database, [keyOf(info.id, relative)]);
+  const notes = users.map((user) => `${user.state === 'holding' ? 'locked' : 'awaited'} by ${describeUse(user)}`);
+  return { path: childOf(info.root, relative), notes, rules: [] };
 }
 
-function judgeTurn(own: Turn, head: Turn): Verdict {
-  const state = ({ isFailed, reason, readyInMs }: Turn): string => {
-    if (isFailed) return 'has failed: mend it, retry it or delete it';
-    if (reason === INCOMPLETE) return 'is incomplete';
-    if (readyInMs <= 0) return 'is running, or about to run';
-    return reason === null ? 'is still changing, or settling' : `is put off for ${formatDuration(readyInMs)}`;
-  };
-  const verdict =
-    own === head
-      ? `first in its group, and ${state(own)}`
-      : `waiting for its turn; the first in its group, ${head.path}, ${state(head)}`;
-  return { verdict, detail: head.reason ?? undefined };
+/** Whether some rule takes a folder at this path as one delivery. */
+function isBundle({ rules }: Fleet, relative: string): boolean {
+  return rules.some(({ selection }) => selection.unit && selection.watch === splitPath(relative)[0]);
 }
 
-function judgeFinished(
-  { selection }: KnownRule,
-  { outcome, host, finishedAt, error }: Trace,
-  absent: KnownRule[],
-): Verdict {
-  const when = finishedAt ? ` at ${finishedAt.toISOString()} on ${host}` : '';
-  if (outcome === 'failed') return { verdict: `failed${when}; pathlock retry tries again`, detail: error ?? undefined };
-  if (outcome === 'skipped') return { verdict: "not taken: it was there before the rule, or is the rule's own output" };
-  if (selection.batch) return { verdict: `done: counted towards a run for its folder${when}` };
-  if (selection.onSuccess !== 'keep' && absent.length > 0)
-    return { verdict: `done${when}; it stays until ${describeWaitFor(absent.map(({ name }) => name))}` };
-  return {
-    verdict: `done${when}${selection.onSuccess === 'keep' ? '' : '; it stays until the other rules that take it have succeeded too'}`,
-  };
+function countAgents({ agents }: Fleet, { id }: KnownRule): number {
+  return agents.filter((agent) => isLive(agent) && runsRule(agent, id)).length;
 }
 
-function judgeSetAside({ path: from, movedTo, error, host, at, state }: SetAside): Verdict {
-  const next =
-    state === 'failed'
-      ? 'pathlock retry brings it back'
-      : 'a later delivery has succeeded, so only pathlock retry --force brings it back';
-  return {
-    verdict: `failed at ${at.toISOString()} on ${host}, and moved from ${from} to ${movedTo}; ${next}`,
-    detail: error,
-  };
-}
-
-/** Tells of the latest delivery, and then of a failure before it. */
-async function judgeAbsent(database: Database, { id, selection }: KnownRule, relative: string): Promise<Verdict> {
-  const [aside, left] = await Promise.all([
-    findSetAside(database, id, 'path', relative),
-    readDeparture(database, id, relative),
-  ]);
-  if (aside && (!left || (aside.state === 'failed' && aside.at > left.at))) return judgeSetAside(aside);
-  if (left) {
-    return {
-      verdict: `done at ${left.at.toISOString()} on ${left.host}, and ${left.movedTo === null ? 'deleted' : `moved to ${left.movedTo}`}`,
-      detail: aside && `another delivery ${judgeSetAside(aside).verdict}`,
-    };
-  }
-  return {
-    verdict: `not taken: it is not there${selection.onSuccess === 'keep' ? '' : ', and was not handled in the last week'}`,
-  };
+function whyIdle(fleet: Fleet, rule: KnownRule): string {
+  if (rule.pausedMs !== null) return ' (the rule is paused)';
+  return countAgents(fleet, rule) > 0 ? '' : ' (no agent runs this rule now)';
 }

@@ -13,6 +13,9 @@ export interface LockUser {
   shared: boolean;
   host: string;
   pid: number | null;
+  /** Like `path`, these are known only of pathlock's own locks, after a moment. */
+  user: string | null;
+  command: string | null;
   backendPid: number;
   ageMs: number | null;
 }
@@ -23,7 +26,7 @@ export function listLockUsers(database: Queryable, keys?: Key[]): Promise<LockUs
     `with locks as materialized (select ${LOCK_KEY_SQL} as key, pid, granted, mode, waitstart from ${PATH_LOCKS_SQL})
      select locks.key::text, names.path, case when granted then 'holding' else 'waiting' end as state,
        mode = 'ShareLock' as shared, coalesce(who[2], host(client_addr), 'unknown') as host,
-       who[1]::int as pid, pid as "backendPid",
+       who[1]::int as pid, own.user_name as "user", own.command, pid as "backendPid",
        1000 * date_part('epoch', now() - coalesce(waitstart, own.since)) as "ageMs"
      from locks
        left join pg_stat_activity using (pid)
@@ -42,7 +45,8 @@ export function describeUser({ host, pid, backendPid }: LockUser): string {
 }
 
 export function describeUse(user: LockUser): string {
-  return describeUser(user) + (user.ageMs === null ? '' : ` for ${formatDuration(user.ageMs)}`);
+  const age = user.ageMs === null ? '' : ` for ${formatDuration(user.ageMs)}`;
+  return describeUser(user) + age + (user.command === null ? '' : ` (${user.user}: ${user.command})`);
 }
 
 /** Without `backendPid`, any holder counts. */

@@ -1,6 +1,8 @@
+import { userName } from '../config/environment.js';
 import type { Queryable } from '../db/database.js';
 import { type Key, keyNumber } from '../share/key.js';
 import { ignore } from '../support/async.js';
+import { processLabel } from '../support/process-label.js';
 import { now } from '../support/time.js';
 import type { LocalLock } from './local-locks.js';
 
@@ -14,7 +16,7 @@ const PUBLISH = {
     with forgotten as (
       delete from pathlock.lock_names where client = current_setting('application_name') and key = any($1::bigint[]))
     insert into pathlock.lock_names
-    select current_setting('application_name'), key, path, now() - age * interval '1 ms'
+    select current_setting('application_name'), key, path, now() - age * interval '1 ms', $5, $6
     from unnest($2::bigint[], $3::text[], $4::float8[]) as named (key, path, age)
     on conflict (client, key) do update set path = excluded.path, since = excluded.since`,
 };
@@ -74,7 +76,7 @@ export class LockNames {
     ];
     this.#isPublishing = true;
     void this.#locks
-      .query(PUBLISH, [gone.map(keyNumber), ...columns])
+      .query(PUBLISH, [gone.map(keyNumber), ...columns, userName(), processLabel()])
       .catch(ignore)
       .then(() => (this.#isPublishing = false));
   }

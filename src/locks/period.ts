@@ -28,10 +28,31 @@ export class Period {
     return (await database.query(text, [...this.#values, this.#lengthMs * COVERED_PART])).length > 0;
   }
 
-  async cover(database: Queryable): Promise<void> {
+  /** Only a run that has succeeded covers its period. `name` is for `status` and the metrics. */
+  async noteRun(database: Queryable, name: string, hasSucceeded: boolean): Promise<void> {
     await database.query(
-      'insert into pathlock.periodic_runs values ($1, $2) on conflict (key) do update set started_at = excluded.started_at',
-      this.#values,
+      `insert into pathlock.periodic_runs as old (key, started_at, failed_at, name, period_ms)
+       values ($1, case when $5 then $2::timestamptz else '-infinity' end, case when not $5 then $2::timestamptz end, $3, $4)
+       on conflict (key) do update
+       set started_at = case when $5 then $2 else old.started_at end, failed_at = excluded.failed_at, name = $3, period_ms = $4`,
+      [...this.#values, name, this.#lengthMs, hasSucceeded],
     );
   }
+}
+
+export interface PeriodicJob {
+  name: string;
+  periodMs: number;
+  /** How long ago its last successful run began. */
+  lastSuccessMs: number | null;
+  lastRunFailed: boolean;
+}
+
+/** The jobs under `--once-per`. One that has not run for ten of its periods and a week counts as given up. */
+export function listPeriodicJobs(database: Queryable): Promise<PeriodicJob[]> {
+  return database.query(`
+    select name, period_ms as "periodMs", (failed_at > started_at) is true as "lastRunFailed",
+      case when isfinite(started_at) then 1000 * date_part('epoch', now() - started_at) end as "lastSuccessMs"
+    from pathlock.periodic_runs
+    where date_part('epoch', now() - greatest(started_at, failed_at)) < 10 * period_ms / 1000 + 7 * 86400 order by name limit 1000`);
 }

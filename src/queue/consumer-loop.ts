@@ -12,6 +12,8 @@ export interface ConsumerLoopOptions {
   readonly concurrency: number;
   retry: RetryPolicy;
   stop: AbortSignal;
+  /** While it is true, no job is claimed or started. */
+  isPaused?: () => boolean;
   /** Called when the queue has nothing ready and nothing is running here. */
   onIdle?: (() => void) | undefined;
   /** Called when a claim has left nothing ready, with the time at which it was sent. */
@@ -89,7 +91,7 @@ export class ConsumerLoop {
     const { lost } = this.#claims.claimant.session;
     if (lost) throw lost;
     this.#yieldedAt = now();
-    if (this.#options.stop.aborted || now() - this.#prefetchedAt > PREFETCH_EXPIRY_MS) this.#returnPrefetched();
+    if (!this.#takesJobs() || now() - this.#prefetchedAt > PREFETCH_EXPIRY_MS) this.#returnPrefetched();
     const uncharged = [...this.#running].filter(({ charged }) => !charged);
     for (const claim of uncharged) claim.charged = true;
     const [completed, putBack] = [this.#completed.splice(0), this.#putBack.splice(0)];
@@ -131,7 +133,7 @@ export class ConsumerLoop {
   }
 
   #wantsLookAhead(): boolean {
-    const isInOrder = !this.#mayHaveRecovered && now() < this.#nextRescueAt && !this.#options.stop.aborted;
+    const isInOrder = !this.#mayHaveRecovered && now() < this.#nextRescueAt && this.#takesJobs();
     return (
       isInOrder && this.#mayHaveWork && this.#prefetch.isAtFullPace && this.#prefetched.length <= this.#prefetch.size
     );
@@ -154,18 +156,22 @@ export class ConsumerLoop {
     this.#mayHaveWork = this.#mayHaveRecovered = true;
   }
 
+  #takesJobs(): boolean {
+    return !this.#options.stop.aborted && !this.#options.isPaused?.();
+  }
+
   #room(): number {
-    return this.#options.stop.aborted || this.#prefetched.length > 0
+    return !this.#takesJobs() || this.#prefetched.length > 0
       ? 0
       : Math.max(this.#options.concurrency - this.#running.size, 0);
   }
 
   #startPrefetched(): void {
-    const { concurrency, stop } = this.#options;
+    const { concurrency } = this.#options;
     while (
       this.#running.size < concurrency &&
       this.#prefetched.length > 0 &&
-      !stop.aborted &&
+      this.#takesJobs() &&
       !this.#claims.claimant.signal.aborted
     ) {
       this.#start(this.#prefetched.pop()!);

@@ -1,6 +1,6 @@
 import type { Database } from '../db/database.js';
 import { CHANNEL } from './limits.js';
-import { READY, RECOVERED } from './statements.js';
+import { DELAYED, EVERY_STATE, FAILED, GIVEN_UP, READY, RECOVERED, RUNNING } from './statements.js';
 
 // What rules need of the queue's table. A rule queues a job in the same statement that changes its own tables, so some
 // of this is SQL for the caller to embed. Every field of a `JobSql` is an SQL expression.
@@ -61,14 +61,44 @@ export function jobStateSql(id: string): string {
 
 /** A subquery that gives one field of each message that is not due yet. */
 export function delayedFieldSql(queue: string, field: string): string {
-  return `(select message->>'${field}' from pathlock.queue where queue = ${queue} and status = 'pending' and run_at is not null)`;
+  return `(select message->>'${field}' from pathlock.queue where queue = ${queue} and ${DELAYED})`;
 }
 
-/** A statement that drops the failed jobs that meet a condition. */
+/** A statement that drops the failed and the dismissed jobs that meet a condition. */
 export function dropFailedSql(queue: string, condition: string): string {
-  return `
-    delete from pathlock.queue
-    where queue = ${queue} and status = 'failed' and finished_at is not null and ${condition}`;
+  return `delete from pathlock.queue where queue = ${queue} and ${GIVEN_UP} and ${condition}`;
+}
+
+/** A statement that drops every job of a queue. */
+export function dropAllSql(queue: string): string {
+  const rows = EVERY_STATE.map((state) => `select ctid from pathlock.queue where queue = ${queue} and ${state}`);
+  return `delete from pathlock.queue where ctid = any(array(${rows.join(' union all ')}))`;
+}
+
+/** A relation with the `message`, `error` and `finished_at` of each failed job. */
+export function failedJobsSql(queue: string): string {
+  return `(select message, error, finished_at from pathlock.queue where queue = ${queue} and ${FAILED})`;
+}
+
+/** Keeps failed jobs from counting as failures, and resolves to their number. `only` is a condition that uses $2. */
+export async function dismissFailed(
+  database: Database,
+  queue: string,
+  only: { sql: string; value: string },
+): Promise<number> {
+  const text = `update pathlock.queue set status = 'dismissed' where queue = $1 and ${FAILED} and ${only.sql} returning 1`;
+  return (await database.query(text, [queue, only.value])).length;
+}
+
+/** The jobs with a certain field in their message that are running, or wait for another attempt. */
+export function listAttempted(
+  database: Database,
+  queue: string,
+  field: string,
+): Promise<{ id: string; isRunning: boolean }[]> {
+  const select = (state: string): string =>
+    `select id, ${RUNNING} as "isRunning" from pathlock.queue where queue = $1 and ${state} and message->>$2 is not null`;
+  return database.query(`${select(RUNNING)} union all ${select(`${DELAYED} and attempts > 0`)}`, [queue, field]);
 }
 
 /** Makes jobs that wait between two attempts due now, with a fresh set of attempts. `only` is a condition that uses $2. */
@@ -79,7 +109,7 @@ export async function retryDelayed(
 ): Promise<number> {
   const rows = await database.query(
     `update pathlock.queue set run_at = null, attempts = 0
-     where queue = $1 and status = 'pending' and run_at is not null and attempts > 0 and ${only.sql}
+     where queue = $1 and ${DELAYED} and attempts > 0 and ${only.sql}
      returning pg_notify('${CHANNEL}', queue)`,
     [queue, only.value],
   );
@@ -104,11 +134,11 @@ export async function unfinishedIn(
   const stuck = `starts_with(coalesce(error, ''), $3) or attempts > 0 and run_at > now() + $2 * interval '1 ms'`;
   const text = `
     select active, "dueSoon", delayed
-    from (select exists (select from pathlock.queue where queue = any($1) and status = 'running')
+    from (select exists (select from pathlock.queue where queue = any($1) and ${RUNNING})
               or exists (select from pathlock.queue where queue = any($1) and ${READY})
               or exists (select from pathlock.queue where queue = any($1) and ${RECOVERED}) as active offset 0) as state,
       lateral (select count(*) filter (where not (${stuck})) > 0 as "dueSoon", count(*)::int as delayed
-               from pathlock.queue where queue = any($1) and status = 'pending' and run_at is not null and not active) as later`;
+               from pathlock.queue where queue = any($1) and ${DELAYED} and not active) as later`;
   const [work] = await database.query<UnfinishedWork>({ name: 'unfinished work', text }, [
     queues,
     withinMs,

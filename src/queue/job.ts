@@ -31,6 +31,9 @@ export interface QueueCounts {
   oldestMs: number | null;
 }
 
+export const MESSAGE_STATUSES = ['failed', 'running', 'pending', 'delayed', 'done'] as const;
+export type MessageStatus = (typeof MESSAGE_STATUSES)[number];
+
 export type Handler<Message = unknown> = (job: Job<Message>) => unknown;
 
 export interface RetryPolicy {

@@ -4,6 +4,14 @@ import { CHANNEL, MAX_MESSAGE_BYTES } from './limits.js';
 // These match the partial indexes word for word.
 export const READY = `status = 'pending' and run_at is null and caution = 0`;
 export const RECOVERED = `status = 'pending' and run_at is null and caution > 0`;
+export const DELAYED = `status = 'pending' and run_at is not null`;
+export const RUNNING = `status = 'running'`;
+export const DONE = `status = 'done' and finished_at is not null`;
+export const FAILED = `status = 'failed' and finished_at is not null`;
+/** A rule's job can also have been dismissed since it failed. */
+export const GIVEN_UP = `status in ('failed', 'dismissed') and finished_at is not null`;
+/** Every row meets one of these, and each has an index that starts with the queue. */
+export const EVERY_STATE = [READY, RECOVERED, DELAYED, RUNNING, 'finished_at is not null'];
 // A claim that a crash of the server undoes has lost nothing, so it does not wait for the disk.
 const NO_FLUSH = `set_config('synchronous_commit', 'off', true)`;
 /** JSON text can hold neither of these characters. Plain text costs the server less than json_agg, and keeps every digit. */

@@ -1,12 +1,12 @@
 import type { Database } from '../db/database.js';
 import { queueStats } from '../queue/admin.js';
-import { unfinishedIn, type UnfinishedWork } from '../queue/embedded.js';
-import { choresOf } from './chores/chores.js';
-import { countFailedInPlace } from './history/queries.js';
+import { failedJobsSql, unfinishedIn, type UnfinishedWork } from '../queue/embedded.js';
+import { CHORE_QUEUE_PREFIX, choresOf } from './chores/chores.js';
+import { failedInPlaceSql } from './history/queries.js';
 import { WAITING } from './jobs.js';
-import { countTurns } from './order/turns.js';
+import { waitingTurnsSql } from './order/turns.js';
 import { queueOf } from './registry.js';
-import { countSetAside } from './set-aside-table.js';
+import { failedAsideSql } from './set-aside-table.js';
 
 export interface RuleBacklog {
   /** Ready to run. */
@@ -14,6 +14,7 @@ export interface RuleBacklog {
   /** Settling, busy, or between two attempts. */
   delayed: number;
   running: number;
+  /** Files, jobs and alerts. */
   failed: number;
   oldestWaitMs: number | null;
 }
@@ -22,21 +23,31 @@ export interface RuleBacklog {
 const WORTH_WAITING_MS = 10_000;
 
 export async function ruleBacklogs(database: Database, ruleIds: number[]): Promise<RuleBacklog[]> {
-  const queues = await queueStats(database, ruleIds.map(queueOf), { countDone: false });
-  const [inPlace, setAside, turns] = await Promise.all([
-    countFailedInPlace(database, ruleIds),
-    countSetAside(database, ruleIds),
-    countTurns(database, ruleIds),
+  const count = (relation: string): string => `(select count(*)::int from ${relation} as failed)`;
+  const [queues, tables] = await Promise.all([
+    queueStats(database, ruleIds.map(queueOf), { countDone: false }),
+    database.query<{ failed: number; turns: number; oldestMs: number | null }>(
+      `select ${count(failedInPlaceSql('rule'))} + ${count(failedAsideSql('rule'))} + ${count(failedJobsSql('$2::text || rule'))} as failed,
+         turns.count as turns, 1000 * date_part('epoch', now() - oldest) as "oldestMs"
+       from unnest($1::int[]) with ordinality as rules (rule, number), lateral ${waitingTurnsSql('rule')} as turns order by number`,
+      [ruleIds, CHORE_QUEUE_PREFIX],
+    ),
   ]);
-  return queues.map(({ pending, delayed, running, failed, oldestMs }, index) => ({
+  return queues.map(({ pending, delayed, running, failed, oldestMs }, index) => {
+    const table = tables[index]!;
     // An ordered rule's jobs stand for its groups.
-    pending: turns[index]! > 0 ? Math.max(turns[index]! - running - delayed, 0) : pending,
-    delayed,
-    running,
-    failed: failed + inPlace[index]! + setAside[index]!,
-    oldestWaitMs: oldestMs,
-  }));
+    const inTurn = Math.max(table.turns - running - delayed, 0);
+    return {
+      pending: table.turns > 0 ? inTurn : pending,
+      delayed,
+      running,
+      failed: failed + table.failed,
+      oldestWaitMs: inTurn > 0 ? table.oldestMs : oldestMs,
+    };
+  });
 }
+
+export const waitingIn = ({ pending, delayed, running }: RuleBacklog): number => pending + delayed + running;
 
 /** Chores are waited for too, but one that is left is no file that is left. */
 export async function unfinishedWork(database: Database, ruleIds: number[]): Promise<UnfinishedWork> {
@@ -45,6 +56,7 @@ export async function unfinishedWork(database: Database, ruleIds: number[]): Pro
   const jobs = await unfinishedIn(database, ruleIds.map(queueOf), patience);
   if (jobs.active || jobs.dueSoon) return jobs;
   const chores = await unfinishedIn(database, ruleIds.map(choresOf), patience);
-  const turns = (await countTurns(database, ruleIds)).reduce((sum, count) => sum + count, 0);
-  return { ...chores, delayed: Math.max(jobs.delayed, turns) };
+  const text = `select coalesce(sum(count), 0)::int as count from unnest($1::int[]) as rule, lateral ${waitingTurnsSql('rule')} as turns`;
+  const [turns] = await database.query<{ count: number }>(text, [ruleIds]);
+  return { ...chores, delayed: Math.max(jobs.delayed, turns!.count) };
 }

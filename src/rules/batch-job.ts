@@ -8,11 +8,12 @@ import { explain } from '../support/errors.js';
 import { alertOfFailedJob, failureAlert } from './chores/chores.js';
 import { asPostponement } from './classify-error.js';
 import type { RuleContext } from './context.js';
+import type { Orders } from './control.js';
 import type { HistoryEntry } from './history/entry.js';
 import { withJobLock } from './job-lock.js';
 import { AttemptFailed } from './jobs.js';
 import { Invocation } from './program.js';
-import { queueOf } from './registry.js';
+import { ordersSql, queueOf } from './registry.js';
 import { changesItsInput, MAX_RUNS, noteRerun } from './reruns.js';
 import type { Version } from './version.js';
 
@@ -58,34 +59,46 @@ export async function noteVersion(
 }
 
 export async function runBatchJob(context: RuleContext, job: Job<{ burst: number }>): Promise<void> {
-  const { rule, share } = context;
-  if (!rule.published.batch || (await changesDue(context, job)) === undefined) return;
-  await withJobLock(context, rule.published.watch, async (held) => {
-    const changes = await changesDue(context, job);
-    if (changes === undefined) return;
-    await share.io.call('refreshFolder', rule.published.watch);
+  const { rule, share, control } = context;
+  const { watch, batch } = rule.published;
+  if (!batch || !(await findDue(context, job))) return;
+  const failure = await withJobLock(context, watch, async (held) => {
+    const due = await findDue(context, job);
+    if (!due) return undefined;
     const jobId = hash('sha256', `${share.info.id}:${rule.config.name}:${job.id}`).slice(0, 32);
-    const invocation = new Invocation(context, held, rulePlaceholders(rule.dir, rule.config), {
-      jobId,
-      attempt: job.attempt,
+    return control.run(context, { path: watch, version: String(job.id), owner: null }, due.orders, (cancelled) => {
+      const values = rulePlaceholders(rule.dir, rule.config);
+      const invocation = new Invocation(context, held, values, { jobId, attempt: job.attempt, cancelled });
+      return invocation.reporting(rule.dir, () => attempt(context, job, invocation, due.changes));
     });
-    await context.database.query('update pathlock.rules set run_from = $2, run_until = null where id = $1', [
-      context.id,
-      Date.now(),
-    ]);
-    try {
-      await invocation.perform();
-    } catch (error) {
-      if (asPostponement(context, error)) throw error;
-      await invocation.excuse(error);
-      const { failure, isLast } = invocation.reportFailure(rule.dir, error);
-      if (isLast) await alertOfFailedJob(context, job.id, failure);
-      await cover(context, changes, job.id);
-      throw isLast ? new GiveUp(failure) : new AttemptFailed(failure);
-    }
-    await cover(context, changes, null);
-    invocation.reportSuccess(rule.dir);
   });
+  if (failure !== undefined) throw new GiveUp(failure);
+}
+
+/** Resolves to the failure, if this was the last attempt and it has failed. */
+async function attempt(
+  context: RuleContext,
+  job: Job,
+  invocation: Invocation,
+  changes: number,
+): Promise<string | undefined> {
+  const { id, rule, share, database } = context;
+  await share.io.call('refreshFolder', rule.published.watch);
+  await database.query('update pathlock.rules set run_from = $2, run_until = null where id = $1', [id, Date.now()]);
+  try {
+    await invocation.perform();
+  } catch (error) {
+    if (asPostponement(context, error)) throw error;
+    await invocation.excuse(error);
+    const { failure, isLast } = invocation.reportFailure(rule.dir, error);
+    if (isLast) await alertOfFailedJob(context, job.id, failure);
+    await cover(context, changes, job.id);
+    if (isLast) return failure;
+    throw new AttemptFailed(failure);
+  }
+  await cover(context, changes, null);
+  invocation.reportSuccess(rule.dir);
+  return undefined;
 }
 
 /** Records which changes a run has covered. After a failed run only its own job tries again, unless a later run succeeds first. */
@@ -99,22 +112,29 @@ async function cover({ database, id }: RuleContext, changes: number, failedJob: 
   );
 }
 
-/** The count of changes that a run would cover, if it is this job's to run now. */
-async function changesDue(
+interface Due {
+  /** The count of changes that a run would cover. */
+  changes: number;
+  orders: Orders;
+}
+
+/** Resolves to nothing unless a run is this job's to make now. */
+async function findDue(
   context: RuleContext,
   { id, message: { burst } }: Job<{ burst: number }>,
-): Promise<number | undefined> {
-  const [state] = await context.database.query<{ changes: number; run: number; owedBy: number | null; waitMs: number }>(
+): Promise<Due | undefined> {
+  const [state] = await context.database.query<Due & { run: number; owedBy: number | null; waitMs: number }>(
     {
       name: 'changes due',
       text: `select changes::float8, changes_run::float8 as run, owed_by::float8 as "owedBy",
-               1000 * date_part('epoch', ${DUE_AT} - now()) as "waitMs" from pathlock.rules where id = $1`,
+               1000 * date_part('epoch', ${DUE_AT} - now()) as "waitMs", ${ordersSql('$1', '$4')} as orders
+             from pathlock.rules where id = $1`,
     },
-    timing(context),
+    [...timing(context), context.rule.published.watch],
   );
-  if (state?.owedBy === id) return state.changes;
+  if (state?.owedBy === id) return state;
   if (!state || burst <= state.run) return undefined;
-  if (state.waitMs <= 0) return state.changes;
+  if (state.waitMs <= 0) return state;
   if (burst < state.changes) return undefined;
   throw new Postpone('waiting for the folder to be quiet', state.waitMs);
 }

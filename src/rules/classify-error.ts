@@ -7,7 +7,7 @@ import { fileError, rootErrno } from '../support/errno.js';
 import { explain, hasCode, messageOf, PathlockError } from '../support/errors.js';
 import { hidePasswords, storable } from '../support/text.js';
 import type { RuleContext } from './context.js';
-import { AttemptFailed, UnfitFile, Displaced, WAITING } from './jobs.js';
+import { AttemptFailed, Cancelled, UnfitFile, Displaced, WAITING } from './jobs.js';
 import { Obstructed } from './obstruction.js';
 
 const BUSY_RETRY_MS = 500;
@@ -24,6 +24,7 @@ const LACKS: Record<string, string> = {
 /** Trouble that is not the file's fault, and so uses up no attempt. */
 export function asPostponement({ shutdown, share: { info } }: RuleContext, error: unknown): Postpone | undefined {
   if (error instanceof Postpone) return error;
+  if (error instanceof Cancelled) return undefined;
   if (shutdown.aborted) return new Postpone('its agent was stopped', 0);
   const lack = LACKS[rootErrno(error) ?? ''];
   if (lack) return new Obstructed(lack, `${WAITING} it has ${lack}: ${messageOf(error)}`);
@@ -70,10 +71,12 @@ export async function reportingTrouble<T>(
   }
 }
 
-/** Whether a failure says that the file itself is bad, so that another attempt would be wasted. */
+/** Whether another attempt would be wasted or unwanted. */
 export function isHopeless({ giveUpOn }: RuleConfig, error: unknown): boolean {
   const status = error instanceof CommandFailed ? error.status : (error as { exitCode?: number } | undefined)?.exitCode;
-  return error instanceof UnfitFile || (status !== undefined && giveUpOn.includes(status));
+  return (
+    error instanceof UnfitFile || error instanceof Cancelled || (status !== undefined && giveUpOn.includes(status))
+  );
 }
 
 /** A failure, with the end of what the command printed. */

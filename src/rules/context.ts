@@ -2,6 +2,7 @@ import type { Database } from '../db/database.js';
 import type { OpenShare } from '../files/open-share.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import type { Batcher } from '../support/batcher.js';
+import type { RuleControl } from './control.js';
 import type { History } from './history/entry.js';
 import type { Retirement } from './late-writes/retired-files.js';
 import type { Obstruction } from './obstruction.js';
@@ -9,14 +10,23 @@ import type { Turns } from './order/turns.js';
 import type { OverlappingRules } from './overlapping-rules.js';
 import type { Rule } from './rule.js';
 
-export type RuleEvent =
-  | { kind: 'succeeded'; path: string; durationMs: number }
-  | { kind: 'retrying' | 'failed' | 'alert failed'; path: string; attempt: number; error: string }
-  | { kind: 'postponed'; path: string; reason: string }
-  | { kind: 'blocking'; path: string }
-  | { kind: 'overdue'; path: string; message: string }
-  | { kind: 'printed'; path: string; text: string }
-  | { kind: 'moved' | 'kept both'; path: string; to: string };
+/** What a job has done, in words that `to` completes. */
+export interface Effect {
+  did: string;
+  /** The absolute path of the file that it has written. */
+  to?: string;
+}
+
+export type RuleEvent = { path: string; jobId?: string | undefined } & (
+  | { kind: 'started'; attempt: number }
+  | ({ kind: 'succeeded'; durationMs: number } & Effect)
+  | { kind: 'retrying' | 'failed' | 'alert failed'; attempt: number; error: string }
+  | { kind: 'postponed' | 'cut short'; reason: string }
+  | { kind: 'blocking' | 'deleted' }
+  | { kind: 'overdue'; message: string }
+  | { kind: 'printed'; text: string }
+  | { kind: 'moved' | 'kept both'; to: string }
+);
 
 export interface Scans {
   /** When this agent's last complete scan began, in milliseconds on the database's clock. Kept only for rules that need it. */
@@ -39,6 +49,7 @@ export interface RuleContext {
   retirements: Batcher<Retirement>;
   overlapping: OverlappingRules;
   obstruction: Obstruction;
+  control: RuleControl;
   /** The default export of the rule's module, if it has one. */
   handler: ((context: object) => unknown) | undefined;
   /** Runs a command or handler once the agent has room for another. */

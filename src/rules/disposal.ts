@@ -120,8 +120,10 @@ async function finishDisposal(
   const movedTo = await noteWhereItWent(context, entry, intent, detachment, archived);
   await tidyLater(context, splitPath(entry.path)[0], detachment.folder.stat.exactIno);
   const { root } = share.info;
-  if (archived.file !== undefined)
-    report({ kind: 'moved', path: childOf(root, entry.path), to: childOf(root, archived.file) });
+  const from = childOf(root, entry.path);
+  report(
+    movedTo === null ? { kind: 'deleted', path: from } : { kind: 'moved', path: from, to: childOf(root, movedTo) },
+  );
   return movedTo;
 }
 

@@ -1,4 +1,3 @@
-import { hash } from 'node:crypto';
 import { filePlaceholders, type Placeholders } from '../config/placeholders.js';
 import { WouldEmpty } from '../files/edit.js';
 import type { HeldLocks } from '../locks/held-locks.js';
@@ -17,6 +16,7 @@ import { dispose, intendDisposal, resumeDisposal } from './disposal.js';
 import type { HistoryEntry } from './history/entry.js';
 import { withdrawChange } from './history/file-changes.js';
 import { readTrace } from './history/queries.js';
+import { jobIdOf } from './history/row.js';
 import { withinTotal, withJobLock } from './job-lock.js';
 import { AttemptFailed, type FileMessage, Superseded, WAITING } from './jobs.js';
 import { recallEarlierVisit } from './late-writes/put-back.js';
@@ -45,9 +45,14 @@ export async function runFileJob(
 ): Promise<FileResult> {
   const { path } = job.message;
   if (!context.rule.selects(path)) return decline(context, job.message).then(() => 'done');
-  const run = async (held: HeldLocks): Promise<FileResult> =>
+  const run = async (held: HeldLocks): Promise<FileResult> => {
     // The claim comes before the file is opened: a try that opened it earlier can then write nothing.
-    new FileJob(context, job, held, await context.history.claim(path)).run(hasTurn);
+    const entry = await context.history.claim(path);
+    const identity = { path, version: job.message.signature, owner: entry.owner };
+    return context.control.run(context, identity, entry.orders, (cancelled) =>
+      new FileJob(context, job, { held, entry, cancelled }).run(hasTurn),
+    );
+  };
   return job.message.signature === null
     ? withJobLock(context, path, run)
     : withinTotal(context, () => withJobLock(context, path, run));
@@ -74,12 +79,18 @@ class FileJob {
   readonly #job: Job<FileMessage>;
   readonly #held: HeldLocks;
   readonly #entry: HistoryEntry;
+  readonly #cancelled: AbortSignal;
   readonly #file: string;
   #values: Placeholders | undefined;
   #isRewritten = false;
 
-  constructor(context: RuleContext, job: Job<FileMessage>, held: HeldLocks, entry: HistoryEntry) {
-    this.#context = context;
+  constructor(
+    context: RuleContext,
+    job: Job<FileMessage>,
+    { held, entry, cancelled }: { held: HeldLocks; entry: HistoryEntry; cancelled: AbortSignal },
+  ) {
+    this.#context = { ...context, report: (event) => context.report({ jobId: entry.jobId, ...event }) };
+    this.#cancelled = cancelled;
     this.#job = job;
     this.#held = held;
     this.#entry = entry;
@@ -127,20 +138,26 @@ class FileJob {
 
   /** Resolves to whether the version's outcome is on record, and it is still the one at the path. */
   async #attempt(version: Version, digest: string): Promise<boolean> {
-    const context = this.#context;
     const entry = this.#entry;
     const reruns = await awaitRerun(entry, digest);
     const { failures } = entry.row;
     const attempt = Math.max(this.#job.attempt, failures?.digest === digest ? failures.count + 1 : 1);
-    const jobId = hash('sha256', `${entry.row.delivery}:${digest}`).slice(0, 32);
+    const job = { jobId: (entry.jobId = jobIdOf(entry.row, digest)), attempt, cancelled: this.#cancelled };
+    const invocation = new Invocation(this.#context, this.#held, this.#valuesOf(version), job, version);
+    return invocation.reporting(this.#file, () => this.#act(version, digest, invocation, reruns));
+  }
+
+  async #act(version: Version, digest: string, invocation: Invocation, reruns: number): Promise<boolean> {
+    const context = this.#context;
+    const entry = this.#entry;
     const values = this.#valuesOf(version);
-    const invocation = new Invocation(context, this.#held, values, { jobId, attempt }, version);
     if (version.fault) {
       const { failure } = invocation.reportFailure(this.#file, new Error(version.fault), { isFinal: true });
       return this.#fail(digest, failure, version).then(() => true);
     }
     let result: ActionResult;
     try {
+      this.#cancelled.throwIfAborted();
       result = await invocation.onUnswappedInput(() => act({ context, entry, version, digest, values, invocation }));
     } catch (error) {
       if (await this.#resolveIntent()) return false;
@@ -152,10 +169,10 @@ class FileJob {
       await invocation.excuse(error);
       const { failure, isLast } = invocation.reportFailure(this.#file, error);
       if (isLast) return this.#fail(digest, failure, version).then(() => true);
-      await entry.save({ failures: { digest, count: attempt }, reruns: null });
+      await entry.save({ failures: { digest, count: invocation.attempt }, reruns: null });
       throw new AttemptFailed(failure);
     }
-    invocation.reportSuccess(this.#file);
+    invocation.reportSuccess(this.#file, result.effect);
     if (!result.isRecorded) await entry.succeed(result.digest, result.merged);
     // A rewritten file is another one to the filesystem, and gets its own job, which finds it done.
     this.#isRewritten = result.digest !== digest;
@@ -189,6 +206,7 @@ class FileJob {
     const { onSuccess, onFailure } = context.rule.config;
     const { error } = entry.row;
     const outcome = entry.row.outcome ?? 'skipped';
+    entry.jobId ??= outcome === 'failed' ? jobIdOf(entry.row, digest) : entry.handled?.jobId;
     if (outcome === 'succeeded' && entry.hasSetAside) await supersedeFailures(context.database, context.id, entry);
     const mayDispose =
       !context.rule.published.batch &&
@@ -224,7 +242,17 @@ class FileJob {
       if ((await version?.digestAndClose()) === intent.digest) outcome = 'landed';
     }
     const merged = intent.bytes === undefined ? undefined : { bytes: intent.bytes, target: intent.target };
-    if (outcome === 'landed') await entry.succeed(intent.digest, merged);
+    if (outcome === 'landed') {
+      await entry.succeed(intent.digest, merged);
+      const to = childOf(share.info.root, intent.target);
+      report({
+        kind: 'succeeded',
+        path: this.#file,
+        durationMs: 0,
+        did: 'an attempt that was cut short had written',
+        to,
+      });
+    }
     // An output or a rewrite can simply be made again. A second merge could double the file's content.
     else if (outcome === 'unknown' && rule.config.action.kind === 'merge') {
       const error = `cannot tell whether it was merged into ${intent.target}: the attempt was cut short, and its evidence has been moved or removed. Look there, and then remove this file or run pathlock retry.`;

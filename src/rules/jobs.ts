@@ -22,7 +22,7 @@ export interface BringBackMessage {
   bringBack: number;
   /** The attempts that set it and later deliveries of its name aside. A file that fails again has another attempt. */
   attempts?: string[];
-  /** Even if a later delivery has succeeded. */
+  /** Even if it has been dismissed, or a later delivery has succeeded. */
   force?: boolean;
 }
 
@@ -38,6 +38,9 @@ export class Displaced extends Error {
     super('another agent has taken over');
   }
 }
+
+/** An operator has ended the job. It fails, with no further attempt. */
+export class Cancelled extends Error {}
 
 /** An attempt that has failed, and has been reported. */
 export class AttemptFailed extends Error {}

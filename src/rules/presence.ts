@@ -15,6 +15,13 @@ export interface ShareReport {
   detail?: string | undefined;
 }
 
+export interface JobReport {
+  ruleId: number;
+  /** Share-relative. */
+  path: string;
+  ageMs: number;
+}
+
 export interface AgentReport {
   /** Its config file. The next agent with that file on its host takes its place. */
   config: string;
@@ -23,6 +30,8 @@ export interface AgentReport {
   stopped?: true;
   shares: ShareReport[];
   rules: { id: number; name: string; fingerprint: string }[];
+  /** Some of the jobs that it is running. The first release does not say, and can neither pause nor cancel. */
+  jobs?: JobReport[];
 }
 
 export interface AgentRecord extends AgentReport {
@@ -36,6 +45,10 @@ export interface AgentRecord extends AgentReport {
 export function isLive({ lastSeenMs, stopped }: AgentRecord): boolean {
   return !stopped && lastSeenMs < MISSING_AFTER_MS;
 }
+
+export const runsRule = (agent: AgentRecord, ruleId: number): boolean => agent.rules.some(({ id }) => id === ruleId);
+
+export const describeAgent = ({ host, pid }: Pick<AgentRecord, 'host' | 'pid'>): string => `${host} (pid ${pid})`;
 
 export async function announceAgent(database: Database, id: string, report: AgentReport): Promise<void> {
   const text = `
@@ -64,7 +77,7 @@ export function findDisagreements(agents: AgentRecord[]): { id: number; name: st
   for (const { host, pid, rules } of agents.filter(isLive)) {
     for (const { id, name, fingerprint } of rules) {
       const rule = variants.get(id) ?? { id, name, hosts: new Map<string, string[]>() };
-      rule.hosts.set(fingerprint, [...(rule.hosts.get(fingerprint) ?? []), `${host} (pid ${pid})`]);
+      rule.hosts.set(fingerprint, [...(rule.hosts.get(fingerprint) ?? []), describeAgent({ host, pid })]);
       variants.set(id, rule);
     }
   }

@@ -6,17 +6,25 @@ import { heldEnvironment, outerLocks } from '../locks/nesting.js';
 import { linkedController, unlessAborted } from '../support/async.js';
 import { Command, CommandFailed } from '../support/command/command.js';
 import { type Bytes, outputOf } from '../support/command/filter.js';
-import { PathlockError } from '../support/errors.js';
+import { messageOf, PathlockError } from '../support/errors.js';
 import { formatDuration, now } from '../support/time.js';
-import { describeFailure, isHopeless } from './classify-error.js';
-import type { RuleContext } from './context.js';
+import { asPostponement, describeFailure, isHopeless } from './classify-error.js';
+import type { Effect, RuleContext } from './context.js';
 import { copiedPathTo, type InputPath, pinnedPathTo, realPathTo } from './input-path.js';
+import { Superseded } from './jobs.js';
 import { withScratchFolder } from './scratch.js';
 import type { Version } from './version.js';
 
 const MAX_PRINTED_CHARACTERS = 4000;
 
 class PathMayHaveBeenSwapped extends Error {}
+
+interface Attempt {
+  jobId: string;
+  attempt: number;
+  /** Aborts if an operator cancels the job. */
+  cancelled?: AbortSignal;
+}
 
 /** One attempt's use of a rule's command or module. */
 export class Invocation {
@@ -26,20 +34,15 @@ export class Invocation {
   readonly #input: Version | undefined;
   #watchPath: InputPath['watch'] | undefined;
   #values: Placeholders;
-  readonly #job: { jobId: string; attempt: number };
+  readonly #job: Attempt;
   readonly #started = now();
+  #hasReportedEnd = false;
   /** The end of what the command printed. */
   #printed = '';
   /** For a merge's filter: how much of the arrival it has merged before, as an earlier version. */
   #mergedBytes: number | undefined;
 
-  constructor(
-    context: RuleContext,
-    held: HeldLocks,
-    values: Placeholders,
-    job: { jobId: string; attempt: number },
-    input?: Version,
-  ) {
+  constructor(context: RuleContext, held: HeldLocks, values: Placeholders, job: Attempt, input?: Version) {
     this.#context = context;
     this.#held = held;
     this.#values = values;
@@ -77,6 +80,10 @@ export class Invocation {
     });
   }
 
+  get attempt(): number {
+    return this.#job.attempt;
+  }
+
   get elapsedMs(): number {
     return now() - this.#started;
   }
@@ -104,7 +111,8 @@ export class Invocation {
         relpath,
         env: rule.config.env,
         signal,
-        ...this.#job,
+        jobId: this.#job.jobId,
+        attempt: this.#job.attempt,
         ...(this.#mergedBytes !== undefined && { mergedBytes: this.#mergedBytes }),
         ...extra,
       };
@@ -138,10 +146,27 @@ export class Invocation {
     );
   }
 
-  reportSuccess(path: string): void {
+  /** Reports the start of `work`. If that then reports neither a success nor a failure, it has been cut short. */
+  async reporting<T>(path: string, work: () => Promise<T>): Promise<T> {
+    const { jobId, attempt } = this.#job;
+    let reason = 'the file changed, or its commit was interrupted';
+    this.#context.report({ kind: 'started', path, jobId, attempt });
+    try {
+      return await work();
+    } catch (error) {
+      if (!(error instanceof Superseded)) reason = messageOf(asPostponement(this.#context, error) ?? error);
+      throw error;
+    } finally {
+      if (!this.#hasReportedEnd) this.#context.report({ kind: 'cut short', path, jobId, reason });
+    }
+  }
+
+  reportSuccess(path: string, effect: Effect = { did: `ran ${this.argv?.[0] ?? 'its module'}` }): void {
+    const { jobId } = this.#job;
     const text = this.#printed.trim();
-    if (text) this.#context.report({ kind: 'printed', path, text });
-    this.#context.report({ kind: 'succeeded', path, durationMs: this.elapsedMs });
+    this.#hasReportedEnd = true;
+    if (text) this.#context.report({ kind: 'printed', path, jobId, text });
+    this.#context.report({ kind: 'succeeded', path, jobId, durationMs: this.elapsedMs, ...effect });
   }
 
   /** A command shows a full or read-only share only by its exit code. This throws the cause, if the share has one. */
@@ -158,11 +183,12 @@ export class Invocation {
   }
 
   reportFailure(path: string, error: unknown, { isFinal = false } = {}): { failure: string; isLast: boolean } {
-    const { attempt } = this.#job;
+    const { jobId, attempt } = this.#job;
     const { config } = this.#context.rule;
     const failure = this.describeFailure(error);
     const isLast = isFinal || attempt >= config.retry.attempts || isHopeless(config, error);
-    this.#context.report({ kind: isLast ? 'failed' : 'retrying', path, attempt, error: failure });
+    this.#hasReportedEnd = true;
+    this.#context.report({ kind: isLast ? 'failed' : 'retrying', path, jobId, attempt, error: failure });
     return { failure, isLast };
   }
 
@@ -175,7 +201,7 @@ export class Invocation {
   ): Promise<T> {
     const { limit, shutdown } = this.#context;
     return limit(async () => {
-      const ended = linkedController(this.#held.signal, shutdown, stop);
+      const ended = linkedController(this.#held.signal, shutdown, stop, this.#job.cancelled);
       const expire = (): void => ended.abort(new Error(`timed out after ${formatDuration(timeoutMs ?? 0)}`));
       const timer = timeoutMs === undefined ? undefined : setTimeout(expire, timeoutMs);
       try {

@@ -1,8 +1,15 @@
 import type { RuleConfig } from '../config/config.js';
 import type { Database } from '../db/database.js';
 import { RESERVED_PREFIX } from '../queue/limits.js';
+import { cancellationsSql } from './cancellations.js';
+import type { Orders } from './control.js';
 import { adoptHistorySql } from './history/adopt.js';
 import type { PublicRule } from './rule.js';
+
+// This file owns the table `rules`. A row is never deleted: a rule that has been forgotten is replaced by itself.
+
+/** A rule is expected to have an agent at all times only if a daemon runs it. */
+export type RunBy = 'daemon' | 'once';
 
 export interface KnownRule {
   id: number;
@@ -15,10 +22,17 @@ export interface KnownRule {
   selection: PublicRule;
   /** Whether a first scan has completed. */
   scanned: boolean;
+  /** For how long it has been paused. */
+  pausedMs: number | null;
+  /** How long ago a job last succeeded. */
+  lastSuccessMs: number | null;
+  /** Nothing once it has been taken out of its config. */
+  runBy: RunBy | null;
 }
 
 const COLUMNS = `id, share_id as "shareId", coalesce(shown_name, name) as name, array_prepend(name, later_names) as names, selection, scanned,
-  1000 * date_part('epoch', now() - arrived_at) as "silentMs"`;
+  1000 * date_part('epoch', now() - arrived_at) as "silentMs", 1000 * date_part('epoch', now() - paused_at) as "pausedMs",
+  1000 * date_part('epoch', now() - succeeded_at) as "lastSuccessMs", run_by as "runBy"`;
 
 export const RULE_QUEUE_PREFIX = `${RESERVED_PREFIX}rule:`;
 
@@ -70,4 +84,38 @@ export function knownRules(database: Database, shareId?: string): Promise<KnownR
     `select ${COLUMNS} from pathlock.rules where replaced_by is null and ($1::uuid is null or share_id = $1) order by 3, id`,
     [shareId],
   );
+}
+
+/** What a rule selects or last selected, even if it has been replaced or forgotten. */
+export async function selectionOf(database: Database, ruleId: number): Promise<PublicRule> {
+  const text = 'select selection from pathlock.rules where id = $1';
+  return (await database.query<Pick<KnownRule, 'selection'>>(text, [ruleId]))[0]!.selection;
+}
+
+export async function setRunBy(database: Database, ruleIds: number[], runBy: RunBy | null): Promise<void> {
+  const text = 'update pathlock.rules set run_by = $2 where id = any($1::int[])';
+  if (ruleIds.length > 0) await database.query(text, [ruleIds, runBy]);
+}
+
+export async function setPaused(database: Database, ruleIds: number[], isPaused: boolean): Promise<void> {
+  const text =
+    'update pathlock.rules set paused_at = case when $2 then coalesce(paused_at, now()) end where id = any($1::int[])';
+  await database.query(text, [ruleIds, isPaused]);
+}
+
+export const noteSuccessSql = (ruleIds: string): string =>
+  `update pathlock.rules set succeeded_at = now() where id = any(array(${ruleIds}))`;
+
+/** A subquery that gives the `Orders` for one job. */
+export const ordersSql = (ruleId: string, path: string): string => `json_build_object(
+  'isPaused', (select paused_at is not null from pathlock.rules where id = ${ruleId}), 'cancellations', ${cancellationsSql(ruleId, path)})`;
+
+export function readOrders(
+  database: Database,
+  ruleIds: number[],
+): Promise<(Orders & { id: number; isForgotten: boolean })[]> {
+  const text = `
+    select id, paused_at is not null as "isPaused", ${cancellationsSql('rules.id')} as cancellations, (replaced_by = id) is true as "isForgotten"
+    from pathlock.rules where id = any($1::int[])`;
+  return database.query({ name: 'read orders', text }, [ruleIds]);
 }

@@ -24,17 +24,17 @@ export async function withScratchFolder<T>(use: (folder: string) => Promise<T>):
 }
 
 /** Has a rule's program write its output to a scratch file on this host, and lends that file to `use`. */
-export function withScratchOutput(
+export function withScratchOutput<T>(
   invocation: Invocation,
   name: string,
-  use: (scratch: string, size: number) => Promise<void>,
-): Promise<void> {
+  use: (scratch: string, size: number) => Promise<T>,
+): Promise<T> {
   return withScratchFolder(async (folder) => {
     const scratch = path.join(folder, name);
     await writeScratch(invocation, scratch);
     const stats = await fs.promises.lstat(scratch).catch(() => undefined);
     if (!stats?.isFile()) throw new Error('the command succeeded, but wrote no file to {output}');
-    await use(scratch, stats.size);
+    return use(scratch, stats.size);
   });
 }
 

@@ -2,12 +2,13 @@ import { hostname } from 'node:os';
 import type { Database } from '../db/database.js';
 import { pushSql } from '../queue/embedded.js';
 import type { HistorySnapshot } from './history/row.js';
-import { underSql } from './history/queries.js';
+import { underSql } from './history/under.js';
 import { queueOf } from './registry.js';
 
 // Failed files that a rule has moved away. This file owns the table `set_aside`. Of the rows for one path, a higher id is
-// a later delivery. A row is `superseded` once a later delivery has succeeded. It is `gone` once its file has been deleted
-// or brought back, and then stays for a while, so that a file which fails again keeps its place in that order.
+// a later delivery. A row is `superseded` once a later delivery has succeeded, and an operator can make it `dismissed`.
+// It is `gone` once its file has been deleted or brought back, and then stays for a while, so that a file which fails
+// again keeps its place in that order.
 
 export interface SetAside {
   id: number;
@@ -16,7 +17,7 @@ export interface SetAside {
   movedTo: string;
   companions: Companions;
   error: string;
-  state: 'failed' | 'superseded' | 'gone';
+  state: 'failed' | 'superseded' | 'dismissed' | 'gone';
   host: string;
   at: Date;
 }
@@ -110,13 +111,24 @@ export function listPlaces(database: Database, ruleId: number): Promise<Pick<Set
   return database.query({ name: 'list set aside', text }, [ruleId]);
 }
 
-export async function countSetAside(database: Database, ruleIds: number[]): Promise<number[]> {
-  const text = `select (select count(*)::int from pathlock.set_aside where rule_id = rule and state = 'failed') from unnest($1::int[]) as rule`;
-  return (await database.query<{ count: number }>(text, [ruleIds])).map(({ count }) => count);
+/** A relation with the `path`, `moved_to`, `error`, `host` and `at` of each file that still counts as a failure. */
+export const failedAsideSql = (ruleId: string): string =>
+  `(select path, moved_to, error, host, at from pathlock.set_aside where rule_id = ${ruleId} and state = 'failed')`;
+
+/** Those of some rules that have set a file aside from or to a place at or below a path. */
+export async function rulesThatMovedUnder(database: Database, ruleIds: number[], path: string): Promise<number[]> {
+  const text = `select distinct rule_id as id from pathlock.set_aside where rule_id = any($1::int[]) and state <> 'gone' and ${IS_UNDER}`;
+  return (await database.query<{ id: number }>(text, [ruleIds, path])).map(({ id }) => id);
 }
 
-export async function countSuperseded(database: Database, ruleId: number, path: string): Promise<number> {
-  const text = `select count(*)::int from pathlock.set_aside where rule_id = $1 and state = 'superseded' and ${IS_UNDER}`;
+export async function dismissSetAside(database: Database, ruleId: number, path: string): Promise<number> {
+  const text = `update pathlock.set_aside set state = 'dismissed' where rule_id = $1 and state = 'failed' and ${IS_UNDER} returning 1`;
+  return (await database.query(text, [ruleId, path])).length;
+}
+
+/** The files that only a forced retry brings back. */
+export async function countEnded(database: Database, ruleId: number, path: string): Promise<number> {
+  const text = `select count(*)::int from pathlock.set_aside where rule_id = $1 and state in ('superseded', 'dismissed') and ${IS_UNDER}`;
   return (await database.query<{ count: number }>(text, [ruleId, path]))[0]!.count;
 }
 
@@ -132,7 +144,7 @@ export async function queueBringBack(
     message: `json_build_object('bringBack', first, 'attempts', attempts, 'force', $4::boolean)`,
     dedupKey: 'first',
     from: `(select min(id) as first, array_agg(attempt) as attempts from pathlock.set_aside
-            where rule_id = $1 and (state = 'failed' or state = 'superseded' and $4) and ${IS_UNDER} group by path) as paths order by first`,
+            where rule_id = $1 and (state = 'failed' or state <> 'gone' and $4) and ${IS_UNDER} group by path) as paths order by first`,
   });
   return (await database.query(text, [ruleId, path, queueOf(ruleId), force])).length;
 }

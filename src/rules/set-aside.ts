@@ -47,7 +47,7 @@ export async function bringBack(
   { bringBack: first, attempts, force }: BringBackMessage,
 ): Promise<void> {
   const rows = await readSetAside(context.database, first, attempts);
-  const [row, ...waiting] = rows.filter(({ state }) => state === 'failed' || (force && state === 'superseded'));
+  const [row, ...waiting] = rows.filter(({ state }) => state === 'failed' || (force && state !== 'gone'));
   if (!row) return;
   // The one before has the name for as long as its own job takes.
   if (row.id === first || !(await hasJobFor(context.database, context.id, row.path))) {

@@ -91,3 +91,11 @@ async function hasLiveAgent(database: Queryable, { host, root }: KnownFolder): P
       isLive(agent) && agent.host === host && agent.shares.some((share) => share.root === root && share.state === 'up'),
   );
 }
+
+/** For each share's id, where it is mounted: on this host if it has been found here, and otherwise on another. */
+export async function shareRoots(database: Queryable): Promise<Map<string, string>> {
+  const text =
+    'select distinct on (share_id) share_id as id, root from pathlock.share_folders order by share_id, host = $1 desc, noted_at desc';
+  const rows = await database.query<{ id: string; root: string }>(text, [hostname()]);
+  return new Map(rows.map(({ id, root }) => [id, root]));
+}

@@ -9,7 +9,9 @@ export function bundledProgram(name: 'files-thread' | 'watch-thread' | 'reaper')
 }
 
 /** The path of a file that is published with the package. */
-export function packagedFile(name: 'package.json' | 'docs/openapi.yaml'): string {
+export function packagedFile(
+  name: 'package.json' | 'docs/openapi.yaml' | 'dist/page/main.js' | 'dist/page/style.css',
+): string {
   return path.join(import.meta.dirname, '../..', name);
 }
 

@@ -43,3 +43,8 @@ export function decodeUtf8(bytes: Uint8Array): string {
 }
 
 let strictUtf8: InstanceType<typeof TextDecoder> | undefined;
+
+/** One word of a command line that a person can paste into a shell. */
+export function shellWord(word: string): string {
+  return /^[\w@%+=:,./{}-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
+}

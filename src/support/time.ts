@@ -36,9 +36,4 @@ export function parseSeconds(text: string): number | undefined {
   return text.trim() !== '' && Number(text) >= 0 ? Number(text) * 1000 : parseDuration(text);
 }
 
-export function formatDuration(ms: number): string {
-  if (ms < 1000) return `${Math.round(ms)}ms`;
-  if (ms < 120_000) return `${Number((ms / 1000).toFixed(1))}s`;
-  if (ms < 7_200_000) return `${Math.round(ms / 60_000)}m`;
-  return ms < 172_800_000 ? `${Math.round(ms / 3_600_000)}h` : `${Math.round(ms / 86_400_000)}d`;
-}
+export { formatDuration } from './format-duration.js';

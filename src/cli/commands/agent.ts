@@ -1,7 +1,7 @@
 import { setFlagsFromString } from 'node:v8';
 import { runDaemon } from '../../agent/daemon.js';
 import { dryRun } from '../../agent/dry-run.js';
-import { createLog } from '../../agent/log.js';
+import { Log } from '../../agent/log.js';
 import { describeSummary, runOnce } from '../../agent/once.js';
 import { configFile } from '../../config/environment.js';
 import { loadAgentConfig } from '../../config/load.js';
@@ -31,7 +31,7 @@ export async function agent(flags: DatabaseFlags & { once?: boolean; dryRun?: bo
   await Promise.all(config.rules.map(loadHandler));
   // A log that nobody reads any more is no reason to stop working.
   process.stderr.on('error', ignore);
-  const log = createLog(config.logLevel);
+  const log = new Log(config.logLevel);
   const signals = trapSignals(flags.once ? undefined : ['SIGTERM', 'SIGINT']);
   if (!flags.once) {
     await runDaemon(config, database, log, { ...signals, onReload: (listener) => (reload = listener) });

@@ -2,6 +2,7 @@ import type { HeldLocks } from '../../locks/held-locks.js';
 import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Command } from '../../support/command/command.js';
 import { invalidArgument } from '../../support/errors.js';
+import { labelProcess } from '../../support/process-label.js';
 import { stuckThreads } from '../../support/stuck-threads.js';
 import { Keyboard } from '../keyboard.js';
 import type { LockFlags } from '../lock/flags.js';
@@ -26,6 +27,7 @@ async function lockAsAsked(words: string[], flags: LockFlags): Promise<number> {
     return (await import('../lock/lock-descriptor.js')).lockDescriptor(Number(path), flags);
 
   const argv = commandFrom([...(flags.command === undefined ? [] : ['-c', flags.command]), ...rest]);
+  labelProcess('pathlock lock', argv[1] === '-c' && /sh$/.test(argv[0]!) ? argv[2] : argv[0]);
   if (flags.unlock) return run(argv, undefined);
   const signal = trapSignals().stop;
   return underLock(path, flags, signal, async (held) => {

@@ -1,9 +1,8 @@
 import { queueNames, queueStats } from '../../queue/admin.js';
 import { checkQueueName } from '../../queue/limits.js';
-import { formatDuration } from '../../support/time.js';
 import { withDatabase } from '../database.js';
 import type { DatabaseFlags } from '../options.js';
-import { say, sayJson, table } from '../output.js';
+import { age, say, sayJson, table } from '../output.js';
 
 export async function stats(name: string | undefined, flags: DatabaseFlags & { json?: boolean }): Promise<void> {
   if (name !== undefined) checkQueueName(name);
@@ -18,7 +17,7 @@ export async function stats(name: string | undefined, flags: DatabaseFlags & { j
     running,
     done,
     failed,
-    oldestMs === null ? '-' : formatDuration(oldestMs),
+    age(oldestMs),
   ]);
   return say(...table([['QUEUE', 'PENDING', 'DELAYED', 'RUNNING', 'DONE', 'FAILED', 'OLDEST'], ...rows]));
 }

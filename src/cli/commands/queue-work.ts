@@ -8,7 +8,7 @@ import { Command, CommandFailed } from '../../support/command/command.js';
 import { explain, hasCode, messageOf, PathlockError } from '../../support/errors.js';
 import { compactJson } from '../../support/json.js';
 import { printableLines } from '../../support/text.js';
-import { MAX_TIMER_MS, now, pause } from '../../support/time.js';
+import { formatDuration, MAX_TIMER_MS, now, pause } from '../../support/time.js';
 import { withDatabase } from '../database.js';
 import type { DatabaseFlags } from '../options.js';
 import { note, write } from '../output.js';
@@ -18,6 +18,7 @@ interface WorkFlags extends DatabaseFlags {
   concurrency: number;
   attempts?: number;
   backoff?: number;
+  timeout?: number;
   untilEmpty?: boolean;
   raw?: boolean;
 }
@@ -95,7 +96,10 @@ export async function work(name: string, argv: string[], flags: WorkFlags): Prom
       try {
         const text = asText(job);
         const input = flags.raw || text.endsWith('\n') ? text : `${text}\n`;
-        await runCommand(argv, { ...job, message: input }, database, claimants, signals.hurry);
+        await runCommand(argv, { ...job, message: input }, database, claimants, {
+          hurry: signals.hurry,
+          timeoutMs: flags.timeout,
+        });
         failed.delete(job.id);
       } catch (error) {
         if (hasCode(error, 'CANNOT_RUN')) stop.abort(error);
@@ -118,10 +122,12 @@ async function runCommand(
   job: Job<string>,
   { leaseMs }: Database,
   claimants: Claimants,
-  hurry: AbortSignal,
+  { hurry, timeoutMs }: { hurry: AbortSignal; timeoutMs: number | undefined },
 ): Promise<void> {
   const { session } = await claimants.get();
   const ended = linkedController(job.signal, hurry);
+  const expire = (): void => ended.abort(new Error(`timed out after ${formatDuration(timeoutMs!)}`));
+  const timer = timeoutMs && timeoutMs <= MAX_TIMER_MS ? setTimeout(expire, timeoutMs) : undefined;
   try {
     const command = await Command.start(argv, {
       stdio: ['pipe', 'inherit', 'pipe'],
@@ -141,6 +147,7 @@ async function runCommand(
     if (status === 0) return;
     throw new Error(`${new CommandFailed(argv[0]!, status).message}\n${printed}`.trim());
   } finally {
+    clearTimeout(timer);
     ended.unlink();
   }
 }

@@ -1,29 +1,46 @@
-import { readStatus, type Status } from '../../inspect/status.js';
-import { formatDuration } from '../../support/time.js';
+import type { Problem } from '../../inspect/problems.js';
+import { readStatus, type RuleStatus, type Status, type StatusOptions } from '../../inspect/status.js';
+import { plural } from '../../support/text.js';
 import { withDatabase } from '../database.js';
 import type { DatabaseFlags } from '../options.js';
-import { say, sayJson, table } from '../output.js';
+import { age, sayAll, sayJson, table } from '../output.js';
 
-export async function status(flags: DatabaseFlags & { json?: boolean }): Promise<void> {
-  const current = await withDatabase(flags, readStatus);
-  return flags.json ? sayJson(current) : say(...render(current));
+type Row = (string | number)[];
+
+/** A job that has only just started is of no interest, and is over before the table has been read. */
+const NOTABLE_JOB_MS = 1000;
+
+export async function status(
+  flags: DatabaseFlags & StatusOptions & { json?: boolean; check?: boolean },
+): Promise<number> {
+  const current = await withDatabase(flags, (database) => readStatus(database, flags));
+  const serious = current.problems.filter(({ isSerious }) => isSerious);
+  const verdict = serious.length > 0 ? plural(serious.length, 'problem') : 'ok';
+  if (flags.json) await sayJson({ ...current, warnings: serious.map(({ text }) => text) });
+  else await sayAll(flags.check ? [verdict, ...current.problems.map(describe)] : render(current));
+  return flags.check && serious.length > 0 ? 1 : 0;
 }
 
-function render({ database, agents, shares, rules, locks, warnings }: Status): string[] {
-  const age = (ms: number | null): string => (ms === null ? '-' : formatDuration(Math.max(ms, 0)));
-  const section = (none: string, heading: string[], rows: (string | number)[][]): string[] => [
-    '',
-    ...(rows.length === 0 ? [none] : table([heading, ...rows])),
-  ];
+function describe({ isSerious, text, cure }: Problem): string {
+  return `${isSerious ? 'WARNING' : 'note'}: ${text.replace(/\.$/, '')}. ${cure}`;
+}
+
+function render({
+  database,
+  problems,
+  agents,
+  rules,
+  hiddenRules,
+  jobs,
+  queues,
+  periodicJobs,
+  locks,
+}: Status): string[] {
   const isOneShare = rules.every(({ shareId }) => shareId === rules[0]?.shareId);
-  const troubles = shares
-    .filter(({ state }) => state !== 'up')
-    .map(({ root, state, host, detail }) => `${root} is ${state} on ${host}: ${detail}`);
   return [
     `database ${database}`,
-    ...[...troubles, ...warnings].map((warning) => `WARNING: ${warning}`),
+    ...problems.map(describe),
     ...section(
-      'No agents are running.',
       ['AGENT', 'PID', 'VERSION', 'LAST SEEN', 'RULES'],
       agents.map((agent) => [
         agent.host,
@@ -32,31 +49,63 @@ function render({ database, agents, shares, rules, locks, warnings }: Status): s
         `${age(agent.lastSeenMs)} ago${agent.missing ? ' (missing)' : ''}`,
         agent.rules.join(', '),
       ]),
+      'No agents are running.',
     ),
     ...section(
-      'No rule has run yet.',
-      ['RULE', 'FOLDER', 'AGENTS', 'PENDING', 'DELAYED', 'RUNNING', 'FAILED', 'OLDEST WAIT'],
-      rules.map((rule) => [
-        rule.name,
-        isOneShare ? rule.watch : `${rule.watch} (share ${rule.shareId.slice(0, 8)})`,
-        rule.agents,
-        rule.pending,
-        rule.delayed,
-        rule.running,
-        rule.failed,
-        age(rule.oldestWaitMs),
+      ['RULE', 'FOLDER', 'AGENTS', 'PENDING', 'DELAYED', 'RUNNING', 'FAILED', 'OLDEST WAIT', 'LAST SUCCESS'],
+      rules.map((rule) => ruleRow(rule, isOneShare)),
+      hiddenRules > 0 ? 'No rule is in use.' : 'No rule has run yet.',
+    ),
+    ...(hiddenRules > 0 ? [`Add --all for ${plural(hiddenRules, 'rule')} that no config has any more.`] : []),
+    ...section(
+      ['RUNNING JOB', 'RULE', 'HOST', 'FOR'],
+      jobs.filter(({ ageMs }) => ageMs > NOTABLE_JOB_MS).map((job) => [job.path, job.rule, job.host, age(job.ageMs)]),
+    ),
+    ...section(
+      ['QUEUE', 'PENDING', 'DELAYED', 'RUNNING', 'FAILED', 'OLDEST WAIT'],
+      queues.map(({ queue, pending, delayed, running, failed, oldestMs }) => [
+        queue,
+        pending,
+        delayed,
+        running,
+        failed,
+        age(oldestMs),
       ]),
     ),
     ...section(
-      'No locks are held.',
-      ['LOCK', 'STATE', 'HOST', 'PID', 'FOR'],
+      ['PERIODIC JOB', 'ONCE PER', 'LAST SUCCESS'],
+      periodicJobs.map((job) => [job.name, age(job.periodMs), ago(job.lastSuccessMs)]),
+    ),
+    ...section(
+      ['LOCK', 'STATE', 'HOST', 'PID', 'FOR', 'USER', 'COMMAND'],
       locks.map((lock) => [
         lock.path ?? `key ${lock.key}`,
         lock.state + (lock.shared ? ' (shared)' : ''),
         lock.host,
         lock.pid ?? `backend ${lock.backendPid}`,
         age(lock.ageMs),
+        lock.user ?? '-',
+        lock.command ?? '-',
       ]),
+      'No locks are held.',
     ),
   ];
 }
+
+function ruleRow(rule: RuleStatus, isOneShare: boolean): Row {
+  return [
+    rule.name + (rule.pausedMs === null ? '' : ' (paused)'),
+    isOneShare ? rule.watch : `${rule.watch} (share ${rule.shareId.slice(0, 8)})`,
+    ...[rule.agents, rule.pending, rule.delayed, rule.running, rule.failed],
+    age(rule.oldestWaitMs),
+    ago(rule.lastSuccessMs),
+  ];
+}
+
+/** Without `none`, an empty section is left out. */
+function section(heading: string[], rows: Row[], none?: string): string[] {
+  if (rows.length > 0) return ['', ...table([heading, ...rows])];
+  return none === undefined ? [] : ['', none];
+}
+
+const ago = (ms: number | null): string => (ms === null ? 'never' : `${age(ms)} ago`);

@@ -1,22 +1,23 @@
-import { explainPath } from '../../inspect/why.js';
-import { Runtime } from '../../runtime/runtime.js';
-import { statIfThere } from '../../share/locate.js';
+import { basename } from 'node:path';
+import { inspectionTimeoutMs } from '../../config/environment.js';
+import { type Explanation, explainPath } from '../../inspect/why.js';
 import { absoluteFrom } from '../../share/paths.js';
-import { dirname } from 'node:path';
 import type { DatabaseFlags } from '../options.js';
-import { say } from '../output.js';
+import { indent, say, sayJson } from '../output.js';
 
-export async function why(path: string, flags: DatabaseFlags): Promise<void> {
+export async function why(path: string, flags: DatabaseFlags & { timeout?: number; json?: boolean }): Promise<void> {
   const given = absoluteFrom(process.cwd(), path);
-  // The question is about a symlink itself, wherever it leads.
-  const { runtime, share } = await Runtime.forPath(
-    statIfThere(given)?.isSymbolicLink() ? dirname(given) : given,
-    flags,
-  );
-  const { notes, rules } = await explainPath(share, runtime.database, given).finally(() => runtime.close());
-  const verdicts = rules.flatMap(({ name, verdict, detail }) => [
-    `  rule ${name}: ${verdict}`,
-    ...(detail?.split('\n').map((line) => `    ${line}`) ?? []),
+  const explanation = await explainPath(given, { ...flags, ioTimeout: inspectionTimeoutMs(flags.timeout) });
+  await (flags.json ? sayJson(explanation) : say(given, ...describe(explanation)));
+}
+
+function describe({ notes, rules, files = [] }: Explanation): string[] {
+  return indent(2, [
+    ...notes,
+    ...rules.flatMap(({ name, verdict, detail }) => [
+      `rule ${name}: ${verdict}`,
+      ...indent(2, detail?.split('\n') ?? []),
+    ]),
+    ...files.flatMap((file) => [basename(file.path), ...describe(file)]),
   ]);
-  await say(given, ...notes.map((note) => `  ${note}`), ...verdicts);
 }

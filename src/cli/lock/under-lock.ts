@@ -1,3 +1,4 @@
+import { resolve } from 'node:path';
 import { ioTimeoutMs } from '../../config/environment.js';
 import type { OpenShare } from '../../files/open-share.js';
 import type { LockName } from '../../files/path-locks.js';
@@ -7,7 +8,7 @@ import { timeLeft } from '../../locks/wait-deadline.js';
 import { Runtime } from '../../runtime/runtime.js';
 import { type Key, keyOfName } from '../../share/key.js';
 import { absoluteFrom } from '../../share/paths.js';
-import { unlessAborted } from '../../support/async.js';
+import { ignore, unlessAborted } from '../../support/async.js';
 import { hasCode } from '../../support/errors.js';
 import { now } from '../../support/time.js';
 import { note, say } from '../output.js';
@@ -65,7 +66,9 @@ export async function underLock(
       return 0;
     }
     const status = await work(held);
-    if (status === 0) await period?.cover(runtime.database);
+    const noting = period?.noteRun(runtime.database, path === undefined ? flags.name! : resolve(path), status === 0);
+    // A failed command's exit code matters more than the note of it.
+    await (status === 0 ? noting : noting?.catch(ignore));
     return status;
   } catch (error) {
     if (held || !hasCode(error, 'TIMEOUT')) throw error;

@@ -40,6 +40,7 @@ import { driverOf } from '../fs/drivers.js';
 import { assertRoom } from '../fs/room.js';
 import { type Entry, type Folder, list, statAt, statFolderLatest } from '../fs/folder.js';
 import { openBundle, removeIfStillEmpty } from './folders.js';
+import { checkFolderAccess, listEntries } from './inspection.js';
 import { openLatest, prepareLocked } from './open-latest.js';
 import { openWhole } from './open-whole.js';
 import type { Phase, Phased } from './phases.js';
@@ -53,6 +54,7 @@ export const operations = {
   ...{ lookAtRetired, returnRetired, openBundle, removeIfStillEmpty },
   ...{ evictAttempt, eraseAttempt, dropOwnTombstone, findFolder, sweep },
   ...{ finishAppend, readPlan, findUnfinished, retireMember, dropPlan, listRecords },
+  ...{ listEntries, checkFolderAccess },
 
   commitsRecords: (phase: Phase): boolean => phase.commitsRecords,
 

@@ -1,3 +1,5 @@
+import { childOf } from '../../share/paths.js';
+import type { Effect } from '../context.js';
 import type { Merged } from '../history/row.js';
 import { merge } from './merge.js';
 import { produce } from './output.js';
@@ -10,15 +12,24 @@ export interface ActionResult {
   /** Whether the history already says that the version has succeeded. */
   isRecorded: boolean;
   merged: Merged | undefined;
+  /** Missing if all that it has done is to run the program. */
+  effect: Effect | undefined;
 }
 
 /** Does what the rule says to one version. */
 export async function act(work: Work): Promise<ActionResult> {
   const { action } = work.context.rule.config;
+  const { root } = work.context.share.info;
   let { digest } = work;
-  if (action.kind === 'update') digest = await update(work);
-  else if (action.kind === 'merge') await merge(work, action);
-  else if (action.kind === 'run' && action.output !== undefined) await produce(work, action.output, action.ifExists);
-  else await work.invocation.perform();
-  return { digest, isRecorded: work.isRecorded ?? false, merged: work.merged };
+  let effect: Effect | undefined;
+  if (action.kind === 'update') {
+    digest = await update(work);
+    effect = { did: digest === work.digest ? 'left it as it was' : 'rewrote it' };
+  } else if (action.kind === 'merge') {
+    await merge(work, action);
+    effect = { did: 'merged it into', to: childOf(root, work.merged!.target!) };
+  } else if (action.kind === 'run' && action.output !== undefined) {
+    effect = { did: 'made', to: childOf(root, await produce(work, action.output, action.ifExists)) };
+  } else await work.invocation.perform();
+  return { digest, isRecorded: work.isRecorded ?? false, merged: work.merged, effect };
 }

@@ -14,8 +14,11 @@ import { ALLOW_EMPTY, committing, TARGET_TIMEOUT_MS, type Work } from './work.js
 /** The path has a file that must stay. */
 class Occupied extends Error {}
 
-/** The command writes a scratch file on this host, which is then committed behind the fence like any other content. */
-export async function produce(work: Work, template: string, ifExists: IfExists | undefined): Promise<void> {
+/**
+ * The command writes a scratch file on this host, which is then committed behind the fence like any other content.
+ * Resolves to the output's share-relative path.
+ */
+export async function produce(work: Work, template: string, ifExists: IfExists | undefined): Promise<string> {
   const { context, entry, version, values } = work;
   const { database, rule, share } = context;
   const wanted = rule.place(template, values);
@@ -23,10 +26,10 @@ export async function produce(work: Work, template: string, ifExists: IfExists |
     throw new Error('its output would replace it: use update for that, or give the output another name');
   const origin: Origin = { shareId: share.info.id, source: entry.path, wanted };
 
-  await withScratchOutput(work.invocation, path.basename(wanted), async (scratch, size) => {
+  return withScratchOutput(work.invocation, path.basename(wanted), async (scratch, size) => {
     if (!rule.config.allowEmpty) refuseEmptying(wanted, version.content.stat.size, size, ALLOW_EMPTY);
     const publishAt = (target: string): Promise<boolean> => publish(work, { origin, ifExists, scratch, target });
-    if (await publishAt(wanted)) return;
+    if (await publishAt(wanted)) return wanted;
     if (ifExists === 'fail') {
       const hint = 'Move that file away, or change ifExists on the rule.';
       throw new PathlockError('WRITE_FAILED', `${childOf(share.info.root, wanted)} exists already`, { hint });
@@ -39,6 +42,7 @@ export async function produce(work: Work, template: string, ifExists: IfExists |
       const [file, to] = [entry.path, target].map((each) => childOf(share.info.root, each));
       context.report({ kind: 'kept both', path: file!, to: to! });
     }
+    return target;
   });
 }
 

@@ -72,7 +72,7 @@ async function alert(
   } catch (cause) {
     if (asPostponement(context, cause)) throw cause;
     const failure = invocation.describeFailure(cause);
-    report({ kind: 'alert failed', path, attempt: job.attempt, error: failure });
+    report({ kind: 'alert failed', path, jobId, attempt: job.attempt, error: failure });
     throw new AttemptFailed(failure);
   } finally {
     await held.release();

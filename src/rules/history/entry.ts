@@ -5,7 +5,9 @@ import type { Statement } from '../../db/session.js';
 import { pushSql } from '../../queue/embedded.js';
 import { Batcher } from '../../support/batcher.js';
 import { type Chore, CHORE_QUEUE_PREFIX } from '../chores/chores.js';
+import type { Orders } from '../control.js';
 import { Displaced } from '../jobs.js';
+import { ordersSql } from '../registry.js';
 import { hasSetAsideSql } from '../set-aside-table.js';
 import {
   type Intent,
@@ -17,7 +19,7 @@ import {
   type HistoryRow,
 } from './row.js';
 
-type ClaimedRow = HistoryRow & { path: string; hasSetAside: boolean };
+type ClaimedRow = HistoryRow & { path: string; hasSetAside: boolean; orders: Orders };
 
 type Write = Partial<HistoryRow> & {
   path: string;
@@ -39,7 +41,7 @@ const CLAIM = {
       select $1, path, owner from json_to_recordset($2) as given (path text, owner uuid)
       on conflict (rule_id, path) do update set owner = excluded.owner
       returning path, digest, rewritten, outcome, error, delivery, failures, intent, handled, reruns,
-        ${hasSetAsideSql('$1', 'history.path')} as "hasSetAside")
+        ${hasSetAsideSql('$1', 'history.path')} as "hasSetAside", ${ordersSql('$1', 'history.path')} as orders)
     select json_agg(claimed) as rows, set_config('synchronous_commit', 'off', true) from claimed`,
 };
 
@@ -133,13 +135,18 @@ export class HistoryEntry {
   row: Readonly<HistoryRow>;
   /** Whether an earlier file of this name has failed. */
   readonly hasSetAside: boolean;
+  /** As they stood when it was claimed. */
+  readonly orders: Orders;
+  readonly owner: string;
+  /** The id of the job that has the row, once that is known. */
+  jobId: string | undefined;
   readonly #history: History;
-  readonly #owner: string;
 
-  constructor(history: History, path: string, owner: string, { hasSetAside, ...row }: ClaimedRow) {
+  constructor(history: History, path: string, owner: string, { hasSetAside, orders, ...row }: ClaimedRow) {
     this.#history = history;
     this.path = path;
-    this.#owner = owner;
+    this.owner = owner;
+    this.orders = orders;
     this.row = row;
     this.hasSetAside = hasSetAside;
   }
@@ -161,7 +168,7 @@ export class HistoryEntry {
   async save(change: Partial<HistoryRow>, extra?: Pick<Write, 'finished' | 'host' | 'chore'>): Promise<void> {
     this.row = { ...this.row, ...change };
     const saves = extra?.chore ? this.#history.savesWithChores : this.#history.saves;
-    if (!(await saves.add({ ...this.row, ...extra, path: this.path, owner: this.#owner }))) throw new Displaced();
+    if (!(await saves.add({ ...this.row, ...extra, path: this.path, owner: this.owner }))) throw new Displaced();
   }
 
   succeed(digest: string, merged?: Merged): Promise<void> {
@@ -170,7 +177,7 @@ export class HistoryEntry {
       digest,
       outcome: 'succeeded',
       delivery,
-      handled: { digest, ...merged, delivery, lineage: this.lineage },
+      handled: { digest, ...merged, delivery, lineage: this.lineage, jobId: this.jobId },
     });
   }
 
@@ -209,7 +216,7 @@ export class HistoryEntry {
   /** Forgets the file that had `signature`, and drops the row unless another has been seen since. */
   async remove(signature: string | null, departure?: { movedTo: string | null }): Promise<void> {
     const noted = departure && { host: hostname(), moved_to: departure.movedTo };
-    if (!(await this.#history.removals.add({ path: this.path, owner: this.#owner, seen: signature, ...noted })))
+    if (!(await this.#history.removals.add({ path: this.path, owner: this.owner, seen: signature, ...noted })))
       await this.forget();
   }
 }

@@ -4,6 +4,7 @@ import { type Key, keyNumber } from '../../share/key.js';
 import { queueOf } from '../registry.js';
 import type { HistoryRow } from './row.js';
 import { requeueSql } from './file-changes.js';
+import { underSql } from './under.js';
 
 // What operators' commands ask of the history. This folder owns the tables `history` and `departures`.
 
@@ -11,6 +12,8 @@ export interface Trace extends HistoryRow {
   seen: string | null;
   host: string | null;
   finishedAt: Date | null;
+  owner: string | null;
+  isDismissed: boolean;
   job: JobState | null;
 }
 
@@ -20,12 +23,14 @@ export interface Departure {
   at: Date;
 }
 
-/** True of the share-relative `column` when it is at or below $2. The empty path is the whole share. */
-export const underSql = (column: string): string => `($2 = '' or ${column} = $2 or starts_with(${column}, $2 || '/'))`;
+/** A later failure of the file is not dismissed, since it has another time. */
+const IS_DISMISSED = '((dismissed = history.finished_at) is true)';
+const IS_FAILED = `error is not null and not ${IS_DISMISSED}`;
 
 export async function readTrace(database: Database, ruleId: number, path: string): Promise<Trace | undefined> {
   const [trace] = await database.query<Trace>(
-    `select seen, digest, rewritten, outcome, error, failures, intent, host, finished_at as "finishedAt", ${jobStateSql('job_id')} as job
+    `select seen, digest, rewritten, outcome, error, failures, intent, host, finished_at as "finishedAt", owner,
+       ${IS_DISMISSED} as "isDismissed", ${jobStateSql('job_id')} as job
      from pathlock.history where rule_id = $1 and path = $2`,
     [ruleId, path],
   );
@@ -91,21 +96,39 @@ export const isLatestChangeSql = (ruleId: string, message: string): string => `e
   select from pathlock.history where rule_id = ${ruleId} and path = (${message}->>'path') collate "C"
     and (seen = coalesce(${message}->>'signature', 'gone') or intent is not null))`;
 
-/** For each rule, how many files that are still in place have failed. */
-export async function countFailedInPlace(database: Database, ruleIds: number[]): Promise<number[]> {
-  const rows = await database.query<{ count: number }>(
-    `select (select count(*)::int from pathlock.history where rule_id = rule and error is not null) from unnest($1::int[]) as rule`,
-    [ruleIds],
+/** A relation with the `path`, `error`, `host` and `finished_at` of each file that has failed and is still in place. */
+export const failedInPlaceSql = (ruleId: string): string =>
+  `(select path, error, host, finished_at from pathlock.history where rule_id = ${ruleId} and ${IS_FAILED})`;
+
+/** The file keeps its outcome, so no other rule takes it away as if all had succeeded. Resolves to the number of files. */
+export async function dismissInPlace(database: Database, ruleId: number, path: string): Promise<number> {
+  const text = `update pathlock.history set dismissed = finished_at where rule_id = $1 and ${IS_FAILED} and ${underSql('path')} returning 1`;
+  return (await database.query(text, [ruleId, path])).length;
+}
+
+export async function countDismissedInPlace(database: Database, ruleId: number, path: string): Promise<number> {
+  const text = `select count(*)::int from pathlock.history where rule_id = $1 and error is not null and ${IS_DISMISSED} and ${underSql('path')}`;
+  return (await database.query<{ count: number }>(text, [ruleId, path]))[0]!.count;
+}
+
+export async function hasIntents(database: Database, ruleId: number): Promise<boolean> {
+  return (
+    (await database.query('select from pathlock.history where rule_id = $1 and intent is not null limit 1', [ruleId]))
+      .length > 0
   );
-  return rows.map(({ count }) => count);
 }
 
 /** Forgets the failures at or below a path, and resolves to the number of finished files that were queued again. */
-export async function resetFailures(database: Database, ruleId: number, path: string): Promise<number> {
+export async function resetFailures(
+  database: Database,
+  ruleId: number,
+  path: string,
+  withDismissed: boolean,
+): Promise<number> {
   const queued = await database.query(
     `with reset as (
        update pathlock.history set digest = null, rewritten = null, outcome = null, error = null, owner = null
-       where rule_id = $1 and error is not null and intent is null and ${underSql('path')} returning rule_id, path, seen)
+       where rule_id = $1 and ${withDismissed ? 'error is not null' : IS_FAILED} and intent is null and ${underSql('path')} returning rule_id, path, seen)
      ${requeueSql('reset')}`,
     [ruleId, path],
   );

@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import type { CommitIntent } from '../../files/commit/recovery.js';
 import type { FileStat } from '../../share/file-stat.js';
 
@@ -41,6 +42,8 @@ export interface Handled extends Partial<Merged> {
   /** The row's `delivery` at the time. If that differs now, the file has been removed, or an earlier release has had it. */
   delivery: string;
   lineage: string;
+  /** For the log of a later job, which may be the one to move the file. */
+  jobId?: string | undefined;
 }
 
 export function validHandled({
@@ -53,6 +56,11 @@ export function validHandled({
 /** An id that is the same for all the versions of one file, until it is removed. */
 export function lineageOf(row: Pick<HistorySnapshot, 'handled' | 'delivery'>): string {
   return validHandled(row)?.lineage ?? row.delivery;
+}
+
+/** The id that a command gets. It is the same for every attempt at one delivery of one version. */
+export function jobIdOf({ delivery }: Pick<HistoryRow, 'delivery'>, digest: string): string {
+  return hash('sha256', `${delivery}:${digest}`).slice(0, 32);
 }
 
 /** What a rule knows of one file. */

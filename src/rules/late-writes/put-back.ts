@@ -10,7 +10,7 @@ import type { RuleContext } from '../context.js';
 import { afterReturn, restoreSnapshots } from '../history/across-rules.js';
 import type { HistoryEntry } from '../history/entry.js';
 import { isIntendedAt } from '../history/queries.js';
-import { knownRules } from '../registry.js';
+import { selectionOf } from '../registry.js';
 import { markGone } from '../set-aside-table.js';
 import { digestOf, Version } from '../version.js';
 import * as table from './retired-files.js';
@@ -32,7 +32,7 @@ export async function putBack(
   if (row.rewrites.length > 0 && (await replaceRewrite(share, row))) return { path: row.path, isTakenByRule: true };
 
   const { database, info, io, locks } = share;
-  const { selection } = (await knownRules(database, info.id)).find(({ id }) => id === row.ruleId)!;
+  const selection = await selectionOf(database, row.ruleId);
   const selector = new Selector(selection);
   const inode = row.file.stat.exactIno;
   const [folder, ownName] = splitPath(row.path);

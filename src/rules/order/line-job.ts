@@ -62,7 +62,7 @@ async function takeTurn(
     if (result === 'changed') return 'look again';
     if (result === 'not ready') return await awaitUploader(context, turns, turn);
     const hasFailed =
-      result === 'failed' ||
+      (result === 'failed' && !(await readTrace(database, id, path))?.isDismissed) ||
       (result === 'absent' && (await findSetAside(database, id, 'path', path))?.state === 'failed');
     if (!hasFailed || rule.config.order?.onFailure === 'skip') return 'go on';
     if (!turn.isFailed) {

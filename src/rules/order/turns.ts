@@ -7,7 +7,7 @@ import { relativeTo } from '../../share/paths.js';
 import { Batcher } from '../../support/batcher.js';
 import type { FileChange } from '../../watch/protocol.js';
 import { isSeenSql } from '../history/file-changes.js';
-import { underSql } from '../history/queries.js';
+import { underSql } from '../history/under.js';
 import { WAITING } from '../jobs.js';
 import { queueOf } from '../registry.js';
 import type { PublicRule, Rule } from '../rule.js';
@@ -216,11 +216,14 @@ export async function findTurn(
   return found && { own: found, head: rows.find((turn) => turn.path !== path) ?? found };
 }
 
-/** For each rule, how many files are waiting for their turns. */
-export async function countTurns(database: Database, ruleIds: number[]): Promise<number[]> {
-  const text =
-    'select (select count(*)::int from pathlock.turns where rule_id = rule and not is_failed) from unnest($1::int[]) as rule';
-  return (await database.query<{ count: number }>(text, [ruleIds])).map(({ count }) => count);
+/** A relation with one row: the `count` of the files that wait for their turns, and since when the `oldest` has been ready. */
+export const waitingTurnsSql = (ruleId: string): string => `(
+  select count(*)::int, min(ready_at) filter (where ready_at <= now()) as oldest from pathlock.turns where rule_id = ${ruleId} and not is_failed)`;
+
+/** Has the lines that a failure blocks looked at again. */
+export async function wakeBlockedLines(database: Database, ruleId: number): Promise<void> {
+  const lines = '(select distinct line, now() as due from pathlock.turns where rule_id = $1 and is_failed) as lines';
+  await database.query(wakeSql('$2', lines), [ruleId, queueOf(ruleId)]);
 }
 
 /** The files that block their groups: those that have failed, and those that have been incomplete for a minute. */

@@ -1,0 +1,66 @@
+import type { Database } from '../db/database.js';
+import { Postpone } from '../queue/job.js';
+import { now } from '../support/time.js';
+import { type Cancellation, type JobIdentity, removeCancellation } from './cancellations.js';
+import { Cancelled } from './jobs.js';
+
+/** What operators have asked of a rule. */
+export interface Orders {
+  isPaused: boolean;
+  cancellations: Cancellation[] | null;
+}
+
+export interface RunningJob extends JobIdentity {
+  startedAt: number;
+  cancel: AbortController;
+}
+
+/** Applies `pathlock rule pause` and `pathlock cancel` to one rule's jobs on this host. */
+export class RuleControl {
+  readonly running = new Set<RunningJob>();
+  isPaused: boolean;
+
+  constructor(isPaused: boolean) {
+    this.isPaused = isPaused;
+  }
+
+  obey({ isPaused, cancellations }: Orders): void {
+    this.isPaused = isPaused;
+    for (const job of this.running) cancelIfNamed(job, cancellations);
+  }
+
+  /**
+   * Runs a job with a signal that aborts if it is cancelled. `orders` must have been read for this job: then none starts
+   * once a pause has been committed, even on a host that has yet to hear of it.
+   */
+  async run<T>(
+    { database, id }: { database: Database; id: number },
+    identity: JobIdentity,
+    orders: Orders,
+    work: (cancelled: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    if (orders.isPaused) {
+      this.isPaused = true;
+      throw new Postpone('its rule was paused', 0);
+    }
+    const job = { ...identity, startedAt: now(), cancel: new AbortController() };
+    cancelIfNamed(job, orders.cancellations);
+    this.running.add(job);
+    try {
+      const result = await work(job.cancel.signal);
+      // A job that throws will come again, and is then cancelled again.
+      if (job.cancel.signal.aborted) await removeCancellation(database, id, job.path);
+      return result;
+    } finally {
+      this.running.delete(job);
+    }
+  }
+}
+
+function cancelIfNamed(job: RunningJob, cancellations: Cancellation[] | null): void {
+  const found = cancellations?.find(
+    ({ path, version, owner }) =>
+      path === job.path && (version === job.version || (owner !== null && owner === job.owner)),
+  );
+  if (found) job.cancel.abort(new Cancelled(found.reason));
+}
