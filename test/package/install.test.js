@@ -1,7 +1,10 @@
 import fs from 'node:fs';
 import { expect } from 'vitest';
 import { PROJECT } from '../support/child.js';
+import { codeBlocks } from '../support/docs.js';
+import { testExamples } from '../support/manual.js';
 import { test } from '../support/world.js';
+import { cloneInto, runWithNpm } from './clone.js';
 import { install } from './installation.js';
 
 const CONSUMER = `
@@ -50,4 +53,24 @@ test.for(['tarball', 'git'])(
     );
     expect(consumer).toEqual({ status: 0, stdout: '1 1 false someone\nINVALID_ARGUMENT\n', stderr: '' });
   },
+);
+
+testExamples(
+  'README.md#install',
+  async ({ world, next }) => {
+    const [clone, project, prefix] = ['pathlock', 'project', 'global'].map((name) => `${world.top}/${name}`);
+    await runWithNpm(world, next('sh'), { cwd: cloneInto(clone), prefix });
+    world.write(`${project}/package.json`, '{}');
+    await runWithNpm(world, next('sh'), { cwd: project, prefix });
+    fs.rmSync(clone, { recursive: true });
+
+    world.write(`${project}/example.mjs`, codeBlocks('README.md', 'js')[0]);
+    const script = 'pathlock init nas >/dev/null; node example.mjs; cat nas/audit.log';
+    const env = { PATH: `${prefix}/bin:${process.env.PATH}` };
+    expect(await world.spawn(['sh', '-ec', script], { cwd: project, env }).done).toMatchObject({
+      status: 0,
+      stdout: 'web 1.9\n',
+    });
+  },
+  test,
 );
