@@ -3,7 +3,7 @@ import os from 'node:os';
 import { Bench } from './bench.js';
 
 const usual = ['network', 'updates', 'appends', 'locks', 'queue', 'api', 'agent', 'scan', 'cli'];
-const others = ['backlog', 'feeds', 'scale', 'wide', 'remote'];
+const others = ['backlog', 'feeds', 'operate', 'scale', 'wide', 'remote'];
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : usual;
 const unknown = chosen.find((name) => ![...usual, ...others].includes(name.split(':')[0]));
 if (unknown) {

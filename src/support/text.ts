@@ -11,6 +11,8 @@ export function printable(text: string): string {
  * URL as a path has left it one slash, and its user and password may have any character in them.
  */
 export function hidePasswords(text: string): string {
+  // Every log line and listed failure comes through here, and few have anything to hide.
+  if (!/@|password/i.test(text)) return text;
   return text
     .replace(/(postgres(?:ql)?:\/+[^\s:/]{0,200}:)(?!PASSWORD@).{0,500}@/gi, '$1...@')
     .replace(/(:\/+[^\s:@/]{0,200}:)(?!PASSWORD@)[^\s/]{1,500}@/g, '$1...@')

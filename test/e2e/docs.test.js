@@ -15,11 +15,13 @@ const PAGES = [
 ];
 
 /** These pages have test files of their own. */
-const UNCHECKED_PAGES = ['docs/operations.md', 'docs/page.md', 'docs/containers.md'];
+const UNCHECKED_PAGES = ['docs/containers.md'];
 
 /** The files that run the blocks which this one does not. Each has to name its sections, as `testExamples` does. */
 const RUN_ELSEWHERE = {
   'docs/recipes.md': 'test/e2e/recipes.test.js',
+  'docs/operations.md': 'test/e2e/operations.test.js',
+  'docs/page.md': 'test/e2e/operations.test.js',
   'README.md#install': 'test/package/install.test.js',
   'docs/three-hosts.md': 'test/package/three-hosts.test.js',
 };
@@ -171,4 +173,15 @@ testExamples('docs/three-hosts.md#moving-from-the-private-server', async ({ worl
   await reader.sh(next('sh').replace('/etc/pathlock/database.url', reader.save('database.url', world.url)));
   const useNewDatabase = `export PATHLOCK_DATABASE_URL=${world.url} PATHLOCK_LEASE=1s`;
   expect(await reader.sh(`${useNewDatabase}; pathlock lock nas/f pathlock queue pop q`)).toBe('kept\n');
+});
+
+testExamples('docs/queue.md#failed-messages', async ({ reader, next }) => {
+  await reader.sh(
+    `printf 'a\\nb\\n' | pathlock queue push thumbnails; ! pathlock queue work --attempts 1 --until-empty thumbnails -- false`,
+  );
+  expect(await reader.sh(next('sh'))).toMatch(/false exited with 1\n1 message queued again\n1 message deleted\n$/);
+});
+
+testExamples('docs/cli.md#completion-and-the-man-page', async ({ reader, next }) => {
+  expect(await reader.run(['bash', '-ec', `${next('bash')} complete -p pathlock`])).toContain('-F _pathlock');
 });
