@@ -6,9 +6,9 @@ import { holdLost } from './problems.js';
 export class Connection {
   readonly #closed = new AbortController();
   readonly signal: AbortSignal = this.#closed.signal;
-  /** Aborts when the server stops, too. It is for waits, which a stopping server does not sit out. */
+  /** Aborts when the server stops, too. Waits use it, so that they do not delay the stop. */
   readonly waits: ReturnType<typeof linkedController>;
-  /** It came past the limit on connections, and serves only a client that has a hold to see to. */
+  /** It was accepted beyond the limit on connections, and serves only requests that renew, use or end a hold. */
   readonly isSpare: boolean;
 
   constructor(stopping: AbortSignal, isSpare: boolean) {

@@ -6,7 +6,7 @@ import type { WaitOptions } from '../locks/wait-deadline.js';
 import { linkedController } from '../support/async.js';
 import { joined } from '../support/bytes.js';
 import { invalidArgument, messageOf } from '../support/errors.js';
-import { tokensOf } from '../support/json.js';
+import { depthChange, tokensOf } from '../support/json.js';
 import { decodeUtf8, plural } from '../support/text.js';
 import { parseSeconds, SECONDS_HINT } from '../support/time.js';
 import type { Connection } from './connection.js';
@@ -173,7 +173,7 @@ export class Exchange {
 function refuseDeepNesting(text: string): void {
   let depth = 0;
   for (const token of tokensOf(text)) {
-    depth += Number(token === '{' || token === '[') - Number(token === '}' || token === ']');
+    depth += depthChange(token);
     if (depth > LIMITS.jsonDepth) throw new Error(`it has more than ${plural(LIMITS.jsonDepth, 'level')}`);
   }
 }

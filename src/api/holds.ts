@@ -25,7 +25,7 @@ export interface HoldRequest {
   environment?: () => Promise<Record<string, string>>;
   /** Each of these ends the hold too. */
   signals: (AbortSignal | undefined)[];
-  /** Called if it ends without its client's word. */
+  /** Called if it ends although its client has not ended it. */
   onLoss: (reason: Error) => void;
 }
 
@@ -51,7 +51,7 @@ export class Hold {
     this.#stops = [on.ended, () => clearTimeout(this.#timer), ...listening];
   }
 
-  /** Aborts if it ends without its client's word. */
+  /** Aborts if it ends although its client has not ended it. */
   get signal(): AbortSignal {
     return (this.#lost ??= sharedController()).signal;
   }
@@ -77,7 +77,10 @@ export class Hold {
 /** A client that holds or awaits something. */
 interface Client {
   wanted: Tally;
-  /** Aborts when one of its leases lapses. Each of its waits could otherwise be granted, and keep others out for a lease more. */
+  /**
+   * Ends its waits when one of its leases lapses. A frozen client would otherwise get each lock, and block it for a
+   * lease.
+   */
   silent: AbortController;
 }
 

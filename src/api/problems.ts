@@ -45,7 +45,7 @@ export function detailsOf(error: PathlockError): ProblemDetails {
   return { title: STATUS_CODES[status], status, detail: message, code, hint, path };
 }
 
-/** What is left is about the database, the mount or the server, and not about the request. */
+/** An error that no table lists is about the database, the mount or the server, and so gets 503. */
 function statusOf(error: PathlockError): number {
   if (error instanceof Problem) return error.status;
   if (error instanceof PreconditionFailed) return 412;

@@ -108,9 +108,9 @@ export class ApiServer {
     const stray = Object.keys(found.searchParams).find((name) => !route.query?.includes(name));
     if (stray !== undefined)
       throw invalidArgument(`this request has no parameter ${stray}`, 'See /openapi.json. Write a ? in a name as %3F.');
-    const isHolders = route.url.startsWith('/v1/holds/') || request.headers['pathlock-locks'] !== undefined;
-    if (!isHolders) this.#stopping.signal.throwIfAborted();
-    if (!isHolders && connection.isSpare)
+    const isFromHolder = route.url.startsWith('/v1/holds/') || request.headers['pathlock-locks'] !== undefined;
+    if (!isFromHolder) this.#stopping.signal.throwIfAborted();
+    if (!isFromHolder && connection.isSpare)
       throw overLimit(
         503,
         `this server has ${LIMITS.connections} connections already`,

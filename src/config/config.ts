@@ -101,7 +101,7 @@ export function inheriting(own: TypedRule, { defaults = {} }: TypedConfig): Type
   const rule = { ...defaults, ...unfit, ...own };
   return {
     ...rule,
-    // A rule that only says where its failures go is still meant to tell of them.
+    // A rule that sets only onFailure.moveTo keeps the onFailure.run of the defaults.
     ...(typeof own.onFailure === 'object' && { onFailure: { ...alertOnly, ...own.onFailure } }),
     ready: { ...defaults.ready, ...own.ready },
     retry: { ...defaults.retry, ...own.retry },

@@ -50,7 +50,7 @@ async function fromCredential(): Promise<DatabaseSetting | undefined> {
   const credentials = variable('CREDENTIALS_DIRECTORY');
   const credential = credentials && path.join(credentials, CREDENTIAL);
   const supplied = credential && fs.existsSync(credential) ? await fromUrlFile(credential) : undefined;
-  // The unit falls back to a blank one.
+  // The systemd unit supplies a blank credential when there is no file, and that names no database.
   return supplied?.url ? supplied : undefined;
 }
 

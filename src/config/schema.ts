@@ -6,9 +6,10 @@ import { expandVariables } from './variables.js';
 const scalar = z.union([z.string(), z.number(), z.boolean()], {
   error: 'expected a single value here. Put quotes around one that has { } or [ ] in it, like "{path}"',
 });
+const NO_NUL = 'must not contain a NUL character';
 const noNul = (value: string): boolean => !value.includes('\0');
-const verbatim = scalar.transform(String).refine(noNul, 'must not contain a NUL character');
-const text = z.string().trim().min(1, 'must not be empty').max(4096).refine(noNul, 'must not contain a NUL character');
+const verbatim = scalar.transform(String).refine(noNul, NO_NUL);
+const text = z.string().trim().min(1, 'must not be empty').max(4096).refine(noNul, NO_NUL);
 
 /** A path, or the database's URL. */
 const withVariables = text.transform((value, context) => {

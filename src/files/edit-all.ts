@@ -11,7 +11,8 @@ import { Commit } from './commit/commit.js';
 import type { CommitRequest } from './commit/types.js';
 import { conflict, outcomeUnknown, RetryCommit } from './commit/errors.js';
 import { finishPlan } from './commit/finish.js';
-import type { Effect, Member } from './commit/members.js';
+import type { AttemptPlace, Effect, Member } from './commit/members.js';
+import type { Staged } from './commit/steps.js';
 import type { Content } from './content.js';
 import { nestedWrite } from './edit.js';
 import type { OpenShare } from './open-share.js';
@@ -91,15 +92,16 @@ class CommitOfAll {
   async run(paths: readonly string[], change: ChangeOfAll, signal: AbortSignal | undefined): Promise<void> {
     const [first, ...others] = await this.#requestsFor(paths);
     await this.#stage(first!, 0);
-    const { id, relative, folder } = this.#commits[0]!.staged;
-    const more = { first: { id, relative, folderIno: folder.stat.exactIno } };
-    const source = change.movesFirst && this.#commits[0]!.base && { relative };
-    await allOrFirstError(others.map((request, index) => this.#stage({ ...request, ...more, source }, index + 1)));
+    const { staged, base } = this.#commits[0]!;
+    const more = { first: placeOf(staged), source: change.movesFirst && base && { relative: staged.relative } };
+    await allOrFirstError(others.map((request, index) => this.#stage({ ...request, ...more }, index + 1)));
 
     const effects = await this.#apply(change, signal);
-    const members = this.#commits.map(({ staged: { id, relative, folder, base } }, index): Member => {
-      return { id, relative, folderIno: folder.stat.exactIno, base, effect: effects[index]! };
-    });
+    const members = this.#commits.map(({ staged }, index): Member => ({
+      ...placeOf(staged),
+      base: staged.base,
+      effect: effects[index]!,
+    }));
     await allOrFirstError(this.#commits.map((commit) => this.#explaining(commit, commit.prepare())));
     await this.#commitPlan(members);
 
@@ -113,7 +115,7 @@ class CommitOfAll {
   }
 
   async close(): Promise<void> {
-    // The first goes first, since that makes sure that the others are never committed.
+    // Closing the first member aborts the commit, so it is closed before the others.
     for (const commit of this.#commits.filter(Boolean)) {
       await commit.close();
       this.#share.sweeper.usedFor(splitPath(commit.staged.relative)[0]);
@@ -163,11 +165,7 @@ class CommitOfAll {
     stop.unlink();
     signal?.throwIfAborted();
     if (this.#held.lost) throw new RetryCommit(this.#held.lost);
-    // Whatever the caller's function made of a failed read or write, the commit is spoilt.
-    for (const commit of this.#commits) {
-      const failure = commit.writer.failure ?? commit.base?.readFailure;
-      if (failure) throw commit.explain(failure);
-    }
+    for (const commit of this.#commits) if (commit.ioFailure) throw commit.explain(commit.ioFailure);
     if (outcome.status === 'rejected') throw outcome.reason;
     return outcome.value;
   }
@@ -199,6 +197,10 @@ class CommitOfAll {
   #explaining<T>(commit: Commit, work: Promise<T>): Promise<T> {
     return work.catch((error: unknown) => Promise.reject(commit.explain(error) as Error));
   }
+}
+
+function placeOf({ id, relative, folder }: Staged): AttemptPlace {
+  return { id, relative, folderIno: folder.stat.exactIno };
 }
 
 function cannotWrite(path: string): (error: unknown) => never {

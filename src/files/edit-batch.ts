@@ -124,9 +124,7 @@ export class EditBatch {
   }
 
   #finish(tail: Uint8Array | undefined): Promise<void> {
-    // Whatever the caller's function made of a failed read or write, the commit is spoilt.
-    const ioFailure = this.#commit.writer.failure ?? this.#commit.base?.readFailure;
-    if (ioFailure) throw ioFailure;
+    if (this.#commit.ioFailure) throw this.#commit.ioFailure;
     const succeeded = this.taken.filter(({ failure }) => !failure);
     // A caller who is told that the file has its content must find it there after a power cut, whoever wrote it.
     if (!tail) return this.#commit.confirmUnchanged({ sync: succeeded.some(({ options }) => !options.readOnly) });

@@ -7,7 +7,7 @@ import { type Key, keyOf, keyOfName } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { childOf, missingFolder, relativeTo, splitPath } from '../share/paths.js';
 import { unlessAborted } from '../support/async.js';
-import { fileError, isErrno, rootErrno } from '../support/errno.js';
+import { fileError, isErrno, READ_ONLY, rootErrno } from '../support/errno.js';
 import { now } from '../support/time.js';
 import { Commit } from './commit/commit.js';
 import type { CommitServices } from './commit/types.js';
@@ -115,8 +115,7 @@ async function prepareLocked(
     for (const attempt of result.attempts) {
       // A user who may not finish an attempt here may not write here either.
       await recovery.record(folder, attempt).catch((error: unknown) => {
-        if (!['EACCES', 'EPERM', 'EROFS'].includes(rootErrno(error) ?? ''))
-          throw fileError('CANNOT_OPEN', 'lock', given, error);
+        if (!READ_ONLY.includes(rootErrno(error) ?? '')) throw fileError('CANNOT_OPEN', 'lock', given, error);
       });
       ended.push(attempt.id);
     }
@@ -148,7 +147,7 @@ export async function evictGuardedWrites(
         await Commit.repair(share, undefined, { relative, key: keyOf(shareId, relative) });
     } catch (error) {
       // A user who may not evict there may not write there either, and so has no update to lose.
-      if (isErrno(error, 'EACCES', 'EPERM', 'EROFS')) continue;
+      if (isErrno(error, ...READ_ONLY)) continue;
       throw fileError('WRITE_FAILED', 'stop an earlier write to', childOf(share.info.root, relative), error);
     }
     await dropGuardedWrite(database, id);

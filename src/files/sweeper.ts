@@ -70,7 +70,7 @@ export class Sweeper {
     this.#timer = undefined;
   }
 
-  /** A slow writer still holds its lock. */
+  /** Ends an attempt only if its lock is free: a writer that is merely slow still holds it. */
   async #endIfUnlocked(id: string, place: string): Promise<void> {
     const target = { key: keyOfAttempt(id), path: place };
     const held = await this.#locks.acquire([target], { timeout: 0, outer: [] }).catch(ignore);

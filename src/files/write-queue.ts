@@ -70,7 +70,8 @@ export class FileWriteQueue {
       const evictGuarded = (): Promise<boolean> => evictGuardedWrites(this.#services.locks, [this.#services], keys);
       let evicting = purpose === 'append' || keys.length === 0 ? undefined : evictGuarded();
       evicting?.catch(ignore);
-      // A rule's job is taken up again by itself.
+      // The note lets an agent finish the append of a dead writer. A rule's append needs none, since its job is
+      // retried.
       const noting =
         purpose === 'append' &&
         !first!.options.log &&
@@ -153,7 +154,7 @@ export class FileWriteQueue {
         edit.reject(edit.options.signal.reason);
         continue;
       }
-      // Those behind an edit that may take a while are waiting now.
+      // This edit may be slow, so the timeouts of the edits behind it start to count.
       if (edit.change.kind === 'transform' || edit.change.kind === 'rewrite') this.#startWaiting();
       return edit;
     }

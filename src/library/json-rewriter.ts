@@ -1,6 +1,6 @@
 import { createScanner } from 'jsonc-parser';
 import { invalidArgument } from '../support/errors.js';
-import { stringifyExactly, tokensOf } from '../support/json.js';
+import { depthChange, stringifyExactly, tokensOf } from '../support/json.js';
 
 type Container = Record<string, unknown> | unknown[];
 
@@ -92,7 +92,7 @@ export class JsonRewriter {
       const key = text[start] === '{' ? scanner.getTokenValue() : String(members.length);
       if (text[start] === '{') token = (next(), next());
       const valueStart = scanner.getTokenOffset();
-      for (let depth = nesting(token); depth > 0;) depth += nesting(next());
+      for (let depth = depthChange(token); depth > 0;) depth += depthChange(next());
       members.push({ key, from, start: valueStart, end: scanner.getPosition() });
     }
     return members;
@@ -233,5 +233,3 @@ const isOmitted = (value: unknown): boolean =>
 const itemValue = (item: unknown): unknown => (isOmitted(item) ? null : item);
 const keysOf = (object: Record<string, unknown>): string[] =>
   Object.keys(object).filter((key) => !isOmitted(object[key]));
-const nesting = (token: string): number =>
-  token === '{' || token === '[' ? 1 : token === '}' || token === ']' ? -1 : 0;

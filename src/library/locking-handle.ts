@@ -44,7 +44,7 @@ export abstract class LockingHandle implements Locks {
 
   close(): Promise<void> {
     this.#closing ??= this.#close();
-    // A call under way would be waiting for itself.
+    // From inside one of this handle's locks, waiting for the close would be a deadlock.
     return this.#isInsideOwnLock() ? Promise.resolve() : this.#closing;
   }
 
@@ -59,7 +59,7 @@ export abstract class LockingHandle implements Locks {
     return this.#calls.track(() => (this.#assertOpen(), call()));
   }
 
-  /** The same for a call that another may need in order to finish, without being inside its lock. */
+  /** Like `track`, but allowed during `close`: a call under way may need this one in order to finish. */
   protected trackWhileClosing<T>(call: () => Promise<T>): Promise<T> {
     return this.#calls.track(() => (this.#isClosed ? Promise.reject(closedError(this.#title)) : call()));
   }

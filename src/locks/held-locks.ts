@@ -133,7 +133,7 @@ export class HeldLocks implements Lease {
     for (const guard of guards) await confirm(guard, target.path, guard.databaseTag === this.database.tag);
   }
 
-  /** Keeps asking, for work that the fence does not cover. */
+  /** Confirms the enclosing locks at intervals, for work that the fence does not cover. */
   watchOuterLocks(): void {
     this.#outerWatch = setInterval(() => void this.confirmOuterLocks().catch(ignore), this.leaseMs / 20).unref();
   }

@@ -23,16 +23,19 @@ const QUERY_CANCELED = '57014';
 
 /** A database that takes longer than this to answer counts as away, for a caller whose time is up. */
 const SILENCE_MS = 1000;
-/** The holder of one kind may be waiting for a call of a later kind, without being around it in the async context. */
+/**
+ * A holder of one kind may be waiting for a call of a later kind that is outside its async context, so each kind is a
+ * level.
+ */
 const HOLD_KINDS = ['handle', 'function', 'change'] as const;
 
 export interface AcquireOptions extends WaitOptions {
   shared?: boolean | undefined;
-  /** Who lets go: the caller when it chooses, the end of its function, or pathlock once a change is made. */
+  /** When the lock is released: when the caller chooses, when its function ends, or once a change is made. */
   heldFor?: (typeof HOLD_KINDS)[number];
   /** Keep trying while the database is away. The default is to do so only with a timeout. */
   outlastsOutage?: boolean;
-  /** The locks around the caller, when that is not the running code. */
+  /** The locks that the caller is inside of. The default is those of the current async context. */
   outer?: OuterLock[] | undefined;
 }
 

@@ -79,7 +79,7 @@ export class WaitDeadline {
   }
 }
 
-/** What is left of a timeout for the next step. It stays above 0, which would mean something else. */
+/** What is left of a timeout for the next step. It never falls to 0, which would mean not to wait at all. */
 export function timeLeft(timeout: number | undefined, startedAt: number): number | undefined {
   return timeout && Math.max(timeout - (now() - startedAt), 1);
 }

@@ -8,3 +8,13 @@ export function closeQuietly(descriptor: number): void {
     // Nothing to lose.
   }
 }
+
+/** Lends `use` a descriptor, and closes it quietly afterwards. Without a descriptor, it gives nothing. */
+export function withDescriptor<T>(descriptor: number | undefined, use: (descriptor: number) => T): T | undefined {
+  if (descriptor === undefined) return undefined;
+  try {
+    return use(descriptor);
+  } finally {
+    closeQuietly(descriptor);
+  }
+}

@@ -33,6 +33,8 @@ export const GONE = ['ENOENT', 'ESTALE'];
 export const MISSING = [...GONE, 'ENOTDIR'];
 /** How a change of owner or mode is refused, by permissions or by the filesystem. */
 export const MAY_NOT = ['EPERM', 'EINVAL', 'ENOTSUP', 'EACCES'];
+/** How a change is refused to a user who may only read, or on a read-only mount. */
+export const READ_ONLY = ['EACCES', 'EPERM', 'EROFS'];
 /** How a link is refused, by permissions or by the filesystem. */
 export const NO_HARD_LINKS = ['EPERM', 'ENOTSUP', 'EOPNOTSUPP', 'ENOSYS', 'EMLINK'];
 

@@ -100,3 +100,8 @@ export function* tokensOf(text: string): Generator<string> {
   for (scanner.scan(); scanner.getTokenLength() > 0; scanner.scan())
     yield text.slice(scanner.getTokenOffset(), scanner.getPosition());
 }
+
+/** 1 for a token that opens an object or an array, -1 for one that closes it, and 0 for any other. */
+export function depthChange(token: string): number {
+  return Number(token === '{' || token === '[') - Number(token === '}' || token === ']');
+}

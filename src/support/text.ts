@@ -29,8 +29,8 @@ export function printableLines(text: string): string {
 }
 
 /** Text that PostgreSQL can store. */
-export function storable(text: string, mostCharacters: number): string {
-  return text.slice(0, mostCharacters).replaceAll('\0', '\ufffd');
+export function storable(text: string, maxCharacters: number): string {
+  return text.slice(0, maxCharacters).replaceAll('\0', '\ufffd');
 }
 
 export function plural(count: number, noun: string): string {

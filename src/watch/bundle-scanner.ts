@@ -7,7 +7,7 @@ import { deliverySignature, settlingMs } from '../share/file-stat.js';
 import { childOf, relativeTo } from '../share/paths.js';
 import { closeQuietly } from '../support/close-quietly.js';
 import { errnoOf } from '../support/errno.js';
-import { listFolder, statWatched } from './list-folder.js';
+import { identityOf, listFolder, statWatched } from './list-folder.js';
 import type { AnyScanner, ScanListener } from './protocol.js';
 
 /** For `unit: folder`: compares each subfolder of a rule's folder, as a whole, with what is known of it. */
@@ -45,7 +45,7 @@ export class BundleScanner implements AnyScanner {
   *scan(relative = ''): Generator<void> {
     if (relative !== '') return this.#examine(relative.split('/')[0]!);
     const stats = statWatched(this.top);
-    this.#listener.entering(this.top, `${stats.ino}:${stats.birthtimeMs}`);
+    this.#listener.entering(this.top, identityOf(stats));
     const names = listFolder(this.top, stats, 0).flatMap((entry) => (entry.isDirectory() ? entry.name : []));
     if (names.includes(STAGING_FOLDER)) this.#listener.hasStaging(this.#selection.watch);
     for (const name of new Set([...names, ...this.#bundles.keys()])) {

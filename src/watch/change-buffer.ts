@@ -48,7 +48,7 @@ export class ChangeBuffer {
 
   /** Resolves once everything that has been added so far is recorded. */
   async drain(): Promise<void> {
-    for (let lots = Math.ceil(this.#pending.size / MAX_AT_ONCE) + 1; lots > 0; lots--) {
+    for (let batches = Math.ceil(this.#pending.size / MAX_AT_ONCE) + 1; batches > 0; batches--) {
       this.#throttled.clear();
       this.flush();
       if (this.#awaitingAck) await new Promise<void>((resolve) => this.#onEmpty.push(resolve));
@@ -59,7 +59,7 @@ export class ChangeBuffer {
     if (this.#awaitingAck || this.#pending.size === 0) return;
     const time = now();
     for (const [path, { next }] of this.#throttled) if (time > next + MAX_GAP_MS) this.#throttled.delete(path);
-    const lot: FileChange[] = [];
+    const batch: FileChange[] = [];
     for (const [path, change] of this.#pending) {
       const { first = time, next = 0 } = this.#throttled.get(path) ?? {};
       if (time < next) continue;
@@ -68,11 +68,11 @@ export class ChangeBuffer {
         next: time + Math.min(Math.max((time - first) / 4, MIN_GAP_MS), MAX_GAP_MS),
       });
       this.#pending.delete(path);
-      if (lot.push(change) === MAX_AT_ONCE) break;
+      if (batch.push(change) === MAX_AT_ONCE) break;
     }
-    if (lot.length > 0) {
+    if (batch.length > 0) {
       this.#awaitingAck = true;
-      this.#send(oldestFirst(lot));
+      this.#send(oldestFirst(batch));
     } else {
       clearTimeout(this.#timer);
       this.#timer = setTimeout(() => this.flush(), MIN_GAP_MS);

@@ -75,3 +75,8 @@ export function statWatched(path: string): fs.Stats {
     path,
   });
 }
+
+/** Tells a folder from a later one of the same name, which may get the same inode number. */
+export function identityOf({ ino, birthtimeMs }: fs.Stats): string {
+  return `${ino}:${birthtimeMs}`;
+}

@@ -80,7 +80,7 @@ export class RuleWatch {
         failure: explain(fileError('CANNOT_OPEN', 'watch', this.#scanner.top, error)),
         missing: isErrno(error, 'ENOENT'),
       };
-      // An unmount has ended the watches without a word.
+      // An unmount ends the watches with no event, so the next scan has to set them up again.
       this.#hints?.unwatchAll();
     }
     const durationMs = now() - started;

@@ -4,7 +4,7 @@ import { STAGING_FOLDER } from '../files/commit/layout.js';
 import { deliverySignature, signatureHash, hashOfSignature, settlingMs } from '../share/file-stat.js';
 import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import { errnoOf, GONE, ignoring } from '../support/errno.js';
-import { type Listed, listFolder, statWatched, withCachedStats } from './list-folder.js';
+import { identityOf, type Listed, listFolder, statWatched, withCachedStats } from './list-folder.js';
 import type { AnyScanner, ScanListener } from './protocol.js';
 
 interface Folder {
@@ -19,14 +19,15 @@ interface Folder {
 const UNREADY = -1;
 /** PostgreSQL cannot index much more. */
 const MAX_PATH_BYTES = 2000;
+const NOT_UTF8 = 'its name is not UTF-8; rename it';
 const TICK_MS = 20;
 const FILES_PER_SLICE = 2000;
 
-/** For a rule that takes files. */
+/** Compares each file in a rule's folder with what is known of it. */
 export class Scanner implements AnyScanner {
+  readonly top: string;
   readonly #selection: Selection;
   readonly #selector: Selector;
-  readonly #top: string;
   readonly #listener: ScanListener;
   readonly #folders = new Map<string, Folder>();
   /** The files that each marker stands for. */
@@ -36,12 +37,8 @@ export class Scanner implements AnyScanner {
   constructor(root: string, selection: Selection, listener: ScanListener) {
     this.#selection = selection;
     this.#selector = new Selector(selection);
-    this.#top = childOf(root, selection.watch);
+    this.top = childOf(root, selection.watch);
     this.#listener = listener;
-  }
-
-  get top(): string {
-    return this.#top;
   }
 
   get fileCount(): number {
@@ -69,7 +66,7 @@ export class Scanner implements AnyScanner {
     if (!folder || !entries) return;
     let unseen = folder.files.size + folder.subfolders.size;
     const subfolders: string[] = [];
-    for (const [index, entry] of withCachedStats(childOf(this.#top, relative), entries)) {
+    for (const [index, entry] of withCachedStats(childOf(this.top, relative), entries)) {
       const { name } = entry;
       if (name === STAGING_FOLDER) this.#listener.hasStaging(childOf(this.#selection.watch, relative));
       const known = entry.isDirectory() ? folder.subfolders.has(name) : folder.files.has(name);
@@ -89,7 +86,7 @@ export class Scanner implements AnyScanner {
   }
 
   hint(absoluteFolder: string, name: string): string | undefined {
-    const relative = relativeTo(this.#top, absoluteFolder);
+    const relative = relativeTo(this.top, absoluteFolder);
     const folder = relative === undefined ? undefined : this.#folders.get(relative);
     if (relative === undefined || !folder) return undefined;
     const entry = childOf(relative, name);
@@ -127,7 +124,7 @@ export class Scanner implements AnyScanner {
     if (!stats?.isFile()) {
       const entry = childOf(relative, name);
       if (stats) this.#reportProblem(entry, 'it is not a regular file, so it is neither followed nor opened');
-      else if (name.includes('\ufffd')) this.#reportProblem(entry, 'its name is not UTF-8; rename it');
+      else if (name.includes('\ufffd')) this.#reportProblem(entry, NOT_UTF8);
       const marked = markerPath ? this.#markers.get(markerPath) : undefined;
       if (marked?.delete(name) && marked.size === 0) this.#markers.delete(markerPath!);
       if (folder.files.delete(name)) this.#report(entry, null, 0);
@@ -149,17 +146,17 @@ export class Scanner implements AnyScanner {
   }
 
   #list(folder: Folder, relative: string): Listed[] | undefined {
-    const absolute = childOf(this.#top, relative);
+    const absolute = childOf(this.top, relative);
     try {
       const stats = relative === '' ? statWatched(absolute) : fs.lstatSync(absolute);
       if (!stats.isDirectory()) return undefined;
-      this.#listener.entering(absolute, `${stats.ino}:${stats.birthtimeMs}`);
+      this.#listener.entering(absolute, identityOf(stats));
       folder.listedAt = Math.abs(Date.now() - stats.ctimeMs) > TICK_MS ? stats.ctimeMs : undefined;
       return listFolder(absolute, stats, folder.files.size);
     } catch (error) {
       const errno = errnoOf(error);
       if (relative === '' || errno === undefined) throw error;
-      if (relative.includes('\ufffd')) this.#reportProblem(relative, 'its name is not UTF-8; rename it');
+      if (relative.includes('\ufffd')) this.#reportProblem(relative, NOT_UTF8);
       else if (!GONE.includes(errno)) this.#reportProblem(relative, `the folder cannot be listed (${errno})`);
       return undefined;
     }
@@ -169,7 +166,7 @@ export class Scanner implements AnyScanner {
   #stat(relative: string): fs.Stats | undefined | 'unknown' {
     try {
       return ignoring(['ENOTDIR', 'ENAMETOOLONG'], () =>
-        fs.lstatSync(childOf(this.#top, relative), { throwIfNoEntry: false }),
+        fs.lstatSync(childOf(this.top, relative), { throwIfNoEntry: false }),
       );
     } catch (error) {
       if (errnoOf(error) !== 'ESTALE') this.#reportProblem(relative, `it cannot be examined (${errnoOf(error)})`);
@@ -197,7 +194,7 @@ export class Scanner implements AnyScanner {
     for (const name of [...folder.files.keys()]) this.#compare(folder, relative, name, undefined);
     for (const name of folder.subfolders) this.#dropFolder(childOf(relative, name));
     this.#folders.delete(relative);
-    this.#listener.left(childOf(this.#top, relative));
+    this.#listener.left(childOf(this.top, relative));
   }
 
   #report(relative: string, signature: string | null, settling: number): void {
@@ -208,7 +205,7 @@ export class Scanner implements AnyScanner {
     if (this.#reportedProblems.has(relative)) return;
     if (this.#reportedProblems.size > 100_000) this.#reportedProblems = new Set();
     this.#reportedProblems.add(relative);
-    this.#listener.problem(childOf(this.#top, relative), message);
+    this.#listener.problem(childOf(this.top, relative), message);
   }
 }
 

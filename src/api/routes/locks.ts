@@ -38,7 +38,8 @@ async function lock(exchange: Exchange, { runtime, shares, holds }: ApiServices)
       const hold = reservation.open({
         endings: {
           async release(_, hold) {
-            // A holder must not be told that all was well if the database has dropped its lock without a word.
+            // A holder must not be told that all was well if the database has dropped its lock and we have not noticed
+            // yet.
             await held.confirm();
             if (held.lost) throw held.lost;
             hold.end();

@@ -99,7 +99,7 @@ export class Descriptor {
         return isErrno(error, 'EACCES', 'EPERM') && !hasExited(pid);
       }
     };
-    // Both are tried, so that the flag ends as it was.
+    // `map` runs both even if the first fails, so that the flag is restored.
     return [flags ^ O_NONBLOCK, flags].map(follows).every(Boolean);
   }
 

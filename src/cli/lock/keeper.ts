@@ -54,7 +54,8 @@ export async function keep(flags: LockFlags): Promise<number> {
     try {
       await guard.startFailure;
       let sharer = findOldest(descriptor);
-      // The command that has started this one is a sharer, so only another keeper's changes of the flag can hide all.
+      // The waiting command has the file open. If no sharer is found, another keeper is toggling the flag, so we look
+      // again.
       while (!sharer && process.connected && !isNeedless())
         sharer = (await pause(CHECK_EVERY_MS), findOldest(descriptor));
       if (!sharer) return 0;

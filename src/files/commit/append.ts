@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import fs from 'node:fs';
 import { isRegular, type LiveStat } from '../../share/file-stat.js';
-import { closeQuietly } from '../../support/close-quietly.js';
+import { closeQuietly, withDescriptor } from '../../support/close-quietly.js';
 import { GONE, ignoring, isErrno, vanished } from '../../support/errno.js';
 import { isInGroup } from '../fs/access.js';
 import { listAttributes, NFS4_ACL, POSIX_ACL } from '../fs/attributes.js';
@@ -48,16 +48,13 @@ const NO_RIGHT_TO_WRITE = ['EACCES', 'EPERM', 'ETXTBSY', 'EBUSY'];
 
 /** Reads the end of a refreshed target. Gives nothing if it cannot be appended to in place. */
 export function openForAppend({ folder, name }: Entry): (Opened & { ending: Uint8Array }) | undefined {
-  const descriptor = ignoring([...NO_RIGHT_TO_WRITE, 'EISDIR'], () => driverOf(folder).openLatest(folder, name, true));
-  if (descriptor === undefined) return undefined;
-  try {
+  const opened = ignoring([...NO_RIGHT_TO_WRITE, 'EISDIR'], () => driverOf(folder).openLatest(folder, name, true));
+  return withDescriptor(opened, (descriptor) => {
     const stat = statOpen(descriptor);
     // Another name may be a backup, which must keep its content.
     if (!isRegular(stat) || stat.nlink > 1) return undefined;
     return { stat, ending: Uint8Array.from(bytesBefore(descriptor, stat.size)) };
-  } finally {
-    closeQuietly(descriptor);
-  }
+  });
 }
 
 export function writeHeader(staged: number, name: string, { stat, ending }: Opened & { ending: Uint8Array }): void {

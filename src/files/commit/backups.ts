@@ -34,7 +34,10 @@ export interface Backups {
   unpublished: string[];
 }
 
-/** `names` are those of one file. The backups of an attempt that is still staged are its own business. */
+/**
+ * `names` are those of one file. The backups of an attempt that is still staged are left out, since it may yet use
+ * them.
+ */
 export function backupsIn(names: StagingName[]): Backups {
   if (names.every(({ suffix }) => suffix === '')) return { tombstones: [], usable: [], unpublished: [] };
   const idsWith = (wanted: string): string[] => names.flatMap(({ id, suffix }) => (suffix === wanted ? id : []));
@@ -64,7 +67,7 @@ export function removeTombstones(staging: Folder, { tombstones }: Backups): void
   for (const id of tombstones) removeEntry(staging, id + TOMBSTONE);
 }
 
-/** Removes what can be of no more use of one file's backups and tombstones. It needs no lock. */
+/** Removes those of one file's backups and tombstones that are no longer needed. It needs no lock. */
 export function tidyBackups(staging: Folder, names: StagingName[]): void {
   // An attempt or an eviction that is under way may be about to add to them.
   if (unfinishedAttempts(names).length > 0) return;

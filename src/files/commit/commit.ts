@@ -69,6 +69,11 @@ export class Commit {
     return purposeOf(this.staged.id);
   }
 
+  /** A failed read or write. It spoils the commit, even if the caller's function has caught it. */
+  get ioFailure(): Error | undefined {
+    return this.writer.failure ?? this.base?.readFailure;
+  }
+
   /** Resolves to the path's real name instead, if that is not the one that is locked. The caller closes the commit. */
   static async stage(
     services: CommitServices,
@@ -96,7 +101,7 @@ export class Commit {
         await services.recovery.record(folder, attempt);
         ended.push(attempt.id);
       }
-      // Two writers that keep evicting each other have to drift apart by the time that a commit takes here.
+      // Two writers may keep evicting each other. A random pause about as long as a commit lets one of them finish.
       if (tries > 0) await pause(Math.random() * tries * Math.min(now() - started + 2, 1000));
     }
     throw conflict(path, 'other writers keep staging it without its lock');
@@ -134,7 +139,8 @@ export class Commit {
       await log.recordIntent(this.#intent());
     }
 
-    // A second link is the proof of a link's outcome, and a file that was staged from a source has one from the start.
+    // The link count shows whether a `link` took effect. That fails for a file staged from a source, which has two
+    // links already.
     const byLink = !staged.base && !log && !staged.backups && staged.descriptor !== undefined;
     const result = await this.#rename({ tail, bytes, byLink, closesFolder: !log }, confirmation);
     this.#mayHaveMoved = result.kind === 'changed' && staged.isPathUnchecked;
@@ -282,7 +288,7 @@ export class Commit {
     }
   }
 
-  /** The call closes the descriptor even when it fails, unless a hung share refuses it at the door. */
+  /** The call closes the descriptor even when it fails, unless the share is hung and the call is never started. */
   #sealing<T>(call: () => Promise<T>): Promise<T> {
     this.#services.io.assertResponsive();
     if (this.#state === 'open') this.#state = 'sealed';

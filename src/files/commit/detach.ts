@@ -174,7 +174,8 @@ export function* archiveOrDelete(
   const leftMs = (stat: FileStat | undefined): number =>
     stat && isSameContent(detachment.stat, stat) ? windowLeftMs(stat, stat.ctimeMs, lateWritesMs) : lateWritesMs;
   let stat = holder && lateWritesMs > 0 ? statAt(holder, FILE) : undefined;
-  // Only the server's word may end a file's life. One that is kept is looked at again anyway.
+  // A file is deleted for good only on a fresh stat from the server. A cached one will do to retire it, since it is
+  // checked again.
   if (holder && lateWritesMs > 0 && (!stat || leftMs(stat) === 0)) stat = driverOf(holder).statLatest(holder, FILE);
   // A folder cannot be deleted in one step, so it is always retired. One that is archived is left to its next user.
   const isBundle = isFolder(detachment.stat);

@@ -1,10 +1,9 @@
 import fs from 'node:fs';
 import { splitPath } from '../../share/paths.js';
-import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring, MISSING } from '../../support/errno.js';
 import { now } from '../../support/time.js';
 import { driverOf } from '../fs/drivers.js';
-import { at, type Folder, list, openSubfolder, reopenFolder } from '../fs/folder.js';
+import { at, type Folder, list, reopenFolder, withSubfolder } from '../fs/folder.js';
 import type { Phase } from '../io/phases.js';
 import { STAGING_FOLDER } from './layout.js';
 
@@ -40,12 +39,7 @@ function searchOutwards(
   const end = now() + limitMs;
   const holdsAttempt = (folder: Folder): boolean => {
     if (byInode) return folder.stat.exactIno === folderIno;
-    const staging = openSubfolder(folder, STAGING_FOLDER);
-    try {
-      return staging !== undefined && list(staging).some((name) => name.startsWith(id));
-    } finally {
-      if (staging) closeQuietly(staging.descriptor);
-    }
+    return withSubfolder(folder, STAGING_FOLDER, list)?.some((name) => name.startsWith(id)) ?? false;
   };
   const searchBelow = (folder: Folder): Folder | undefined => {
     if (searched.has(folder.id) || now() > end) return undefined;
@@ -53,21 +47,17 @@ function searchOutwards(
     if (holdsAttempt(folder)) return reopenFolder(folder);
     for (const entry of fs.readdirSync(at(folder), { withFileTypes: true })) {
       const isWalked = entry.isDirectory() && !entry.name.startsWith('.pathlock') && now() < end;
-      const child = isWalked ? openSubfolder(folder, entry.name) : undefined;
-      if (!child) continue;
-      try {
-        const found = ignoring([...MISSING, 'EACCES'], () => searchBelow(child));
-        if (found) return found;
-      } finally {
-        closeQuietly(child.descriptor);
-      }
+      const found = isWalked && withSubfolder(folder, entry.name, searchIfReadable);
+      if (found) return found;
     }
     return undefined;
   };
+  const searchIfReadable = (folder: Folder): Folder | undefined =>
+    ignoring([...MISSING, 'EACCES'], () => searchBelow(folder));
   for (let path = from; ; [path] = splitPath(path)) {
     const folder = phase.folder(path);
     if (folder) ignoring(GONE, () => driverOf(folder).refreshFolder(folder));
-    const found = folder && ignoring([...MISSING, 'EACCES'], () => searchBelow(folder));
+    const found = folder && searchIfReadable(folder);
     if (found || path === '') return found;
   }
 }

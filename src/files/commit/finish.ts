@@ -28,7 +28,7 @@ export async function finishCommitted(
   // Its writer may still ask, after the plan has been dropped.
   await recordVerdict(services.database, plan.first.id, 'published');
   const failures = await finishPlan(services, plan, { isOwn: false });
-  // Another member's trouble is for the users of that file to meet.
+  // Only this member's failure is thrown. Another's is reported to whoever next uses that file.
   if (failures.has(id)) throw failures.get(id);
   return 'gone';
 }

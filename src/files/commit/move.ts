@@ -108,7 +108,10 @@ function linkUnderFreeName(from: Entry, source: LiveStat, { folder, name: wanted
   return undefined;
 }
 
-/** `a.csv`, `a.1.csv` and so on, from the end of the taken ones. A file that may have one of them already got it lately. */
+/**
+ * `a.csv`, `a.1.csv` and so on, from the end of the taken ones. With `mayHaveOne` it starts earlier, to find a name
+ * that a crashed try gave the file.
+ */
 export function* namesToTry({ folder, name }: Entry, mayHaveOne: boolean): Generator<string> {
   const { name: stem, ext } = path.parse(name);
   const numbered = (number: number): string => (number === 0 ? name : fittingName(stem, `.${number}${ext}`));

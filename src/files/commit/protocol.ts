@@ -207,7 +207,8 @@ export function* publish(phase: Phase, request: PublishRequest): Phased<PublishR
       // The update stands, and the next writer removes what is left.
     }
   };
-  // A base link is in nobody's way. A target that is still aside would make the next writer evict us.
+  // A `.base` link may outlast the reply. A target that is still aside may not: the next writer would evict this
+  // attempt.
   const tidiesLater = helped && closesFolder && !usesAside(staged.folder, staged.id);
   if (tidiesLater) phase.afterReply(tidyQuietly);
   else tidyQuietly();

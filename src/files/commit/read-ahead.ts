@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { isRegular, isUnchanged, type LiveStat } from '../../share/file-stat.js';
-import { closeQuietly } from '../../support/close-quietly.js';
+import { withDescriptor } from '../../support/close-quietly.js';
 import { type Attributes, readAttributes } from '../fs/attributes.js';
 import { type Opened, readStart, SMALL_FILE_BYTES } from '../fs/content-io.js';
 import type { OpenListing } from '../fs/driver.js';
@@ -65,17 +65,14 @@ export function readOnceStaged(
   _: Phase,
   { target: { folder, name }, isStaged }: { target: Entry; isStaged: Int32Array },
 ): Opened | undefined {
-  const descriptor = driverOf(folder).openUncached!(folder, name);
-  if (descriptor === undefined) return undefined;
-  try {
+  const opened = driverOf(folder).openUncached!(folder, name);
+  return withDescriptor(opened, (descriptor) => {
     const stat = statOpen(descriptor);
     if (!isRegular(stat) || stat.size > SMALL_FILE_BYTES) return undefined;
     Atomics.wait(isStaged, 0, 0);
     const bytes = readStart(descriptor, stat.size);
     return bytes.length === stat.size ? { stat, bytes } : undefined;
-  } finally {
-    closeQuietly(descriptor);
-  }
+  });
 }
 
 export const attributesOf = (_: Phase, { folder, name }: Entry): Attributes => readAttributes(at(folder, name));

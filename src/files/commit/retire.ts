@@ -27,7 +27,7 @@ export function hiddenPlace(path: string, id: string): string {
   return childOf(childOf(splitPath(path)[0], RETIRED_FOLDER), id);
 }
 
-/** In place of the unlink that would end a file's life. */
+/** Moves a file to its hidden name, where it would otherwise be unlinked. */
 export function retireByRename(phase: Phase, from: Entry, folder: Folder, id: string): void {
   createInOwnFolder(phase, folder, RETIRED_FOLDER, (retired) => {
     try {

@@ -27,7 +27,9 @@ export function* seal(_: Phase, { staged: { descriptor }, tail }: { staged: Stag
 export interface HelpedSeal {
   /** Waits for the seal, and throws its error. */
   assertSealed(): void;
-  /** Gives the question to ask just before the rename. If the answer is no, `assertSealed` tells whether the seal failed. */
+  /**
+   * Gives the check to run just before the rename. If that gives false, `assertSealed` tells whether the seal failed.
+   */
   beginLastLook(): () => boolean;
 }
 

@@ -14,7 +14,9 @@ import type { Phase } from '../io/phases.js';
 import { parseNames, STAGING_FOLDER } from './layout.js';
 
 const CREATE_TRIES = 40;
-/** By this try, a staging folder that is closed to us is no longer one that its maker is about to open up. */
+/**
+ * A new staging folder is closed to others for a moment. One that still is at this try will stay so, and is moved away.
+ */
 const CLEAR_FROM_TRY = 25;
 const LIST_TRIES = 5;
 

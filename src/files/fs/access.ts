@@ -4,7 +4,7 @@ import { getAttributeSync, removeAttributeSync, setAttributeSync } from '@napi-r
 import { type FileStat, isSameFile, type LiveStat, othersMayWrite } from '../../share/file-stat.js';
 import { asBuffer } from '../../support/bytes.js';
 import { closeQuietly } from '../../support/close-quietly.js';
-import { errnoOf, ignoring, MAY_NOT, NO_HARD_LINKS } from '../../support/errno.js';
+import { errnoOf, ignoring, NO_HARD_LINKS } from '../../support/errno.js';
 import { messageOf, PathlockError } from '../../support/errors.js';
 import {
   type Attributes,
@@ -18,6 +18,7 @@ import {
 import { driverOf } from './drivers.js';
 import { at, type Entry, openFolder, pathOf, removeIfEmpty, statAt, statOpen, unlinkIfThere } from './folder.js';
 import { READING } from './local.js';
+import { copyOwner } from './owner.js';
 
 /** The suffix of the folder in which a new file gets its attributes. */
 export const PRIVATE = '.private';
@@ -40,10 +41,7 @@ export interface NewFile extends Entry {
 
 /** Gives a new file the owner, group, mode, ACL and extended attributes of an old one, or refuses. */
 export function copyAccess(old: ExistingFile, made: NewFile): void {
-  const changeOwner = (uid: number, gid: number): boolean =>
-    ignoring(MAY_NOT, () => (fs.fchownSync(made.descriptor, uid, gid), true)) ?? false;
-  const keptGroup = made.stat.gid === old.stat.gid || changeOwner(-1, old.stat.gid);
-  const keptOwner = made.stat.uid === old.stat.uid || changeOwner(old.stat.uid, -1);
+  const { keptOwner, keptGroup } = copyOwner(old.stat, made.stat, made.descriptor);
   if (!keptOwner || !keptGroup) refuseLockOut(old, keptOwner, keptGroup);
 
   let copied: Attributes | undefined;

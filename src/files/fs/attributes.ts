@@ -15,7 +15,7 @@ export type Attributes = Map<string, Uint8Array | undefined>;
 /** The library gives an errno only in its message. 524 is the kernel's own ENOTSUPP. */
 const UNSUPPORTED = new RegExp(`os error (${constants.errno.ENOTSUP}|${constants.errno.ENOSYS}|524)\\b`);
 
-export function isUnsupported(error: unknown): boolean {
+function isUnsupported(error: unknown): boolean {
   return UNSUPPORTED.test(messageOf(error));
 }
 

@@ -2,15 +2,14 @@ import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import { type FileStat, isFolder, isRegular, type LiveStat } from '../../share/file-stat.js';
 import { childOf } from '../../share/paths.js';
-import { closeQuietly } from '../../support/close-quietly.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { driverOf, refreshAndStat } from './drivers.js';
-import { at, type Entry, type Folder, list, openSubfolder, statAt, unlinkIfThere } from './folder.js';
+import { at, type Entry, type Folder, list, statAt, unlinkIfThere, withSubfolder } from './folder.js';
 
 // A bundle is a folder that is one delivery. One stat stands for all of it, so that whatever tells a changed file by its
 // stat tells a changed bundle too: `size` is a hash of the listing, and the times are the newest of its files'.
 
-export const MAX_BUNDLE_ENTRIES = 100_000;
+const MAX_BUNDLE_ENTRIES = 100_000;
 const MAX_DEPTH = 32;
 
 export interface Bundle {
@@ -47,13 +46,13 @@ export function readBundle({ folder: parent, name }: Entry, { isFresh, onFolder 
       listing.update(
         `${relative}\0${stat && isRegular(stat) ? [stat.exactIno, stat.size, stat.mtimeMs].join() : ''}\0`,
       );
-      if (stat && isFolder(stat)) inSubfolder(folder, each, (inner) => walk(inner, relative, depth + 1));
+      if (stat && isFolder(stat)) withSubfolder(folder, each, (inner) => walk(inner, relative, depth + 1));
       else if (stat && isRegular(stat)) files.push({ relative, stat });
       else if (stat || each.includes('\ufffd')) fault ??= `${relative} is not a regular file, or its name is not UTF-8`;
     }
   };
   const own = isFresh ? refreshAndStat(parent, name) : statAt(parent, name);
-  if (!own || !inSubfolder(parent, name, (folder) => (walk(folder, '', 1), true))) return undefined;
+  if (!own || !withSubfolder(parent, name, (folder) => (walk(folder, '', 1), true))) return undefined;
   const newest = (time: 'mtimeMs' | 'ctimeMs'): number =>
     files.reduce((latest, { stat }) => Math.max(latest, stat[time]), files.length > 0 ? 0 : own[time]);
   const stat = {
@@ -73,21 +72,11 @@ export function statLike(earlier: FileStat, entry: Entry, statFile: () => LiveSt
 
 /** Removes a folder with all that is in it. It goes through open folders, so a swapped symlink cannot lead it elsewhere. */
 export function removeTree({ folder, name }: Entry): void {
-  const wasFolder = inSubfolder(
+  const wasFolder = withSubfolder(
     folder,
     name,
     (inner) => (list(inner).forEach((each) => removeTree({ folder: inner, name: each })), true),
   );
   if (wasFolder) ignoring(GONE, () => fs.rmdirSync(at(folder, name)));
   else unlinkIfThere(folder, name);
-}
-
-function inSubfolder<T>(parent: Folder, name: string, use: (folder: Folder) => T): T | undefined {
-  const folder = openSubfolder(parent, name);
-  if (!folder) return undefined;
-  try {
-    return use(folder);
-  } finally {
-    closeQuietly(folder.descriptor);
-  }
 }

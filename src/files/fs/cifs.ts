@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { getAttributeSync, setAttributeSync } from '@napi-rs/xattr';
-import { closeQuietly } from '../../support/close-quietly.js';
+import { closeQuietly, withDescriptor } from '../../support/close-quietly.js';
 import { ignoring, isErrno } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { blockFor, now } from '../../support/time.js';
@@ -71,10 +71,5 @@ export const cifs: Driver = {
 function openPastKeptHandles(folder: Folder, name: string, flags: number): number | undefined {
   const decoy = openIfThere(folder, name, flags | fs.constants.O_APPEND);
   // Without it, the second open could be answered with a kept handle of the file that has gone.
-  if (decoy === undefined) return undefined;
-  try {
-    return openIfThere(folder, name, flags);
-  } finally {
-    closeQuietly(decoy);
-  }
+  return withDescriptor(decoy, () => openIfThere(folder, name, flags));
 }

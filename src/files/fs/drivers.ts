@@ -27,7 +27,10 @@ const BY_MAGIC: Record<number, Filesystem> = {
   0x65735546: 'fuse',
 };
 
-/** On CIFS and FUSE each refresh lists the folder, so calls there gain more from sharing a thread than from overlapping. */
+/**
+ * Only NFS gets more threads and helpers. On CIFS and FUSE each refresh lists the folder, and calls on one thread share
+ * that.
+ */
 const NFS_TYPE = /^nfs4?$/;
 
 interface Identified {

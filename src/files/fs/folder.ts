@@ -1,8 +1,8 @@
 import fs from 'node:fs';
 import { type LiveStat, toLiveStat } from '../../share/file-stat.js';
 import { childOf } from '../../share/paths.js';
-import { closeQuietly } from '../../support/close-quietly.js';
-import { GONE, ignoring, MISSING } from '../../support/errno.js';
+import { closeQuietly, withDescriptor } from '../../support/close-quietly.js';
+import { GONE, ignoring, MISSING, READ_ONLY } from '../../support/errno.js';
 
 const { O_DIRECTORY, O_NOFOLLOW } = fs.constants;
 /** Opens a place in the tree without asking for read access or sending an open to the server. Node has no name for it. */
@@ -75,6 +75,12 @@ export function openSubfolder(parent: Folder, name: string, { isExpected = false
   return ignoring(MISSING, open);
 }
 
+/** Lends `use` a subfolder. Gives nothing unless a real folder has that name. */
+export function withSubfolder<T>(parent: Folder, name: string, use: (folder: Folder) => T): T | undefined {
+  const folder = openSubfolder(parent, name);
+  return folder && withDescriptor(folder.descriptor, () => use(folder));
+}
+
 /** A second descriptor of a folder, for a caller that keeps it beyond the current batch. */
 export function reopenFolder(folder: Folder): Folder {
   return { ...folder, descriptor: fs.openSync(at(folder), O_PATH | O_DIRECTORY) };
@@ -98,12 +104,7 @@ export function assertPresent(folder: Folder, name: string): void {
 /** Lends `use` a real open of a folder, which unlike a stat makes a network client ask its server. It needs read access. */
 export function withOpenFolder<T>(folder: Folder, use: (descriptor: number) => T): T | undefined {
   const descriptor = ignoring(['EACCES'], () => fs.openSync(at(folder), 'r'));
-  if (descriptor === undefined) return undefined;
-  try {
-    return use(descriptor);
-  } finally {
-    closeQuietly(descriptor);
-  }
+  return withDescriptor(descriptor, use);
 }
 
 export function statFolderLatest(folder: Folder): LiveStat {
@@ -123,5 +124,5 @@ export function unlinkIfThere(folder: Folder, name: string): void {
 }
 
 export function removeIfEmpty(parent: Folder, name: string): void {
-  ignoring([...MISSING, ...NOT_EMPTY, 'EACCES', 'EPERM', 'EBUSY', 'EROFS'], () => fs.rmdirSync(at(parent, name)));
+  ignoring([...MISSING, ...NOT_EMPTY, ...READ_ONLY, 'EBUSY'], () => fs.rmdirSync(at(parent, name)));
 }

@@ -53,6 +53,7 @@ export const gluster: Driver = {
   ...fuse,
   renameOverOpenFile: 'atomic',
   refreshForOthers: forceLookup,
+  /** Unlike that of `fuse`, it opens the file with this driver's `openLatest`, which renews its times. */
   statLatest(folder, name) {
     forceLookup(folder, name);
     return unknown.statLatest.call(this, folder, name);

@@ -4,6 +4,7 @@ import { hasSameRights, othersMayWrite } from '../../share/file-stat.js';
 import { ignoring, MAY_NOT } from '../../support/errno.js';
 import { listAttributes, NFS4_ACL, POSIX_ACL, readAttribute } from './attributes.js';
 import { at, type Folder, statAt, statOpen } from './folder.js';
+import { copyOwner } from './owner.js';
 
 const { O_RDONLY, O_DIRECTORY, O_NOFOLLOW } = fs.constants;
 
@@ -24,10 +25,7 @@ export function makeFolderLikeParent(parent: Folder, name: string): void {
     const made = statOpen(descriptor);
     // Someone may have renamed an existing private folder to this name, to have us open it up.
     if (made.mtimeMs < wanted.ctimeMs && fs.readdirSync(at({ descriptor })).length > 0) return;
-    const changeOwner = (uid: number, gid: number): boolean =>
-      ignoring(MAY_NOT, () => (fs.fchownSync(descriptor, uid, gid), true)) ?? false;
-    const keptGroup = made.gid === wanted.gid || changeOwner(-1, wanted.gid);
-    const keptOwner = made.uid === wanted.uid || changeOwner(wanted.uid, -1);
+    const { keptOwner, keptGroup } = copyOwner(wanted, made, descriptor);
     // Our own group must not get the rights of the parent's.
     const mode = keptGroup ? wanted.mode & 0o7777 : (wanted.mode & 0o7707) | ((wanted.mode & 0o7) << 3);
     if ((made.mode & 0o7777) !== mode) ignoring(MAY_NOT, () => fs.fchmodSync(descriptor, mode));

@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import { isRegular } from '../../share/file-stat.js';
 import { foldName } from '../../share/key.js';
-import { closeQuietly } from '../../support/close-quietly.js';
-import { GONE, ignoring, isErrno } from '../../support/errno.js';
+import { withDescriptor } from '../../support/close-quietly.js';
+import { GONE, ignoring, isErrno, READ_ONLY } from '../../support/errno.js';
 import type { Driver } from './driver.js';
 import { at, type Folder, list, statAt, statOpen } from './folder.js';
 import { local, openIfThere } from './local.js';
@@ -36,29 +36,22 @@ export const unknown: Driver = {
   statLatest(folder, name) {
     const cached = statAt(folder, name);
     if (cached && !isRegular(cached)) return cached;
-    const descriptor = ignoring(GONE, () => this.openLatest(folder, name));
-    if (descriptor === undefined) return undefined;
-    try {
-      return ignoring(GONE, () => statOpen(descriptor));
-    } finally {
-      closeQuietly(descriptor);
-    }
+    const opened = ignoring(GONE, () => this.openLatest(folder, name));
+    return withDescriptor(opened, (descriptor) => ignoring(GONE, () => statOpen(descriptor)));
   },
 };
 
 /** Creating a name outdates what this host has cached of the folder. Gives nothing to a user who may only read. */
 function createSibling(folder: Folder): string | undefined {
   const name = SIBLING_PREFIX + randomUUID();
-  const descriptor = ignoring(['EROFS', 'EACCES', 'EPERM', 'ENOSPC', 'EDQUOT'], () =>
-    fs.openSync(at(folder, name), 'wx'),
-  );
+  const descriptor = ignoring([...READ_ONLY, 'ENOSPC', 'EDQUOT'], () => fs.openSync(at(folder, name), 'wx'));
   if (descriptor === undefined) return undefined;
   ignoring(GONE, () => fs.closeSync(descriptor));
   return name;
 }
 
 function removeSibling(folder: Folder, name: string): void {
-  ignoring([...GONE, 'EROFS', 'EACCES', 'EPERM', 'EBUSY', 'EISDIR'], () => fs.unlinkSync(at(folder, name)));
+  ignoring([...GONE, ...READ_ONLY, 'EBUSY', 'EISDIR'], () => fs.unlinkSync(at(folder, name)));
 }
 
 /** The owner that the server gives our files, which is not our own uid where root is squashed. */
@@ -92,11 +85,6 @@ export function isListed(folder: Folder, name: string): boolean {
 export function syncAgain(folder: Folder, name: string | undefined, flags: number): void {
   if (name === undefined) return;
   // Another writer may have replaced or moved the file by now, and then it has synced the folder itself.
-  const descriptor = ignoring([...GONE, 'EACCES', 'EBUSY', 'EINVAL'], () => openIfThere(folder, name, flags));
-  if (descriptor === undefined) return;
-  try {
-    ignoring(GONE, () => fs.fsyncSync(descriptor));
-  } finally {
-    closeQuietly(descriptor);
-  }
+  const opened = ignoring([...GONE, 'EACCES', 'EBUSY', 'EINVAL'], () => openIfThere(folder, name, flags));
+  withDescriptor(opened, (descriptor) => ignoring(GONE, () => fs.fsyncSync(descriptor)));
 }

@@ -1,7 +1,7 @@
 import { isFolder, isRegular, type LiveStat } from '../../share/file-stat.js';
 import { keyOf } from '../../share/key.js';
 import { childOf, splitPath } from '../../share/paths.js';
-import { GONE, ignoring, isErrno, MISSING, rootErrno } from '../../support/errno.js';
+import { GONE, ignoring, isErrno, MISSING, READ_ONLY, rootErrno } from '../../support/errno.js';
 import { backupsIn } from '../commit/backups.js';
 import { type EndedAttempt, evictAll } from '../commit/evict.js';
 import { ASIDE, BASE, type FileId, namesOf, type StagingName, unfinishedAttempts } from '../commit/layout.js';
@@ -102,7 +102,7 @@ export function prepareLocked(phase: Phase, { relative, given, evicts, ended }: 
     if (found) attempts = evictAll(phase, folder, found.staging, found.listing, file);
   } catch (error) {
     // A user who may not evict here may not write here either, and so has no update to lose.
-    if (![...GONE, 'EACCES', 'EPERM', 'EROFS'].includes(rootErrno(error) ?? '')) throw error;
+    if (![...GONE, ...READ_ONLY].includes(rootErrno(error) ?? '')) throw error;
   }
   if (attempts.some(({ id }) => !ended.includes(id))) return { kind: 'evicted others', attempts };
 

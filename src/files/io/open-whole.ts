@@ -2,7 +2,7 @@ import { isRegular, isSameContent } from '../../share/file-stat.js';
 import { keyOf } from '../../share/key.js';
 import { refuseOwnFiles } from '../../share/locate.js';
 import { splitPath } from '../../share/paths.js';
-import { closeQuietly } from '../../support/close-quietly.js';
+import { withDescriptor } from '../../support/close-quietly.js';
 import { GONE, ignoring, isErrno, vanished } from '../../support/errno.js';
 import { readAppend, wholeLength } from '../commit/append.js';
 import { COMMITTED, namesOf, purposeOf } from '../commit/layout.js';
@@ -14,7 +14,8 @@ import { type Entry, type Folder, statOpen } from '../fs/folder.js';
 import { openLatest, type OpenResult } from './open-latest.js';
 import type { Phase, Phased } from './phases.js';
 
-// Reading without a lock while records are about. A reader finishes nothing, and so needs no right to write.
+// Reading without a lock while appends or commits of several files may be unfinished. A reader finishes nothing, and so
+// needs no right to write.
 
 /** Only the first `length` bytes of the content count. */
 export type WholeResult = (OpenResult & { length?: number }) | { kind: 'keeps changing' };
@@ -86,13 +87,10 @@ function lengthWith(
 ): number | undefined {
   const record = readAppend(staging, id);
   if (!record && !driverOf(staging).statLatest(staging, id)) throw vanished(id);
-  const descriptor = record?.name === name ? driverOf(folder).openLatest(folder, name) : undefined;
-  if (descriptor === undefined) return undefined;
-  try {
+  const opened = record?.name === name ? driverOf(folder).openLatest(folder, name) : undefined;
+  return withDescriptor(opened, (descriptor) => {
     const stat = statOpen(descriptor);
     if (stat.exactIno !== inode) throw vanished(name);
     return isRegular(stat) ? wholeLength(staging, record!, descriptor) : undefined;
-  } finally {
-    closeQuietly(descriptor);
-  }
+  });
 }

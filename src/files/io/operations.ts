@@ -3,7 +3,7 @@ import type { LiveStat } from '../../share/file-stat.js';
 import { MARKER_FILE } from '../../share/marker.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { joined } from '../../support/bytes.js';
-import { closeQuietly } from '../../support/close-quietly.js';
+import { closeQuietly, withDescriptor } from '../../support/close-quietly.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { finishAppend } from '../commit/append.js';
 import { bringBack, checkRestore } from '../commit/bring-back.js';
@@ -120,12 +120,8 @@ export const operations = {
 
   /** Makes a file durable that another writer or program may have left unsynced. */
   *syncFile(phase: Phase, { folder, name }: Entry): Phased<void> {
-    const descriptor = ignoring([...GONE, 'EACCES'], () => driverOf(folder).openLatest(folder, name));
-    try {
-      if (descriptor !== undefined) ignoring(['EINVAL', ...GONE], () => fs.fsyncSync(descriptor));
-    } finally {
-      if (descriptor !== undefined) closeQuietly(descriptor);
-    }
+    const opened = ignoring([...GONE, 'EACCES'], () => driverOf(folder).openLatest(folder, name));
+    withDescriptor(opened, (descriptor) => ignoring(['EINVAL', ...GONE], () => fs.fsyncSync(descriptor)));
     yield;
     phase.sync(folder, name);
   },
@@ -139,12 +135,8 @@ export const operations = {
     readStart(descriptor, size),
 
   readStartOf(_: Phase, { folder, name, length }: Entry & { length: number }): Uint8Array {
-    const descriptor = length > 0 ? driverOf(folder).openLatest(folder, name) : undefined;
-    try {
-      return descriptor === undefined ? new Uint8Array() : joined([readAt(descriptor, 0, length)]);
-    } finally {
-      if (descriptor !== undefined) closeQuietly(descriptor);
-    }
+    const opened = length > 0 ? driverOf(folder).openLatest(folder, name) : undefined;
+    return withDescriptor(opened, (descriptor) => joined([readAt(descriptor, 0, length)])) ?? new Uint8Array();
   },
 
   readInto: (

@@ -95,8 +95,8 @@ export class Phase {
   }
 
   /**
-   * Like `folder`, but as this host has the path cached, which saves a request for each of its parts. Gives nothing on a
-   * local disk, where there is nothing to save. The caller has to check the path before anything comes of its work.
+   * Like `folder`, but as this host has the path cached, which saves a request for each of its parts. Gives nothing except
+   * on NFS. The caller has to check the path before anything comes of its work.
    */
   cachedFolder(relative: string): Folder | undefined {
     this.#root();

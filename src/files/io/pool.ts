@@ -42,7 +42,10 @@ interface Thread {
   busy?: { calls: Call[]; since: number; timeoutMs: number; hung: boolean; isTidying?: true } | undefined;
 }
 
-/** A thread gets helpers once this many files have been staged with nothing else to do. One change would not repay them. */
+/**
+ * A thread gets helpers once this many files have been staged with nothing else to do. Starting them costs more than
+ * they save on one change.
+ */
 const STAGES_BEFORE_HELPERS = 2;
 const WATCHDOG_MS = 100;
 const CLOSING_MS = 1000;
