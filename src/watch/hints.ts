@@ -8,7 +8,10 @@ export interface HintListener {
   failed(error: unknown): void;
 }
 
-/** chokidar would list and stat every entry of each folder that it watches, which the scanner has just done. */
+/**
+ * chokidar would list and stat every entry of each folder that it watches, which the scanner has just done. No public
+ * option turns that off, and on 100,000 files it costs about 2 s of CPU and 400 MB.
+ */
 class FolderWatcher extends FSWatcher {
   override createScanStream(): undefined {
     return undefined;
@@ -16,8 +19,8 @@ class FolderWatcher extends FSWatcher {
 }
 
 /**
- * The kernel's word on local changes. It is only a hint: other hosts' writes and an overflow are silent.
- * This leans on `raw` and `createScanStream`, which chokidar may change, so its version is pinned.
+ * Reports local changes as the kernel sees them. They are only hints: other hosts' writes and an overflow give no event.
+ * chokidar may change `raw` and `createScanStream`, so its version is pinned, and test/watch/hints.test.js checks both.
  */
 export class Hints {
   /** Each watched folder's identity. */
