@@ -9,7 +9,7 @@ import { explain, messageOf } from '../support/errors.js';
 import { now } from '../support/time.js';
 import { BundleScanner } from './bundle-scanner.js';
 import { ChangeBuffer } from './change-buffer.js';
-import { Hints } from './hints.js';
+import type { Hints } from './hints.js';
 import type { AnyScanner, Command, Report, ScanSummary } from './protocol.js';
 import { Scanner } from './scanner.js';
 
@@ -34,7 +34,7 @@ export class RuleWatch {
     share: ShareRoot,
     rule: number,
     selection: Selection,
-    withHints: boolean,
+    HintsClass: typeof Hints | undefined,
     report: (report: Report) => void,
   ) {
     this.#share = share;
@@ -51,8 +51,8 @@ export class RuleWatch {
       hasStaging: (folder) => report({ kind: 'staging', rule, folder }),
       left: (folder) => this.#hints?.unwatch(folder),
     });
-    if (!withHints) return;
-    this.#hints = new Hints({
+    if (!HintsClass) return;
+    this.#hints = new HintsClass({
       touched: (folder, name) => this.#gather(folder, name),
       watching: (folder) => this.#gather(folder, ''),
       failed: (error) => this.#warnOfHints(error),
