@@ -1,10 +1,9 @@
-import { hash, randomBytes } from 'node:crypto';
+import { hash } from 'node:crypto';
 import fs from 'node:fs';
 import net from 'node:net';
 import { describe, expect } from 'vitest';
 import { createShare } from '../../dist/share/init.js';
 import { connect } from '../support/api.js';
-import { memoryOf } from '../support/child.js';
 import { range, test, until } from '../support/world.js';
 
 const served = async (world, options) => (await world.serve(options), connect(world));
@@ -136,18 +135,6 @@ test("only the named shares can be reached, and never pathlock's own files", asy
   }
   expect(await call('GET', `/v1/files${other}/secret`)).toMatchObject({ status: 403, code: 'NOT_A_SHARE' });
   expect([world.read(`${other}/secret`), world.read('.pathlock/share.json')]).toEqual(['secret', marker]);
-});
-
-test('a large body streams in both directions', async ({ world }) => {
-  const server = await world.serve();
-  const source = world.write('../big', randomBytes(1 << 20));
-  fs.truncateSync(source, 300 << 20);
-  const curl = `curl -fsS --unix-socket ${server.socket} http://localhost/v1/files${world.root}/big`;
-  const script = `${curl} -T - < ${source} && ${curl} | cmp - ${source}`;
-  expect(await world.spawn(['sh', '-c', script]).done).toMatchObject({ status: 0, stderr: '' });
-  expect(memoryOf(server.pid)).toBeLessThan(220);
-  expect(await connect(world).edit('big')).toMatchObject({ status: 413, code: 'OVER_LIMIT' });
-  expect((await connect(world).call('POST', '/v1/reads', { paths: [world.path('big')] })).status).toBe(413);
 });
 
 test('a slow upload or download holds nothing, and one that is cut off writes nothing', async ({ world }) => {

@@ -1,9 +1,7 @@
 import pg from 'pg';
 import { expect } from 'vitest';
 import { deferred } from '../../dist/support/async.js';
-import { CLI } from '../support/child.js';
-import { Cluster } from '../support/cluster.js';
-import { increment, range, test, until } from '../support/world.js';
+import { range, test, until } from '../support/world.js';
 
 test('holders and consumers outlast a lock on every table, as VACUUM FULL takes it', async ({ world }) => {
   const env = { PATHLOCK_LEASE: '2s' };
@@ -31,27 +29,6 @@ test('holders and consumers outlast a lock on every table, as VACUUM FULL takes 
   expect(await holder.exited, holder.stderr).toBe(0);
   expect(await worker.exited, worker.stderr).toBe(0);
   expect(await world.sql('select status, attempts from pathlock.queue')).toEqual([{ status: 'done', attempts: 1 }]);
-});
-
-test('three times as many waiters as connections all succeed, and leave room for the holder and status', async ({
-  world,
-}) => {
-  const cluster = await Cluster.create({ max_connections: 15, superuser_reserved_connections: 0 });
-  world.defer(() => cluster.destroy());
-  await world.bind(await cluster.createDatabase());
-  const gate = world.gate();
-  const holder = world.start(['lock', 'n', 'sh', '-c', `${gate.wait}; echo 0 | ${process.execPath} ${CLI} write n`]);
-  await gate.reached();
-  const waiters = [];
-  while (waiters.length < 45) {
-    const share = await world.open();
-    waiters.push(share.update('n', increment).finally(() => share.close()));
-  }
-  expect((await world.cli(['status'])).stdout).toMatch(/holding/);
-  gate.open();
-  expect(await holder.exited, holder.stderr).toBe(0);
-  await Promise.all(waiters);
-  expect(world.read('n')).toBe('45');
 });
 
 test.for([

@@ -1,11 +1,11 @@
 import { once } from 'node:events';
 import { expect } from 'vitest';
-import { Cluster, freePort, sql } from '../support/cluster.js';
+import { Cluster, freePort, MEMORY_FOLDER, sql } from '../support/cluster.js';
 import { Proxy } from '../support/proxy.js';
 import { range, test, until } from '../support/world.js';
 
 async function ownCluster(world) {
-  const cluster = await Cluster.create();
+  const cluster = await Cluster.create({}, MEMORY_FOLDER);
   world.defer(() => cluster.destroy());
   await world.bind(await cluster.createDatabase());
   return cluster;

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { expect } from 'vitest';
-import { Cluster, serverAccount, sql } from '../support/cluster.js';
+import { Cluster, MEMORY_FOLDER, serverAccount, sql } from '../support/cluster.js';
 import { test, until } from '../support/world.js';
 
 const PASSWORD = 'c0rrect-h0rse';
@@ -9,7 +9,7 @@ const NEW_CERTIFICATE = 'req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramge
 
 /** Moves the world to a server that has a certificate for localhost from a private CA. */
 async function tlsServer(world, rule = 'hostssl all app all scram-sha-256') {
-  const cluster = await Cluster.create();
+  const cluster = await Cluster.create({}, MEMORY_FOLDER);
   world.defer(() => cluster.destroy());
   await world.bind(await cluster.createDatabase());
   const openssl = (line) =>

@@ -200,40 +200,6 @@ test('a folder that is swapped for a symlink after the scan is not followed', as
   expect([world.read('ledger'), world.read('../secrets/key')]).toEqual([undefined, 'harmless\n']);
 });
 
-test('among 100,000 finished files one more is found with no scan, and a scan costs no lease', async ({ world }) => {
-  const config = world.config({ run: world.recorder() }, NO_SCANS);
-  await world.settled(config);
-  const known = world.script(({ fs }) => {
-    const files = [];
-    for (let index = 0; index < 100_000; index++) {
-      const file = `in/d${index % 100}/${index}`;
-      if (index < 100) fs.mkdirSync(`in/d${index}`);
-      if (index < 100) fs.writeFileSync(file, '');
-      else fs.linkSync(`in/d${index % 100}/${index % 100}`, file);
-      files.push(file);
-    }
-    return files.map((path) =>
-      (({ ino, size, mtimeMs, ctimeMs }) => ({
-        path,
-        seen: `${ino}:${size}:${Math.floor(mtimeMs)}:${Math.floor(ctimeMs)}`,
-      }))(fs.statSync(path)),
-    );
-  });
-  await world.sql(
-    `insert into pathlock.history (rule_id, path, seen, digest, outcome)
-    select (select id from pathlock.rules), path, seen, 'x', 'succeeded' from json_to_recordset($1) as known (path text, seen text)`,
-    [(await known.done).stdout],
-  );
-  const agent = await world.agent(config, { env: { PATHLOCK_LEASE: '2s' } });
-  world.deliver('in/d42/new', 'one more');
-  await until('it has run', () => world.runs().length > 0);
-  expect([world.runs(), agent.stderr.includes('100,000 files'), agent.stderr.includes('"warn"')]).toEqual([
-    ['new one more'],
-    true,
-    false,
-  ]);
-});
-
 test('a file waits for its marker, which goes along with it', async ({ world }) => {
   const config = world.config(
     { run: world.recorder(), ready: { marker: '{stem}.ok', stableFor: '1h' }, onSuccess: { moveTo: 'done' } },

@@ -23,8 +23,8 @@ export async function freePort() {
   return port;
 }
 
-export function serverFolder(name) {
-  const folder = fs.mkdtempSync(path.join(os.tmpdir(), `pathlock-${name}-`));
+export function serverFolder(name, parent = os.tmpdir()) {
+  const folder = fs.mkdtempSync(path.join(parent, `pathlock-${name}-`));
   fs.chmodSync(folder, 0o755);
   if (isRoot) fs.chownSync(folder, serverAccount.uid, serverAccount.gid);
   return folder;
@@ -36,14 +36,25 @@ export async function sql(url, text, values) {
   return (await client.query(text, values).finally(() => client.end())).rows;
 }
 
+/** Where a test's server keeps its files if there is room. Its syncs stay on, as `doctor` demands, and cost nothing. */
+export const MEMORY_FOLDER = freeBytes('/dev/shm') > 2 ** 30 ? '/dev/shm' : undefined;
+
+function freeBytes(folder) {
+  const { bavail, bsize } = fs.existsSync(folder) ? fs.statfsSync(folder) : { bavail: 0, bsize: 0 };
+  return bavail * bsize;
+}
+
 /** A PostgreSQL server of the test's own, on loopback. */
 export class Cluster {
-  folder = serverFolder('pg');
-  data = path.join(this.folder, 'data');
   #databases = 0;
 
-  static async create(settings = {}) {
-    const cluster = new Cluster();
+  constructor(parentFolder) {
+    this.folder = serverFolder('pg', parentFolder);
+    this.data = path.join(this.folder, 'data');
+  }
+
+  static async create(settings = {}, parentFolder) {
+    const cluster = new Cluster(parentFolder);
     cluster.run(
       'initdb',
       '--no-sync',
@@ -76,7 +87,7 @@ export class Cluster {
   }
 
   async standby(settings = {}) {
-    const standby = new Cluster();
+    const standby = new Cluster(path.dirname(this.folder));
     standby.run('pg_basebackup', '--no-sync', '--checkpoint=fast', '-R', '-d', this.adminUrl(), '-D', standby.data);
     await standby.#configure({ synchronous_standby_names: '', ...settings });
     return standby;
@@ -131,5 +142,10 @@ export class Cluster {
 
 export async function createDatabase(adminUrl, name) {
   await sql(adminUrl, `create database ${name} owner app`);
+  return appUrl(adminUrl, name);
+}
+
+/** The URL of a database on the same server, for an ordinary role. */
+export function appUrl(adminUrl, name) {
   return adminUrl.replace('admin@', 'app@').replace(/\w+$/, name);
 }

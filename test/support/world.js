@@ -11,6 +11,7 @@ import { findShare } from '../../dist/share/find.js';
 import { changeMarker, createShare } from '../../dist/share/init.js';
 import { Child, CLI, PROJECT } from './child.js';
 import { createDatabase, sql } from './cluster.js';
+import { TemplateCopier } from './template.js';
 import { until } from './until.js';
 
 export { until };
@@ -25,7 +26,16 @@ export const test = base.extend({
   },
 });
 
-export const newDatabase = () => createDatabase(inject('adminUrl'), `db${randomUUID().replaceAll('-', '')}`);
+const copier = new TemplateCopier(inject('adminUrl'), inject('template'));
+const newName = () => `db${randomUUID().replaceAll('-', '')}`;
+
+/** An empty database, without pathlock's schema. */
+export const newDatabase = () => createDatabase(inject('adminUrl'), newName());
+
+async function idOf(url) {
+  const database = await Database.find({ database: url });
+  return database.id().finally(() => database.close());
+}
 
 export class World {
   top = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), 'pathlock-test-')));
@@ -35,17 +45,19 @@ export class World {
   static async create(url) {
     const world = new World();
     fs.chmodSync(world.top, 0o755);
-    await world.bind(url ?? (await newDatabase()));
+    const database = url ? { url } : await copier.copy(newName());
+    if (database.drop) world.defer(database.drop);
+    await world.bind(database.url, database.id);
     return world;
   }
 
   /** Starts afresh with another database. */
-  async bind(url) {
+  async bind(url, databaseId) {
     this.url = url;
     this.env = { PATH: process.env.PATH, HOME: this.top, PATHLOCK_DATABASE_URL: url, PATHLOCK_CONFIG: '/dev/null' };
+    if (inject('nodeOptions')) this.env.NODE_OPTIONS = inject('nodeOptions');
     fs.rmSync(this.root, { recursive: true, force: true });
-    const database = await Database.find({ database: url });
-    this.shareId = createShare(this.root, await database.id().finally(() => database.close())).id;
+    this.shareId = createShare(this.root, databaseId ?? (await idOf(url))).id;
   }
 
   /** On such a share an append copies, and so ends in a rename like any update. */
@@ -138,7 +150,7 @@ export class World {
   /** `faults` are for fs-faults.cjs. */
   spawn(argv, { env, faults, ...options } = {}) {
     const injection = faults && {
-      NODE_OPTIONS: `--require "${PROJECT}/test/support/fs-faults.cjs"`,
+      NODE_OPTIONS: `${this.env.NODE_OPTIONS ?? ''} --require "${PROJECT}/test/support/fs-faults.cjs"`,
       FS_FAULTS: JSON.stringify(faults),
     };
     const child = new Child(argv, { cwd: this.root, ...options, env: { ...this.env, ...injection, ...env } });
