@@ -2,7 +2,7 @@ import type { ActivityCounter } from '../rules/activity.js';
 import type { RuleEvent } from '../rules/context.js';
 import { WAITING } from '../rules/jobs.js';
 import type { KnownRule } from '../rules/registry.js';
-import { formatDuration } from '../support/time.js';
+import { formatDuration } from '../support/format-duration.js';
 import type { Level, Log, LogFields } from './log.js';
 import type { Metrics } from './metrics.js';
 

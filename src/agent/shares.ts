@@ -6,7 +6,8 @@ import { Rule } from '../rules/rule.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { relativeTo } from '../share/paths.js';
 import { explain, hasCode, PathlockError } from '../support/errors.js';
-import { formatDuration, now, pause } from '../support/time.js';
+import { formatDuration } from '../support/format-duration.js';
+import { now, pause } from '../support/time.js';
 
 /** A share that takes longer than this to answer is reported as hung, and does not hold up the others. */
 const HUNG_AFTER_MS = 3000;

@@ -1,6 +1,6 @@
 import { ignore } from '../support/async.js';
 import { hidePasswords, printable, printableLines, withoutPasswords } from '../support/text.js';
-import { formatDuration } from '../support/time.js';
+import { formatDuration } from '../support/format-duration.js';
 
 /** Resolves once the text has been handed over, and rejects if nobody is reading. */
 export function write(text: string | Uint8Array): Promise<void> {

@@ -1,6 +1,7 @@
 import { type UserInfo, userInfo } from 'node:os';
 import { PathlockError } from '../support/errors.js';
-import { DURATION_HINT, formatDuration, parseDuration } from '../support/time.js';
+import { formatDuration } from '../support/format-duration.js';
+import { DURATION_HINT, parseDuration } from '../support/time.js';
 
 export const DEFAULT_CONFIG_FILE = '/etc/pathlock/config.yaml';
 

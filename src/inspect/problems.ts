@@ -7,7 +7,7 @@ import { listBlockingTurns } from '../rules/order/turns.js';
 import { type AgentRecord, describeAgent, describeDisagreement, findDisagreements, isLive } from '../rules/presence.js';
 import type { KnownRule } from '../rules/registry.js';
 import { plural, shellWord } from '../support/text.js';
-import { formatDuration } from '../support/time.js';
+import { formatDuration } from '../support/format-duration.js';
 import type { QueueBacklog, RuleStatus } from './status.js';
 
 export const USUAL_MAX_WAIT_MS = 900_000;

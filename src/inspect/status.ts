@@ -33,6 +33,8 @@ export interface Status {
   database: string;
   /** The worst first. */
   problems: Problem[];
+  /** The texts of the serious ones. */
+  warnings: string[];
   agents: { host: string; pid: number; version: string; lastSeenMs: number; missing: boolean; rules: string[] }[];
   shares: (ShareReport & { host: string; pid: number })[];
   rules: RuleStatus[];
@@ -80,9 +82,11 @@ export async function readStatus(
   const rules = everyRule.filter(
     (rule) => all || rule.agents > 0 || rule.runBy !== null || waitingIn(rule) + rule.failed > 0,
   );
+  const problems = await findProblems(database, { agents, known, rules, queues, periodicJobs, maxWaitMs: maxWait });
   return {
     database: database.address.label,
-    problems: await findProblems(database, { agents, known, rules, queues, periodicJobs, maxWaitMs: maxWait }),
+    problems,
+    warnings: problems.flatMap(({ isSerious, text }) => (isSerious ? text : [])),
     agents: agents.filter(({ stopped }) => !stopped).map(toAgentStatus),
     shares: live.flatMap(({ host, pid, shares }) => shares.map((share) => ({ ...share, host, pid }))),
     rules,

@@ -11,7 +11,7 @@ import { findSetAside, type SetAside } from '../rules/set-aside-table.js';
 import type { Version } from '../rules/version.js';
 import { relativeTo } from '../share/paths.js';
 import { hasCode } from '../support/errors.js';
-import { formatDuration } from '../support/time.js';
+import { formatDuration } from '../support/format-duration.js';
 
 // What one rule has done with one file, or is waiting for.
 

@@ -10,7 +10,7 @@ import { findSetAside, rulesThatMovedUnder } from '../rules/set-aside-table.js';
 import { Runtime, type ShareOptions } from '../runtime/runtime.js';
 import { isFolder, isRegular, type LiveStat } from '../share/file-stat.js';
 import { keyOf } from '../share/key.js';
-import { childOf, relativeTo, splitPath } from '../share/paths.js';
+import { areNested, childOf, relativeTo, splitPath } from '../share/paths.js';
 import { hasCode } from '../support/errors.js';
 import { plural } from '../support/text.js';
 import { describeOverdue } from './problems.js';
@@ -95,9 +95,7 @@ async function explainFile(fleet: Fleet, relative: string, stat: LiveStat | unde
 async function explainFolder(fleet: Fleet, relative: string): Promise<Explanation> {
   const { share } = fleet;
   const explanation = await startExplanation(share, relative);
-  const rules = fleet.rules.filter(
-    ({ selection: { watch } }) => (relativeTo(watch, relative) ?? relativeTo(relative, watch)) !== undefined,
-  );
+  const rules = fleet.rules.filter(({ selection: { watch } }) => areNested(watch, relative));
   const backlogs = await ruleBacklogs(
     share.database,
     rules.map(({ id }) => id),

@@ -1,7 +1,7 @@
 import type { Queryable } from '../db/database.js';
 import type { Session } from '../db/session.js';
 import { type Key, keyNumber } from '../share/key.js';
-import { formatDuration } from '../support/time.js';
+import { formatDuration } from '../support/format-duration.js';
 import { LOCK_KEY_SQL, PATH_LOCKS_SQL } from './main-session.js';
 
 /** A process that holds or awaits a lock. A client other than pathlock is known by its address and backend only. */

@@ -1,6 +1,7 @@
 import { linkedController } from '../support/async.js';
 import { invalidArgument, PathlockError } from '../support/errors.js';
-import { formatDuration, MAX_TIMER_MS, now } from '../support/time.js';
+import { formatDuration } from '../support/format-duration.js';
+import { MAX_TIMER_MS, now } from '../support/time.js';
 
 export interface WaitOptions {
   /** Milliseconds to wait for a busy lock or an absent database. 0 does not wait for a lock; the default is for ever. */

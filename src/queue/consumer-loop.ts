@@ -71,7 +71,7 @@ export class ConsumerLoop {
       const draining = stop.aborted && this.#running.size === 0;
       await this.#round();
       if (draining) return;
-      const idle = this.#running.size === 0 && !this.#mayHaveWork && !this.#mayHaveRecovered;
+      const idle = this.#running.size + this.#prefetched.length === 0 && !this.#mayHaveWork && !this.#mayHaveRecovered;
       if (idle) this.#options.onIdle?.();
       if (this.#room() > 0 && (this.#mayHaveWork || this.#mayHaveRecovered)) continue;
       if (this.#prefetched.length > 0 && this.#running.size < this.#options.concurrency) continue;
@@ -181,6 +181,7 @@ export class ConsumerLoop {
   #returnPrefetched(): void {
     if (this.#prefetched.length === 0) return;
     this.#prefetch.reset();
+    this.#mayHaveWork = true;
     for (const { id, attempt } of this.#prefetched.splice(0))
       this.#putBack.push({ id, attemptsUsed: attempt - 1, delayMs: 0, reason: null });
   }

@@ -1,7 +1,7 @@
 import type { Database } from '../db/database.js';
 import { retryFailed } from '../queue/admin.js';
 import { dismissFailed, dropFailedSql, failedJobsSql, retryDelayed } from '../queue/embedded.js';
-import { relativeTo } from '../share/paths.js';
+import { areNested, relativeTo } from '../share/paths.js';
 import { removeCancellationsUnder } from './cancellations.js';
 import { CHORE_QUEUE_PREFIX, choresOf } from './chores/chores.js';
 import type { RuleContext } from './context.js';
@@ -78,10 +78,7 @@ export async function narrowPlaces(database: Database, places: RulePlace[]): Pro
     ),
   );
   // A rule's folder may have changed since a failure, so a rule that is named alone is always looked at.
-  return places.filter(
-    ({ ruleId, watch }) =>
-      places.length === 1 || moving.has(ruleId) || (relativeTo(path, watch) ?? relativeTo(watch, path)) !== undefined,
-  );
+  return places.filter(({ ruleId, watch }) => places.length === 1 || moving.has(ruleId) || areNested(path, watch));
 }
 
 /** Gives failures a fresh set of attempts. */

@@ -3,7 +3,7 @@ import { WouldEmpty } from '../files/edit.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import { type Job, Postpone } from '../queue/job.js';
 import { settlingMs } from '../share/file-stat.js';
-import { childOf, relativeTo, splitPath } from '../share/paths.js';
+import { childOf, relativeTo } from '../share/paths.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, messageOf } from '../support/errors.js';
 import { act, type ActionResult } from './actions/act.js';
@@ -17,6 +17,7 @@ import type { HistoryEntry } from './history/entry.js';
 import { withdrawChange } from './history/file-changes.js';
 import { readTrace } from './history/queries.js';
 import { jobIdOf } from './history/row.js';
+import { resolveIntent } from './intents.js';
 import { withinTotal, withJobLock } from './job-lock.js';
 import { AttemptFailed, type FileMessage, Superseded, WAITING } from './jobs.js';
 import { recallEarlierVisit } from './late-writes/put-back.js';
@@ -227,39 +228,9 @@ class FileJob {
     }
   }
 
-  /** Finds out what became of a file operation that was not seen through. Resolves to whether that has finished the version. */
-  async #resolveIntent(): Promise<boolean> {
-    const entry = this.#entry;
-    const { intent } = entry.row;
-    if (!intent) return false;
-    if (intent.kind === 'take') return resumeDisposal(this.#context, entry, intent).then(() => false);
-
-    const { share, rule, report } = this.#context;
-    let outcome = await share.recovery.outcomeOf(intent);
-    share.sweeper.usedFor(splitPath(intent.target)[0]);
-    if (outcome === 'unknown' && intent.target === entry.path) {
-      const version = await this.#open();
-      if ((await version?.digestAndClose()) === intent.digest) outcome = 'landed';
-    }
-    const merged = intent.bytes === undefined ? undefined : { bytes: intent.bytes, target: intent.target };
-    if (outcome === 'landed') {
-      await entry.succeed(intent.digest, merged);
-      const to = childOf(share.info.root, intent.target);
-      report({
-        kind: 'succeeded',
-        path: this.#file,
-        durationMs: 0,
-        did: 'an attempt that was cut short had written',
-        to,
-      });
-    }
-    // An output or a rewrite can simply be made again. A second merge could double the file's content.
-    else if (outcome === 'unknown' && rule.config.action.kind === 'merge') {
-      const error = `cannot tell whether it was merged into ${intent.target}: the attempt was cut short, and its evidence has been moved or removed. Look there, and then remove this file or run pathlock retry.`;
-      await this.#fail(intent.digest, error);
-      report({ kind: 'failed', path: this.#file, attempt: this.#job.attempt, error });
-    } else return entry.save({ intent: null }).then(() => false);
-    return true;
+  #resolveIntent(): Promise<boolean> {
+    const digestNow = async (): Promise<string | undefined> => (await this.#open())?.digestAndClose();
+    return resolveIntent(this.#context, this.#entry, { attempt: this.#job.attempt, digestNow });
   }
 
   /** This job has work left, so it comes again, unless the file has changed and another job takes its place. */

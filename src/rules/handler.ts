@@ -12,7 +12,7 @@ export interface BatchContext {
   attempt: number;
   /** The rule's `env`. */
   env: Readonly<Record<string, string>>;
-  /** Aborts on a timeout, a lost lock or a shutdown. A function cannot be killed, so it has to heed this. */
+  /** Aborts on a timeout, a cancellation, a lost lock or a shutdown. A function cannot be killed, so it has to heed this. */
   signal: AbortSignal;
 }
 

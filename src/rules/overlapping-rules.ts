@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
-import { relativeTo } from '../share/paths.js';
+import { areNested, relativeTo } from '../share/paths.js';
 import { describeWaitFor } from './absent-rules.js';
 import * as history from './history/across-rules.js';
 import type { HistoryEntry } from './history/entry.js';
@@ -50,9 +50,8 @@ export class OverlappingRules {
       id,
       selection: { watch, unit },
     } = this.#own;
-    const overlaps = (other: string): boolean => (relativeTo(watch, other) ?? relativeTo(other, watch)) !== undefined;
     this.#others = all.filter(
-      ({ rule }) => rule.id !== id && rule.selection.unit === unit && overlaps(rule.selection.watch),
+      ({ rule }) => rule.id !== id && rule.selection.unit === unit && areNested(watch, rule.selection.watch),
     );
     if (this.#disposes) await history.requeueHeld(this.#database, id);
     this.#knownDigest = digest;

@@ -5,7 +5,7 @@ import { Database } from '../db/database.js';
 import { PrivateServer } from '../db/private-server.js';
 import { describeUser, listLockUsers } from '../locks/holders.js';
 import { localHoldersThrough } from '../locks/nesting.js';
-import { isLive, listAgents } from '../rules/presence.js';
+import { isLive, listAgents, runsRule } from '../rules/presence.js';
 import { knownRules } from '../rules/registry.js';
 import type { ShareRoot } from '../share/marker.js';
 
@@ -34,9 +34,7 @@ async function usersThrough(address: Address, share: ShareRoot): Promise<string[
       listAgents(database),
       knownRules(database, share.id),
     ]);
-    const working = agents.filter(
-      (agent) => isLive(agent) && agent.rules.some(({ id }) => rules.some((rule) => rule.id === id)),
-    );
+    const working = agents.filter((agent) => isLive(agent) && rules.some(({ id }) => runsRule(agent, id)));
     return [...working.map(({ pid, host }) => `the agent with pid ${pid} on ${host}`), ...holders.map(describeUser)];
   } finally {
     await database.close();

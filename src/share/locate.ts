@@ -70,7 +70,7 @@ export class Locator {
   }
 }
 
-export function statIfThere(file: string): fs.Stats | undefined {
+function statIfThere(file: string): fs.Stats | undefined {
   try {
     return ignoring(MISSING, () => fs.lstatSync(file, { throwIfNoEntry: false }));
   } catch (error) {

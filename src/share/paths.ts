@@ -55,3 +55,8 @@ function resolve(absolute: string, symlinksLeft: number): string {
   const target = ignoring([...MISSING, 'EINVAL'], () => fs.readlinkSync(child));
   return target === undefined ? child : resolve(absoluteFrom(folder, target), symlinksLeft - 1);
 }
+
+/** Whether one of two plain paths is at or below the other. */
+export function areNested(one: string, other: string): boolean {
+  return (relativeTo(one, other) ?? relativeTo(other, one)) !== undefined;
+}

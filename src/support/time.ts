@@ -35,5 +35,3 @@ export const SECONDS_HINT = 'Give seconds, such as 0.5, or a duration, such as 2
 export function parseSeconds(text: string): number | undefined {
   return text.trim() !== '' && Number(text) >= 0 ? Number(text) * 1000 : parseDuration(text);
 }
-
-export { formatDuration } from './format-duration.js';

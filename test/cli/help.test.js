@@ -11,6 +11,16 @@ test('help puts every command in a group', async ({ world }) => {
   expect(help).not.toContain('Commands:');
 });
 
+test('every command has help with an example', () => {
+  const commands = withSubcommands(buildProgram());
+  expect(commands.length).toBeGreaterThan(30);
+  for (const command of commands) {
+    let help = '';
+    command.configureOutput({ writeOut: (text) => (help += text) }).outputHelp();
+    expect(help, fullName(command)).toMatch(/^Examples?:\n {2}.*pathlock /m);
+  }
+});
+
 test('the man page has every command and option, and groff finds no fault in it', async ({ world }) => {
   const { stdout, stderr } = await world.spawn([
     'groff',

@@ -101,18 +101,6 @@ test('names reach the terminal as text', async ({ world }) => {
   expect((await world.cli(['update', 'a\x1b[2Jb', '--', 'cat'])).stderr).toContain('a\\u001b[2Jb does not exist');
 });
 
-test('every command has help with an example', async ({ world }) => {
-  const visit = async (words) => {
-    const { status, stdout } = await world.cli([...words, '--help']);
-    expect([status, /^Examples?:\n {2}.*pathlock /m.test(stdout)], words.join(' ')).toEqual([0, true]);
-    const names = [...(stdout.split('Commands:')[1]?.split('Example')[0] ?? '').matchAll(/^ {2}(?!help)(\w+)/gm)].map(
-      ([, name]) => name,
-    );
-    return (await Promise.all(names.map((name) => visit([...words, name])))).reduce((sum, count) => sum + count, 1);
-  };
-  expect(await visit([])).toBeGreaterThan(20);
-});
-
 test('a filter may open its input and output by name', async ({ world }) => {
   world.write('f', 'old\n');
   await world.cli(['update', 'f', '--', 'sh', '-c', 'cat /dev/stdin; echo new > /dev/stdout']);

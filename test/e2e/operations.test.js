@@ -23,7 +23,7 @@ testExamples(
     world.write('inbox/huge.csv', 'hang');
     const agent = await world.agent(importing(world));
     await agent.prints(/file.moved[^]*file.moved/);
-    await until('one hangs', () => world.read('../hung'));
+    await until('one hangs', () => world.read(`${world.top}/hung`));
     expect(await reader.sh(next('sh'))).toMatch(
       /import has \d failure[^]*sh exited with 3[^]*running now[^]*ok +fence/,
     );

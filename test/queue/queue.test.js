@@ -286,3 +286,16 @@ test('a frozen consumer loses its job although notifications fill its socket', a
   void queue.work((job) => taken.resolve(job.message));
   expect(await taken.promise).toBe('job');
 });
+
+test('a consumer is not idle while it has messages that it has fetched ahead', async ({ world }) => {
+  const queue = await world.queue();
+  await queue.pushMany(range(300));
+  const [handled, stop] = [[], new AbortController()];
+  const handler = ({ message }) => {
+    // After a handler that has kept the event loop for this long, the next one waits for another round.
+    if (message > 295) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 25);
+    handled.push(message);
+  };
+  await queue.work(handler, { signal: stop.signal, onIdle: () => stop.abort() });
+  expect(handled).toEqual(range(300));
+});

@@ -83,7 +83,7 @@ test("a rule with a folder for its failures keeps the defaults' alert, and retry
   );
   const useUpAttempts = `update pathlock.queue set attempts = 100 where queue like '%chores%' and run_at > now() returning id`;
   await until('the alert has failed once', async () => (await world.sql(useUpAttempts)).length);
-  await until('status says so', async () => (await world.cli(['status'])).stdout.includes('has given up on 1 alert'));
+  await until('it is listed', async () => (await world.cli(['failed'])).stdout.includes('its alert failed'));
   const sent = world.lines('../alerts').length;
   world.write('../pager', '');
   await world.sql('delete from pathlock.set_aside');

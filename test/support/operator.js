@@ -18,7 +18,7 @@ export function fussy(world) {
   return world.recorder('$(basename "$1")', more);
 }
 
-export const mend = (world) => world.write('../mended', '');
+export const mend = (world) => world.write(`${world.top}/mended`, '');
 
 export const logOf = (agent) =>
   agent.stderr

@@ -14,11 +14,11 @@ export async function status(
   flags: DatabaseFlags & StatusOptions & { json?: boolean; check?: boolean },
 ): Promise<number> {
   const current = await withDatabase(flags, (database) => readStatus(database, flags));
-  const serious = current.problems.filter(({ isSerious }) => isSerious);
-  const verdict = serious.length > 0 ? plural(serious.length, 'problem') : 'ok';
-  if (flags.json) await sayJson({ ...current, warnings: serious.map(({ text }) => text) });
+  const serious = current.warnings.length;
+  const verdict = serious > 0 ? plural(serious, 'problem') : 'ok';
+  if (flags.json) await sayJson(current);
   else await sayAll(flags.check ? [verdict, ...current.problems.map(describe)] : render(current));
-  return flags.check && serious.length > 0 ? 1 : 0;
+  return flags.check && serious > 0 ? 1 : 0;
 }
 
 function describe({ isSerious, text, cure }: Problem): string {

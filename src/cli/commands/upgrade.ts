@@ -1,4 +1,4 @@
-import { isLive, listAgents } from '../../rules/presence.js';
+import { isLive, listAgents, runsRule } from '../../rules/presence.js';
 import { knownRules } from '../../rules/registry.js';
 import { Runtime } from '../../runtime/runtime.js';
 import { changeMarker } from '../../share/init.js';
@@ -25,10 +25,10 @@ export async function upgrade(dir: string, flags: DatabaseFlags): Promise<void> 
     }
     await say(`${info.root} ${commitsRecords(info) ? 'already has' : 'now has'} share format ${FORMAT}`);
 
-    const rules = new Set((await knownRules(database, info.id)).map(({ id }) => id));
+    const rules = await knownRules(database, info.id);
     for (const agent of await listAgents(database)) {
       const worksHere =
-        agent.rules.some(({ id }) => rules.has(id)) || agent.shares.some(({ root }) => root === info.root);
+        rules.some(({ id }) => runsRule(agent, id)) || agent.shares.some(({ root }) => root === info.root);
       if (isLive(agent) && worksHere && (agent.shareFormat ?? 1) < FORMAT)
         await say(
           `the agent with pid ${agent.pid} on ${agent.host} is older, and does nothing here until you upgrade it`,

@@ -3,7 +3,7 @@ import { filePlaceholders, type Placeholders, rulePlaceholders } from '../../con
 import type { Job } from '../../queue/job.js';
 import { hashKey } from '../../share/key.js';
 import { childOf, relativeTo, splitPath } from '../../share/paths.js';
-import { formatDuration } from '../../support/time.js';
+import { formatDuration } from '../../support/format-duration.js';
 import { asPostponement } from '../classify-error.js';
 import type { RuleContext } from '../context.js';
 import { readTrace } from '../history/queries.js';

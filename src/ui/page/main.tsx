@@ -27,7 +27,7 @@ function App(): JSX.Element {
   const reading = useView('status', {});
   const { data: status, trouble } = reading;
   const main = useRef<HTMLElement>(null);
-  const problems = status?.problems.filter(({ isSerious }) => isSerious).length ?? 0;
+  const problems = status?.warnings.length ?? 0;
   const badges: Partial<Record<ViewName, number>> = {
     overview: problems,
     failures: status ? countFailures(status) : 0,

@@ -33,7 +33,7 @@ const optionsFor = (delimiter: string): Options => ({
 const isBlank = (row: string[]): boolean =>
   row.every((value) => value === '') || (row.length === 1 && row[0]!.trim() === '');
 
-export const foldColumn = (name: string): string => name.trim().normalize('NFC').toLowerCase();
+const foldColumn = (name: string): string => name.trim().normalize('NFC').toLowerCase();
 
 /**
  * Finds a table's layout in its first bytes, and where its text begins. Gives nothing for a table with no header.
