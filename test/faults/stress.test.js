@@ -1,11 +1,14 @@
 // Cases that need their size, and so take too long for `npm test`.
 import { randomBytes } from 'node:crypto';
 import fs from 'node:fs';
+import { setImmediate as tick } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { connect } from '../support/api.js';
 import { CLI, memoryOf } from '../support/child.js';
 import { Cluster, MEMORY_FOLDER } from '../support/cluster.js';
-import { increment, test, until } from '../support/world.js';
+import { increment, range, test, until } from '../support/world.js';
+
+const shell = (script, ...args) => ['sh', '-c', script, 'sh', ...args];
 
 test('three times as many waiters as connections all succeed, and leave room for the holder and status', async ({
   world,
@@ -72,4 +75,51 @@ test('a large body streams in both directions', async ({ world }) => {
   expect(memoryOf(server.pid)).toBeLessThan(220);
   expect(await connect(world).edit('big')).toMatchObject({ status: 413, code: 'OVER_LIMIT' });
   expect((await connect(world).call('POST', '/v1/reads', { paths: [world.path('big')] })).status).toBe(413);
+});
+
+test('20,000 paths wanted at once take their turn', async ({ world }) => {
+  const share = await world.open();
+  let [inside, most] = [0, 0];
+  const visit = (index) =>
+    share.withLock(`f${index}`, async () => {
+      most = Math.max(most, ++inside);
+      await (index === 0 ? world.sql('select count(*) from pathlock.meta') : tick());
+      inside--;
+    });
+  await Promise.all(range(20_000).map(visit));
+  expect(most).toBeGreaterThan(100);
+  expect(most).toBeLessThanOrEqual(512);
+});
+
+test('a large file is merged and rewritten without being held in memory', async ({ world }) => {
+  const size = 200 << 20;
+  const config = world.config([
+    { watch: 'a', update: shell('cat; printf end') },
+    { watch: 'b', mergeInto: 'ledger', format: 'bytes', onSuccess: 'delete' },
+    { watch: 'c', run: shell('grep VmHWM /proc/$PPID/status > runs') },
+  ]);
+  for (const file of ['a/f', 'b/f']) fs.truncateSync(world.write(file, ''), size);
+  await world.agent(config);
+  await until('both are done', () => fs.statSync(world.path('a/f')).size === size + 3 && world.list('b').length === 0);
+  world.write('c/f', 'x');
+  await until('it has reported', () => world.runs().length);
+  expect([fs.statSync(world.path('ledger')).size, Number(/\d+/.exec(world.runs())) * 1024 < size]).toEqual([
+    size,
+    true,
+  ]);
+});
+
+test('a file far larger than the memory of the command streams through it', async ({ world }) => {
+  const size = 400 << 20;
+  fs.truncateSync(world.write('big', ''), size);
+  const { status, stderr } = await world.cli([
+    'update',
+    'big',
+    '--',
+    'sh',
+    '-c',
+    'cat; printf end; grep VmHWM /proc/$PPID/status >&2',
+  ]);
+  expect([status, fs.statSync(world.path('big')).size]).toEqual([0, size + 3]);
+  expect(Number(/\d+/.exec(stderr)) * 1024).toBeLessThan(size / 2);
 });

@@ -127,21 +127,6 @@ test('bytes pass unchanged, and text that is not UTF-8 is refused', async ({ wor
   expect(await share.update('f', (text) => `${text}b`)).toBe('\ufeffa\r\nb');
 });
 
-test('a file far larger than the memory of the command streams through it', async ({ world }) => {
-  const size = 400 << 20;
-  fs.truncateSync(world.write('big', ''), size);
-  const { status, stderr } = await world.cli([
-    'update',
-    'big',
-    '--',
-    'sh',
-    '-c',
-    'cat; printf end; grep VmHWM /proc/$PPID/status >&2',
-  ]);
-  expect([status, fs.statSync(world.path('big')).size]).toEqual([0, size + 3]);
-  expect(Number(/\d+/.exec(stderr)) * 1024).toBeLessThan(size / 2);
-});
-
 test('a large stream is appended whole, and one that fails leaves the file', async ({ world }) => {
   const share = await world.open();
   const chunks = range(20).map((index) => Buffer.alloc(1 << 20, index));

@@ -145,6 +145,11 @@ test('a set that cannot be had keeps none of its locks', async ({ world }) => {
 test('more waiters than waiting sessions neither starve nor open more connections', async ({ world }) => {
   const [holder, share] = [await world.open(), await world.open()];
   const held = await Promise.all(range(30).map((index) => holder.lock(`f${index}`)));
+  // Two processes that publish their locks' names at once can collide, and one then opens a session for statements.
+  await until(
+    'the names are published',
+    async () => (await world.sql('select from pathlock.lock_names')).length === 30,
+  );
   const waits = range(30).map((index) => share.lock(`f${index}`));
   await world.waiters(8);
   expect(await connections(world)).toBe(10);
@@ -152,20 +157,6 @@ test('more waiters than waiting sessions neither starve nor open more connection
   await waits[29];
   await holder.close();
   await Promise.all(waits);
-});
-
-test('20,000 paths wanted at once take their turn', async ({ world }) => {
-  const share = await world.open();
-  let [inside, most] = [0, 0];
-  const visit = (index) =>
-    share.withLock(`f${index}`, async () => {
-      most = Math.max(most, ++inside);
-      await (index === 0 ? world.sql('select count(*) from pathlock.meta') : tick());
-      inside--;
-    });
-  await Promise.all(range(20_000).map(visit));
-  expect(most).toBeGreaterThan(100);
-  expect(most).toBeLessThanOrEqual(512);
 });
 
 test('a lost session aborts its locks, and the next call connects again', async ({ world }) => {

@@ -299,24 +299,6 @@ test('modules run in the agent, and may use pathlock under the lock of their job
   ]);
 });
 
-test('a large file is merged and rewritten without being held in memory', async ({ world }) => {
-  const size = 200 << 20;
-  const config = world.config([
-    { watch: 'a', update: shell('cat; printf end') },
-    { watch: 'b', mergeInto: 'ledger', format: 'bytes', onSuccess: 'delete' },
-    { watch: 'c', run: shell('grep VmHWM /proc/$PPID/status > runs') },
-  ]);
-  for (const file of ['a/f', 'b/f']) fs.truncateSync(world.write(file, ''), size);
-  await world.agent(config);
-  await until('both are done', () => fs.statSync(world.path('a/f')).size === size + 3 && world.list('b').length === 0);
-  world.write('c/f', 'x');
-  await until('it has reported', () => world.runs().length);
-  expect([fs.statSync(world.path('ledger')).size, Number(/\d+/.exec(world.runs())) * 1024 < size]).toEqual([
-    size,
-    true,
-  ]);
-});
-
 test('a command that touches its input still uses up its attempts, and still gets its output', async ({ world }) => {
   const config = world.config([
     { run: world.recorder('$PATHLOCK_ATTEMPT', 'touch "$1"; exit 1'), retry: { attempts: 3, backoff: '10ms' } },

@@ -2,7 +2,7 @@ import { describe, expect } from 'vitest';
 import { SCENARIOS, strikeAt } from '../support/crash-points.js';
 import { test } from '../support/world.js';
 
-// The steps that matter most. npm run test:faults goes through all of them.
+// The steps that matter most, which a sampled run of crash-points.test.js may pass over.
 describe('another agent finishes the job, and the file effect happens once', () => {
   test.for([
     ['merge and delete', 'kill', 'rename', 'committed$'],
