@@ -9,9 +9,7 @@ import { codeBlocks } from '../support/docs.js';
 import { test, until } from '../support/world.js';
 import { buildImage, IMAGE } from './dockerfile.js';
 
-/** The paths that the manifest gives its probes, and those that the test requests for them. */
 const PROBES = { livenessProbe: '/livez', readinessProbe: '/readyz' };
-const REQUESTED = { livenessProbe: '/healthz', readinessProbe: '/healthz' };
 
 const objects = parseAllDocuments(fs.readFileSync(`${PROJECT}/deploy/kubernetes.yaml`, 'utf8')).map((each) =>
   each.toJS(),
@@ -69,7 +67,7 @@ test("the Dockerfile's steps give an agent that runs the manifest's config", asy
   const [root, port] = [buildImage(world.top), await freePort()];
   const start = makePod(world, root, port);
   const statusOf = (probe) =>
-    fetch(`http://127.0.0.1:${port}${REQUESTED[probe]}`).then(
+    fetch(`http://127.0.0.1:${port}${PROBES[probe]}`).then(
       ({ status }) => status,
       () => undefined,
     );
@@ -81,11 +79,11 @@ test("the Dockerfile's steps give an agent that runs the manifest's config", asy
   const pid = isRoot ? await until('it has been forked', () => childOf(agent)) : agent.pid;
   world.defer(() => agent.isRunning && process.kill(pid, 'SIGKILL'));
   await until('it says that it is not ready', async () => (await statusOf('readinessProbe')) === 503);
+  expect(await statusOf('livenessProbe')).toBe(200);
 
   for (const [, command] of pageCommands.matchAll(/^kubectl exec \S+ -- (.*)/gm))
     expect(await start(command.split(' ')).done, command).toMatchObject({ status: 0 });
   await until('it is ready', async () => (await statusOf('readinessProbe')) === 200);
-  expect(await statusOf('livenessProbe')).toBe(200);
 
   const ledger = `${root}${share}/ledgers/all.log`;
   world.write(`${root}${share}/inbox/1.txt`, 'order 1\n');

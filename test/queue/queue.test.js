@@ -289,13 +289,20 @@ test('a frozen consumer loses its job although notifications fill its socket', a
 
 test('a consumer is not idle while it has messages that it has fetched ahead', async ({ world }) => {
   const queue = await world.queue();
-  await queue.pushMany(range(300));
-  const [handled, stop] = [[], new AbortController()];
+  const [slow, stop, warm] = [[], new AbortController(), deferred()];
   const handler = ({ message }) => {
+    if (message !== 'slow') return;
     // After a handler that has kept the event loop for this long, the next one waits for another round.
-    if (message > 295) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 25);
-    handled.push(message);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 25);
+    slow.push(message);
   };
-  await queue.work(handler, { signal: stop.signal, onIdle: () => stop.abort() });
-  expect(handled).toEqual(range(300));
+  await queue.pushMany(range(100));
+  const working = queue.work(handler, {
+    signal: stop.signal,
+    onIdle: () => (slow.length > 0 ? stop.abort() : warm.resolve()),
+  });
+  await warm.promise;
+  await queue.pushMany(Array(5).fill('slow'));
+  await working;
+  expect(slow).toHaveLength(5);
 });
