@@ -26,6 +26,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The agent on {{ $labels.instance }} has lost locks to a stall or an outage.
+      - alert: PathlockJobSlow
+        expr: pathlock_longest_job_seconds > 3600
+        labels: { severity: warning }
+        annotations:
+          summary: A job on {{ $labels.instance }} has run for over an hour. If it hangs, run pathlock cancel.
       - alert: PathlockRuleFailures
         expr: max by (rule) (pathlock_backlog{state="failed"}) > 0
         for: 5m

@@ -118,21 +118,10 @@ export class Agent {
   }
 
   troubles(): string[] {
-    const scanFailure = this.runningRules
-      .filter((rule) => rule.scanFailure)
-      .map(({ known }) => `rule ${known.name} cannot scan its folder`);
     return [
       ...(this.#databaseTrouble ? ['the database is unreachable'] : []),
       ...this.#shareTroubles.map(({ state }) => `a share is ${state}`),
-      ...scanFailure,
-      ...this.runningRules.flatMap(
-        ({
-          known,
-          context: {
-            obstruction: { lack },
-          },
-        }) => (lack ? `rule ${known.name} is waiting for ${lack}` : []),
-      ),
+      ...this.runningRules.flatMap((running) => troubleOf(running) ?? []),
     ];
   }
 
@@ -177,14 +166,18 @@ export class Agent {
       shares: [
         ...live.map(({ share }): ShareReport => ({ root: share.info.root, state: 'up' })),
         ...this.#shareTroubles,
-        ...runningRules.flatMap(({ scanFailure, context }): ShareReport[] =>
-          scanFailure ? [{ root: context.rule.dir, state: 'down', detail: scanFailure }] : [],
-        ),
+        ...runningRules.flatMap((running): ShareReport[] => {
+          const trouble = troubleOf(running);
+          return trouble
+            ? [{ root: running.context.rule.dir, state: 'down', detail: running.scanFailure ?? trouble }]
+            : [];
+        }),
       ],
       rules: this.#rules,
-      jobs: this.#runningJobs(),
+      unplaced: this.config.rules.flatMap(({ name }) => (this.#rules.some((rule) => rule.name === name) ? [] : name)),
+      jobs: this.runningJobs(),
     };
-    const elsewhere = await this.#peers.exchange(report, new Set(this.config.rules.map(({ name }) => name)));
+    const elsewhere = await this.#peers.exchange(report);
     for (const runner of runners) await runner.setPeerRules(elsewhere.rules, elsewhere.absent);
   }
 
@@ -193,7 +186,7 @@ export class Agent {
     return [...this.runners, ...this.#draining.keys()].flatMap(({ runningRules }) => runningRules);
   }
 
-  #runningJobs(): JobReport[] {
+  runningJobs(): JobReport[] {
     const jobs = this.#rulesWithJobs().flatMap(({ known, context }) =>
       [...context.control.running].map(({ path, startedAt }) => ({ ruleId: known.id, path, ageMs: now() - startedAt })),
     );
@@ -228,6 +221,11 @@ export class Agent {
     if (!trouble && this.#databaseTrouble) this.services.log.write('info', 'database.back', 'the database is back');
     this.#databaseTrouble = trouble;
   }
+}
+
+function troubleOf({ known: { name }, scanFailure, context }: RunningRule): string | undefined {
+  const { lack } = context.obstruction;
+  return scanFailure ? `rule ${name} cannot scan its folder` : lack && `rule ${name} is waiting for ${lack}`;
 }
 
 function runsRulesOf({ runningRules }: ShareRunner, { rules }: LiveShare): boolean {

@@ -12,6 +12,8 @@ export interface MetricsSource {
   services: { database: Database };
   runningRules: { known: KnownRule }[];
   hasDatabase: boolean;
+  /** The oldest first. */
+  runningJobs(): { ageMs: number }[];
   /** What is wrong at the moment. */
   troubles(): string[];
 }
@@ -32,11 +34,8 @@ export class Metrics implements LockObserver {
     'rule',
     'outcome',
   ]);
-  readonly #healthy = new Gauge({
-    name: 'pathlock_healthy',
-    help: '1 when the database and every share answer.',
-    registers: [this.#registry],
-  });
+  readonly #healthy = this.#gauge('healthy', '1 when the database and every share answer.');
+  readonly #longestJob = this.#gauge('longest_job_seconds', 'Time for which its oldest job has been running.');
   #server: http.Server | undefined;
 
   acquired(waitedMs: number): void {
@@ -95,6 +94,7 @@ export class Metrics implements LockObserver {
       return troubles.length === 0 ? { status: 200, body: 'ok\n' } : { status: 503, body: `${troubles.join('\n')}\n` };
     if (route !== '/metrics') return { status: 404, body: 'Try /metrics, /livez or /readyz.\n' };
     this.#healthy.set(troubles.length === 0 ? 1 : 0);
+    this.#longestJob.set((source.runningJobs()[0]?.ageMs ?? 0) / 1000);
     const ruleIds = source.runningRules.map(({ known }) => known.id);
     const reading = source.hasDatabase ? readFleetMetrics(source.services.database, ruleIds) : Promise.resolve('');
     // Without the database a backlog is unknown, which is not the same as zero.
@@ -104,6 +104,10 @@ export class Metrics implements LockObserver {
 
   #histogram(name: string, help: string, labelNames: string[] = []): Histogram {
     return new Histogram({ name: `pathlock_${name}`, help, labelNames, buckets: SECONDS, registers: [this.#registry] });
+  }
+
+  #gauge(name: string, help: string): Gauge {
+    return new Gauge({ name: `pathlock_${name}`, help, registers: [this.#registry] });
   }
 
   #counter(name: string, help: string, labelNames: string[] = []): Counter {

@@ -3,11 +3,15 @@ import { hostname } from 'node:os';
 import type { Database } from '../db/database.js';
 import { absentRuleIds } from '../rules/absent-rules.js';
 import {
+  type AgentRecord,
   type AgentReport,
   announceAgent,
   describeDisagreement,
   findDisagreements,
+  isLive,
   listAgents,
+  runsRule,
+  wantsRule,
   withdrawAgents,
 } from '../rules/presence.js';
 import { type KnownRule, knownRules, type RunBy, setRunBy } from '../rules/registry.js';
@@ -29,11 +33,8 @@ export class Peers {
     this.#runBy = runBy;
   }
 
-  /**
-   * Resolves to the rules that other agents run, or have run lately, and the ids of those that none runs now. `configured`
-   * has the names of all the rules in this agent's config, whether or not their shares have been found.
-   */
-  async exchange(report: AgentReport, configured: Set<string>): Promise<{ rules: KnownRule[]; absent: Set<number> }> {
+  /** Resolves to the rules that other agents run, or have run lately, and the ids of those that none runs now. */
+  async exchange(report: AgentReport): Promise<{ rules: KnownRule[]; absent: Set<number> }> {
     const database = this.#database;
     const [, everyone, rules] = await Promise.all([
       announceAgent(database, this.#id, report),
@@ -44,7 +45,8 @@ export class Peers {
       ({ id, host, config, stopped, pid }) =>
         id !== this.#id && host === hostname() && config === report.config && (stopped || !isRunning(pid)),
     );
-    await this.#noteWhoRuns(rules, report, [...(this.#report ? [this.#report] : []), ...replaced], configured);
+    const others = everyone.filter((agent) => agent.id !== this.#id && !replaced.includes(agent) && isLive(agent));
+    await this.#noteWhoRuns(report, { rules, replaced, others });
     this.#report = report;
     if (replaced.length > 0)
       await withdrawAgents(
@@ -68,18 +70,29 @@ export class Peers {
 
   /** Tells a rule that has been taken out of a config from one that has lost its agents. Only the second is a problem. */
   async #noteWhoRuns(
-    rules: KnownRule[],
-    current: AgentReport,
-    earlier: AgentReport[],
-    configured: Set<string>,
+    report: AgentReport,
+    { rules, replaced, others }: { rules: KnownRule[]; replaced: AgentRecord[]; others: AgentRecord[] },
   ): Promise<void> {
-    const own = new Set(current.rules.map(({ id }) => id));
-    const removed = earlier.flatMap((report) =>
-      report.rules.flatMap(({ id, name }) => (own.has(id) || configured.has(name) ? [] : id)),
+    const earlier = [...(this.#report ? [this.#report] : []), ...replaced].flatMap((each) => each.rules);
+    const own = new Set(report.rules.map(({ id }) => id));
+    const removed = earlier.filter((rule) => !own.has(rule.id) && !wantsRule(report, rule));
+    const isFirst = this.#report === undefined;
+    const unmarked = rules.filter(({ id, runBy }) => {
+      if (!own.has(id)) return false;
+      return this.#runBy === 'daemon'
+        ? isFirst || runBy !== 'daemon'
+        : isFirst && !others.some((agent) => runsRule(agent, id));
+    });
+    await setRunBy(
+      this.#database,
+      removed.map(({ id }) => id),
+      null,
     );
-    const unmarked = rules.flatMap(({ id, runBy }) => (own.has(id) && runBy !== this.#runBy ? id : []));
-    await setRunBy(this.#database, removed, null);
-    await setRunBy(this.#database, unmarked, this.#runBy);
+    await setRunBy(
+      this.#database,
+      unmarked.map(({ id }) => id),
+      this.#runBy,
+    );
   }
 
   async leave(): Promise<void> {

@@ -108,6 +108,6 @@ export function declareVerbs(program: Command): void {
   declareRuleVerb('resume', 'let a paused rule go on');
   declareRuleVerb('forget', 'drop the history of a rule that no agent runs; no file is touched').option(
     '--force',
-    'even if it has waiting jobs or failures',
+    'even if it may still be in a config, or has waiting jobs or failures',
   );
 }

@@ -4,18 +4,26 @@ import { absentRuleIds, alsoTakes } from '../rules/absent-rules.js';
 import { waitingIn } from '../rules/backlog.js';
 import { listHeld } from '../rules/history/across-rules.js';
 import { listBlockingTurns } from '../rules/order/turns.js';
-import { type AgentRecord, describeAgent, describeDisagreement, findDisagreements, isLive } from '../rules/presence.js';
+import {
+  type AgentRecord,
+  describeAgent,
+  describeDisagreement,
+  findDisagreements,
+  isLive,
+  wantsRule,
+} from '../rules/presence.js';
 import type { KnownRule } from '../rules/registry.js';
 import { plural, shellWord } from '../support/text.js';
+import { childOf, relativeTo } from '../share/paths.js';
 import { formatDuration } from '../support/format-duration.js';
-import type { QueueBacklog, RuleStatus } from './status.js';
+import type { JobStatus, QueueBacklog, RuleStatus } from './status.js';
 
 export const USUAL_MAX_WAIT_MS = 900_000;
 
-/** The worst first. The last three are worth knowing, but work goes on as it was meant to. */
+/** The worst first. From `paused` on they are worth knowing, but work goes on as it was meant to. */
 const KINDS = [
   ...['share', 'no agent', 'blocked', 'overdue', 'failures', 'old backlog', 'absent rule', 'disagreement'],
-  ...['paused', 'missing agent', 'periodic job'],
+  ...['paused', 'slow job', 'missing agent', 'periodic job'],
 ] as const;
 
 export interface Problem {
@@ -34,22 +42,24 @@ interface Facts {
   agents: AgentRecord[];
   known: KnownRule[];
   rules: RuleStatus[];
+  jobs: JobStatus[];
   queues: QueueBacklog[];
   periodicJobs: PeriodicJob[];
   maxWaitMs: number;
 }
 
 export async function findProblems(database: Database, facts: Facts): Promise<Problem[]> {
-  const { agents, known, rules, queues, periodicJobs, maxWaitMs } = facts;
+  const { agents, known, rules, jobs, queues, periodicJobs, maxWaitMs } = facts;
   const byId = new Map(known.map((rule) => [rule.id, rule]));
-  const [blocked, held] = await Promise.all([ofBlockedGroups(database, byId), ofAbsentRules(database, byId, agents)]);
+  const [blocked, held] = await Promise.all([ofBlockedGroups(database, rules), ofAbsentRules(database, byId, agents)]);
   const found: Found[] = [
     ...ofAgents(agents),
     ...rules.flatMap((rule) =>
-      ofRule(rule, byId.get(rule.id)!, maxWaitMs).map((problem) => ({ ...problem, ruleId: rule.id })),
+      ofRule(rule, byId.get(rule.id)!, facts).map((problem) => ({ ...problem, ruleId: rule.id })),
     ),
     ...queues.flatMap((stats) => ofQueue(stats, maxWaitMs).map((problem) => ({ ...problem, queue: stats.queue }))),
     ...periodicJobs.filter(({ lastRunFailed }) => lastRunFailed).map(ofFailedPeriodicJob),
+    ...jobs.filter(({ ageMs }) => ageMs > maxWaitMs).map(ofSlowJob),
     ...blocked,
     ...held,
   ];
@@ -84,12 +94,13 @@ function ofAgents(agents: AgentRecord[]): Found[] {
   return found;
 }
 
-function ofRule(rule: RuleStatus, known: KnownRule, maxWaitMs: number): Found[] {
+function ofRule(rule: RuleStatus, known: KnownRule, { maxWaitMs, agents: everyone }: Facts): Found[] {
   const { name, agents, runBy, failed, oldestWaitMs, pausedMs } = rule;
   const word = shellWord(name);
   const found: Found[] = [];
   // A rule of single passes has no agent between them, and its work waits for the next.
-  if (agents === 0 && (runBy === 'daemon' || (runBy === null && waitingIn(rule) > 0))) {
+  const awaitsItsShare = agents === 0 && everyone.some((agent) => isLive(agent) && wantsRule(agent, rule));
+  if (agents === 0 && !awaitsItsShare && (runBy === 'daemon' || (runBy === null && waitingIn(rule) > 0))) {
     const text =
       waitingIn(rule) > 0 ? `rule ${name} has work waiting, and no agent runs it` : `no agent runs rule ${name}`;
     found.push({
@@ -107,7 +118,9 @@ function ofRule(rule: RuleStatus, known: KnownRule, maxWaitMs: number): Found[] 
   if (oldestWaitMs !== null && oldestWaitMs > maxWaitMs) {
     const text = `rule ${name} has a file that has waited for ${formatDuration(oldestWaitMs)}`;
     const isHeldUp = agents === 0 || pausedMs !== null || failed > 0;
-    const cure = isHeldUp ? 'See to its other problems first.' : 'Cancel a job that hangs, or raise its concurrency.';
+    const cure = isHeldUp
+      ? 'See to its other problems first.'
+      : `Cancel a job that hangs, or raise its concurrency. To see what its files wait for, run: pathlock why ${shellWord(rule.folder)}`;
     found.push({ kind: 'old backlog', text, cure });
   }
   if (pausedMs !== null) {
@@ -130,17 +143,27 @@ function ofQueue({ queue, failed, oldestMs }: QueueBacklog, maxWaitMs: number): 
   return found;
 }
 
+function ofSlowJob({ ruleId, path, ageMs }: JobStatus): Found {
+  const text = `the job for ${path} has been running for ${formatDuration(ageMs)}`;
+  return { kind: 'slow job', text, cure: `If it hangs, run: pathlock cancel ${shellWord(path)}`, ruleId };
+}
+
 function ofFailedPeriodicJob({ name }: PeriodicJob): Found {
   return { kind: 'periodic job', text: `the last run under ${name} has failed`, cure: 'Its next tick runs it again.' };
 }
 
-async function ofBlockedGroups(database: Database, byId: Map<number, KnownRule>): Promise<Found[]> {
-  return (await listBlockingTurns(database)).map(({ ruleId, path, isFailed, behind }) => ({
-    kind: 'blocked',
-    text: `rule ${byId.get(ruleId)?.name} is blocked by the ${isFailed ? 'failed' : 'incomplete'} ${path}, with ${plural(behind, 'file')} behind it`,
-    cure: isFailed ? 'Mend that file, retry it or dismiss it.' : 'Have its upload finished, or delete it.',
-    ruleId,
-  }));
+async function ofBlockedGroups(database: Database, rules: RuleStatus[]): Promise<Found[]> {
+  const byId = new Map(rules.map((rule) => [rule.id, rule]));
+  return (await listBlockingTurns(database, [...byId.keys()])).map(({ ruleId, path, isFailed, behind }) => {
+    const { name, watch, folder } = byId.get(ruleId)!;
+    const file = childOf(folder, relativeTo(watch, path) ?? path);
+    return {
+      kind: 'blocked',
+      text: `rule ${name} is blocked by the ${isFailed ? 'failed' : 'incomplete'} ${file}, with ${plural(behind, 'file')} behind it`,
+      cure: isFailed ? 'Mend that file, retry it or dismiss it.' : 'Have its upload finished, or delete it.',
+      ruleId,
+    };
+  });
 }
 
 async function ofAbsentRules(

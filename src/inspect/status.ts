@@ -18,6 +18,7 @@ export interface RuleStatus
 }
 
 export interface JobStatus {
+  ruleId: number;
   rule: string;
   shareId: string;
   path: string;
@@ -82,7 +83,16 @@ export async function readStatus(
   const rules = everyRule.filter(
     (rule) => all || rule.agents > 0 || rule.runBy !== null || waitingIn(rule) + rule.failed > 0,
   );
-  const problems = await findProblems(database, { agents, known, rules, queues, periodicJobs, maxWaitMs: maxWait });
+  const jobs = runningJobs(live, known, roots);
+  const problems = await findProblems(database, {
+    agents,
+    known,
+    rules,
+    jobs,
+    queues,
+    periodicJobs,
+    maxWaitMs: maxWait,
+  });
   return {
     database: database.address.label,
     problems,
@@ -91,7 +101,7 @@ export async function readStatus(
     shares: live.flatMap(({ host, pid, shares }) => shares.map((share) => ({ ...share, host, pid }))),
     rules,
     hiddenRules: everyRule.length - rules.length,
-    jobs: runningJobs(live, known, roots),
+    jobs,
     queues,
     periodicJobs,
     locks,
@@ -123,7 +133,7 @@ function runningJobs(agents: AgentRecord[], rules: KnownRule[], roots: Map<strin
       const rule = byId.get(ruleId);
       if (!rule) return [];
       const path = childOf(roots.get(rule.shareId) ?? '', sharePath);
-      return { rule: rule.name, shareId: rule.shareId, path, sharePath, host, pid, ageMs: ageMs + lastSeenMs };
+      return { ruleId, rule: rule.name, shareId: rule.shareId, path, sharePath, host, pid, ageMs: ageMs + lastSeenMs };
     }),
   );
   return all.sort((a, b) => b.ageMs - a.ageMs);

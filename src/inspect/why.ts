@@ -4,6 +4,7 @@ import type { OpenShare } from '../files/open-share.js';
 import { describeUse, listLockUsers } from '../locks/holders.js';
 import { absentRuleIds, alsoTakes } from '../rules/absent-rules.js';
 import { ruleBacklogs } from '../rules/backlog.js';
+import { hasCancellation } from '../rules/cancellations.js';
 import { type AgentRecord, isLive, listAgents, runsRule } from '../rules/presence.js';
 import { type KnownRule, knownRules } from '../rules/registry.js';
 import { findSetAside, rulesThatMovedUnder } from '../rules/set-aside-table.js';
@@ -77,6 +78,10 @@ async function explainFile(fleet: Fleet, relative: string, stat: LiveStat | unde
     const { verdict, detail } = await judge(share, rule, relative, awaited);
     const overdue = !stat && countAgents(fleet, rule) > 0 && describeOverdue(rule);
     if (overdue) notes.push(overdue);
+    if (await hasCancellation(share.database, rule.id, relative))
+      notes.push(
+        `its job in rule ${rule.name} has been cancelled, and fails when its turn comes; pathlock retry withdraws that`,
+      );
     const isSettled = /^(done|not taken)/.test(verdict);
     explanation.rules.push({ name: rule.name, verdict: verdict + (isSettled ? '' : whyIdle(fleet, rule)), detail });
   }

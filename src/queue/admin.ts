@@ -1,7 +1,18 @@
 import type { Database } from '../db/database.js';
 import type { QueueCounts } from './job.js';
 import { CHANNEL, RESERVED_PREFIX } from './limits.js';
-import { DELAYED, DONE, EVERY_STATE, FAILED, GIVEN_UP, READY, RECOVERED, RUNNING } from './statements.js';
+import {
+  DONE,
+  DUE,
+  EVERY_STATE,
+  FAILED,
+  GIVEN_UP,
+  NOT_DUE,
+  READY,
+  RECOVERED,
+  RUNNING,
+  WAITING_SINCE,
+} from './statements.js';
 
 export type QueueStats = QueueCounts & { queue: string };
 
@@ -11,13 +22,14 @@ const count = (condition: string): string =>
 /** Each count reads one partial index, so an agent's backlog costs nothing for the size of the rest. */
 export function queueStats(database: Database, names: string[], { countDone = true } = {}): Promise<QueueStats[]> {
   return database.query<QueueStats>(
-    `select name as queue, ${count(READY)} + ${count(RECOVERED)} as pending,
-       ${count(DELAYED)} as delayed, ${count(RUNNING)} as running,
+    `select name as queue, ${count(READY)} + ${count(RECOVERED)} + ${count(DUE)} as pending,
+       ${count(NOT_DUE)} as delayed, ${count(RUNNING)} as running,
        ${countDone ? count(DONE) : 0} as done,
        ${count(FAILED)} as failed,
        1000 * date_part('epoch', now() - least(
-         (select min(created_at) from pathlock.queue where queue = name and ${RECOVERED}),
-         (select created_at from pathlock.queue where (queue, id) > (name, 0) and queue <= name and ${READY} order by queue, id limit 1)
+         (select min(${WAITING_SINCE}) from pathlock.queue where queue = name and ${RECOVERED}),
+         (select min(run_at) from pathlock.queue where queue = name and ${DUE}),
+         (select ${WAITING_SINCE} from pathlock.queue where (queue, id) > (name, 0) and queue <= name and ${READY} order by queue, id limit 1)
        )) as "oldestMs"
      from unnest($1::text[]) as name`,
     [names],
@@ -52,7 +64,7 @@ export async function retryFailed(
        from pathlock.queue where queue = $1 and ${withDismissed ? GIVEN_UP : FAILED} and ${only?.sql ?? 'true'}
      ), retried as (
        update pathlock.queue as job
-       set status = 'pending', attempts = 0, finished_at = null, run_at = null, started_key = null,
+       set status = 'pending', attempts = 0, finished_at = null, run_at = null, ready_at = now(), started_key = null,
            dedup_key = case when newest and not exists (
              select from pathlock.queue where queue = $1 and dedup_key = key and finished_at is null) then key end
        from failed where job.id = failed.id and (${GIVEN_UP}) is true returning 1

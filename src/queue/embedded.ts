@@ -1,6 +1,6 @@
 import type { Database } from '../db/database.js';
 import { CHANNEL } from './limits.js';
-import { DELAYED, EVERY_STATE, FAILED, GIVEN_UP, READY, RECOVERED, RUNNING } from './statements.js';
+import { DELAYED, EVERY_STATE, FAILED, GIVEN_UP, READY, RECOVERED, RUNNING, WAITING_SINCE } from './statements.js';
 
 // What rules need of the queue's table. A rule queues a job in the same statement that changes its own tables, so some
 // of this is SQL for the caller to embed. Every field of a `JobSql` is an SQL expression.
@@ -80,6 +80,22 @@ export function failedJobsSql(queue: string): string {
   return `(select message, error, finished_at from pathlock.queue where queue = ${queue} and ${FAILED})`;
 }
 
+/** A subquery that gives since when a job has been put off again and again, without having had an attempt. `condition` narrows the jobs. */
+export function putOffSinceSql(queue: string, condition: string): string {
+  const select = (state: string): string =>
+    `(select min(${WAITING_SINCE}) from pathlock.queue where queue = ${queue} and ${state} and error is not null and ${condition})`;
+  return `least(${select(`${DELAYED} and attempts = 0`)}, ${select(`${RUNNING} and attempts <= 1`)})`;
+}
+
+export async function countDismissed(
+  database: Database,
+  queue: string,
+  only: { sql: string; value: string },
+): Promise<number> {
+  const text = `select count(*)::int from pathlock.queue where queue = $1 and ${GIVEN_UP} and status = 'dismissed' and ${only.sql}`;
+  return (await database.query<{ count: number }>(text, [queue, only.value]))[0]!.count;
+}
+
 /** Keeps failed jobs from counting as failures, and resolves to their number. `only` is a condition that uses $2. */
 export async function dismissFailed(
   database: Database,
@@ -108,7 +124,7 @@ export async function retryDelayed(
   only: { sql: string; value: string },
 ): Promise<number> {
   const rows = await database.query(
-    `update pathlock.queue set run_at = null, attempts = 0
+    `update pathlock.queue set run_at = null, ready_at = now(), attempts = 0
      where queue = $1 and ${DELAYED} and attempts > 0 and ${only.sql}
      returning pg_notify('${CHANNEL}', queue)`,
     [queue, only.value],

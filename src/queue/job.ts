@@ -27,7 +27,7 @@ export interface QueueCounts {
   running: number;
   done: number;
   failed: number;
-  /** The age of the oldest message that is ready. */
+  /** For how long the first message that is ready has been so. */
   oldestMs: number | null;
 }
 

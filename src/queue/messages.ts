@@ -1,6 +1,6 @@
 import type { Database } from '../db/database.js';
 import type { MessageStatus } from './job.js';
-import { DELAYED, DONE, FAILED, READY, RECOVERED, RUNNING } from './statements.js';
+import { DONE, DUE, FAILED, NOT_DUE, READY, RECOVERED, RUNNING } from './statements.js';
 
 // Single messages, as an operator sees them.
 
@@ -27,7 +27,8 @@ const PARTS: { status: MessageStatus; where: string; order: string }[] = [
   { status: 'running', where: RUNNING, order: 'claimant' },
   { status: 'pending', where: RECOVERED, order: 'caution, id' },
   { status: 'pending', where: READY, order: 'id' },
-  { status: 'delayed', where: DELAYED, order: 'run_at' },
+  { status: 'pending', where: DUE, order: 'run_at' },
+  { status: 'delayed', where: NOT_DUE, order: 'run_at' },
   { status: 'done', where: DONE, order: 'finished_at desc' },
 ];
 const PURGED_AT_ONCE = 10_000;

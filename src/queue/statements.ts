@@ -5,6 +5,10 @@ import { CHANNEL, MAX_MESSAGE_BYTES } from './limits.js';
 export const READY = `status = 'pending' and run_at is null and caution = 0`;
 export const RECOVERED = `status = 'pending' and run_at is null and caution > 0`;
 export const DELAYED = `status = 'pending' and run_at is not null`;
+/** Only a consumer releases a delayed message, so without one it stays delayed although it is due. */
+export const DUE = `${DELAYED} and run_at <= now()`;
+export const NOT_DUE = `${DELAYED} and run_at > now()`;
+export const WAITING_SINCE = 'coalesce(ready_at, created_at)';
 export const RUNNING = `status = 'running'`;
 export const DONE = `status = 'done' and finished_at is not null`;
 export const FAILED = `status = 'failed' and finished_at is not null`;
@@ -131,7 +135,8 @@ export const RESCUE_JOBS = {
       where job.id = verdicts.id and job.id = any(array(select id from verdicts)) and claimant = dead_claimant
       returning 1
     ), due as (
-      update pathlock.queue set run_at = null
+      -- A job that was only put off has been waiting all along.
+      update pathlock.queue set run_at = null, ready_at = case when attempts = 0 and error is not null then ${WAITING_SINCE} else run_at end
       where ctid = any(array(
         select ctid from pathlock.queue where status = 'pending' and queue = $1 and run_at <= now()
         order by run_at limit 5000 for update skip locked))

@@ -66,11 +66,16 @@ export async function runBatchJob(context: RuleContext, job: Job<{ burst: number
     const due = await findDue(context, job);
     if (!due) return undefined;
     const jobId = hash('sha256', `${share.info.id}:${rule.config.name}:${job.id}`).slice(0, 32);
-    return control.run(context, { path: watch, version: String(job.id), owner: null }, due.orders, (cancelled) => {
-      const values = rulePlaceholders(rule.dir, rule.config);
-      const invocation = new Invocation(context, held, values, { jobId, attempt: job.attempt, cancelled });
-      return invocation.reporting(rule.dir, () => attempt(context, job, invocation, due.changes));
-    });
+    return control.run(
+      context.database,
+      { path: watch, version: String(job.id), owner: null },
+      due.orders,
+      (cancelled) => {
+        const values = rulePlaceholders(rule.dir, rule.config);
+        const invocation = new Invocation(context, held, values, { jobId, attempt: job.attempt, cancelled });
+        return invocation.reporting(rule.dir, () => attempt(context, job, invocation, due.changes));
+      },
+    );
   });
   if (failure !== undefined) throw new GiveUp(failure);
 }

@@ -40,11 +40,15 @@ export async function hasCancellation(database: Database, ruleId: number, path: 
   return (await database.query(text, [ruleId, path])).length > 0;
 }
 
-export async function removeCancellation(database: Database, ruleId: number, path: string): Promise<void> {
-  await database.query('delete from pathlock.cancellations where rule_id = $1 and path = $2', [ruleId, path]);
+/** A later one for another version of the file stays. */
+export async function removeCancellation(database: Database, { ruleId, path, version }: Cancellation): Promise<void> {
+  const text =
+    'delete from pathlock.cancellations where rule_id = $1 and path = $2 and version is not distinct from $3';
+  await database.query(text, [ruleId, path, version]);
 }
 
-export async function removeCancellationsUnder(database: Database, ruleId: number, path: string): Promise<void> {
-  const text = `delete from pathlock.cancellations where rule_id = $1 and ${underSql('path')}`;
-  await database.query(text, [ruleId, path]);
+/** Resolves to the number of those that were at or below a path. */
+export async function withdrawCancellations(database: Database, ruleId: number, path: string): Promise<number> {
+  const text = `delete from pathlock.cancellations where rule_id = $1 and ${underSql('path')} returning 1`;
+  return (await database.query(text, [ruleId, path])).length;
 }

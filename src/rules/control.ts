@@ -1,5 +1,6 @@
 import type { Database } from '../db/database.js';
 import { Postpone } from '../queue/job.js';
+import { withoutCtime } from '../share/file-stat.js';
 import { now } from '../support/time.js';
 import { type Cancellation, type JobIdentity, removeCancellation } from './cancellations.js';
 import { Cancelled } from './jobs.js';
@@ -13,6 +14,8 @@ export interface Orders {
 export interface RunningJob extends JobIdentity {
   startedAt: number;
   cancel: AbortController;
+  /** The last one at its path that it has heard of, whether or not that was meant for it. */
+  cancellation?: Cancellation;
 }
 
 /** Applies `pathlock rule pause` and `pathlock cancel` to one rule's jobs on this host. */
@@ -34,22 +37,23 @@ export class RuleControl {
    * once a pause has been committed, even on a host that has yet to hear of it.
    */
   async run<T>(
-    { database, id }: { database: Database; id: number },
+    database: Database,
     identity: JobIdentity,
     orders: Orders,
     work: (cancelled: AbortSignal) => Promise<T>,
+    isFinal: (result: T) => boolean = () => true,
   ): Promise<T> {
     if (orders.isPaused) {
       this.isPaused = true;
       throw new Postpone('its rule was paused', 0);
     }
-    const job = { ...identity, startedAt: now(), cancel: new AbortController() };
+    const job: RunningJob = { ...identity, startedAt: now(), cancel: new AbortController() };
     cancelIfNamed(job, orders.cancellations);
     this.running.add(job);
     try {
       const result = await work(job.cancel.signal);
-      // A job that throws will come again, and is then cancelled again.
-      if (job.cancel.signal.aborted) await removeCancellation(database, id, job.path);
+      // Unless the file's outcome is final, another job follows, which has to find the cancellation too.
+      if (job.cancellation && isFinal(result)) await removeCancellation(database, job.cancellation);
       return result;
     } finally {
       this.running.delete(job);
@@ -58,9 +62,10 @@ export class RuleControl {
 }
 
 function cancelIfNamed(job: RunningJob, cancellations: Cancellation[] | null): void {
-  const found = cancellations?.find(
-    ({ path, version, owner }) =>
-      path === job.path && (version === job.version || (owner !== null && owner === job.owner)),
-  );
-  if (found) job.cancel.abort(new Cancelled(found.reason));
+  const found = cancellations?.find(({ path }) => path === job.path);
+  if (!found) return;
+  job.cancellation = found;
+  const isSameVersion = withoutCtime(found.version ?? '') === withoutCtime(job.version ?? 'gone');
+  if (isSameVersion || (found.owner !== null && found.owner === job.owner))
+    job.cancel.abort(new Cancelled(found.reason));
 }

@@ -1,8 +1,8 @@
 import type { Database } from '../db/database.js';
 import { retryFailed } from '../queue/admin.js';
-import { dismissFailed, dropFailedSql, failedJobsSql, retryDelayed } from '../queue/embedded.js';
+import { countDismissed, dismissFailed, dropFailedSql, failedJobsSql, retryDelayed } from '../queue/embedded.js';
 import { areNested, relativeTo } from '../share/paths.js';
-import { removeCancellationsUnder } from './cancellations.js';
+import { withdrawCancellations } from './cancellations.js';
 import { CHORE_QUEUE_PREFIX, choresOf } from './chores/chores.js';
 import type { RuleContext } from './context.js';
 import {
@@ -42,7 +42,9 @@ export interface RuleFailure {
 
 export interface RetryCounts {
   queued: number;
-  /** Files that were left, because they have been dismissed or a later delivery of their name has succeeded. */
+  /** Jobs that had been cancelled and had yet to fail. */
+  withdrawn: number;
+  /** Failures that were left, because they have been dismissed or a later delivery of their name has succeeded. */
   left: number;
 }
 
@@ -68,7 +70,7 @@ export function listFailures(database: Database, ruleIds: number[], limit?: numb
 }
 
 /** Leaves out the rules in which one path can have no failure, so that a verb does not go through hundreds of them. */
-export async function narrowPlaces(database: Database, places: RulePlace[]): Promise<RulePlace[]> {
+export async function narrowPlaces<T extends RulePlace>(database: Database, places: T[]): Promise<T[]> {
   const path = places[0]?.path ?? '';
   const moving = new Set(
     await rulesThatMovedUnder(
@@ -86,7 +88,7 @@ export async function retryFailures(database: Database, place: RulePlace, force:
   const { ruleId, path } = place;
   const queue = queueOf(ruleId);
   const only = jobsAt(place);
-  await removeCancellationsUnder(database, ruleId, path);
+  const withdrawn = await withdrawCancellations(database, ruleId, path);
   const queued =
     (await resetFailures(database, ruleId, path, force)) +
     (await queueBringBack(database, ruleId, path, force)) +
@@ -96,8 +98,10 @@ export async function retryFailures(database: Database, place: RulePlace, force:
     (await retryFailed(database, choresOf(ruleId), { only }));
   const left = force
     ? 0
-    : (await countEnded(database, ruleId, path)) + (await countDismissedInPlace(database, ruleId, path));
-  return { queued, left };
+    : (await countEnded(database, ruleId, path)) +
+      (await countDismissedInPlace(database, ruleId, path)) +
+      (await countDismissed(database, queue, only));
+  return { queued, withdrawn, left };
 }
 
 /** Stops failures from counting and from blocking other files, and resolves to their number. It touches no file. */

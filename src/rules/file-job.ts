@@ -50,8 +50,12 @@ export async function runFileJob(
     // The claim comes before the file is opened: a try that opened it earlier can then write nothing.
     const entry = await context.history.claim(path);
     const identity = { path, version: job.message.signature, owner: entry.owner };
-    return context.control.run(context, identity, entry.orders, (cancelled) =>
-      new FileJob(context, job, { held, entry, cancelled }).run(hasTurn),
+    return context.control.run(
+      context.database,
+      identity,
+      entry.orders,
+      (cancelled) => new FileJob(context, job, { held, entry, cancelled }).run(hasTurn),
+      (result) => result !== 'changed' && result !== 'not ready',
     );
   };
   return job.message.signature === null

@@ -30,6 +30,8 @@ export interface AgentReport {
   stopped?: true;
   shares: ShareReport[];
   rules: { id: number; name: string; fingerprint: string }[];
+  /** The names of the rules in its config whose shares it has yet to find. */
+  unplaced?: string[];
   /** Some of the jobs that it is running. The first release does not say, and can neither pause nor cancel. */
   jobs?: JobReport[];
 }
@@ -46,7 +48,15 @@ export function isLive({ lastSeenMs, stopped }: AgentRecord): boolean {
   return !stopped && lastSeenMs < MISSING_AFTER_MS;
 }
 
-export const runsRule = (agent: AgentRecord, ruleId: number): boolean => agent.rules.some(({ id }) => id === ruleId);
+export const runsRule = (agent: AgentReport, ruleId: number): boolean => agent.rules.some(({ id }) => id === ruleId);
+
+/** Whether it runs a rule, or will once its share is there. */
+export const wantsRule = (agent: AgentReport, { id, name }: { id: number; name: string }): boolean =>
+  runsRule(agent, id) || (agent.unplaced ?? []).includes(name);
+
+/** A condition that holds if an agent has lately said that a job has its lock and is at work. */
+export const isAtWorkSql = (ruleId: string, path: string): string =>
+  `exists (select from pathlock.agents where report->'jobs' @> jsonb_build_array(jsonb_build_object('ruleId', ${ruleId}, 'path', ${path})))`;
 
 export const describeAgent = ({ host, pid }: Pick<AgentRecord, 'host' | 'pid'>): string => `${host} (pid ${pid})`;
 

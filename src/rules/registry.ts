@@ -1,9 +1,9 @@
 import type { RuleConfig } from '../config/config.js';
 import type { Database } from '../db/database.js';
 import { RESERVED_PREFIX } from '../queue/limits.js';
+import { adoptFailedTurnsSql, adoptHistorySql, adoptSetAsideSql } from './adopt.js';
 import { cancellationsSql } from './cancellations.js';
 import type { Orders } from './control.js';
-import { adoptHistorySql } from './history/adopt.js';
 import type { PublicRule } from './rule.js';
 
 // This file owns the table `rules`. A row is never deleted: a rule that has been forgotten is replaced by itself.
@@ -30,7 +30,7 @@ export interface KnownRule {
   runBy: RunBy | null;
 }
 
-const COLUMNS = `id, share_id as "shareId", coalesce(shown_name, name) as name, array_prepend(name, later_names) as names, selection, scanned,
+const COLUMNS = `id, share_id as "shareId", coalesce(shown_name, name) as name, to_json(array_prepend(name, later_names)) as names, selection, scanned,
   1000 * date_part('epoch', now() - arrived_at) as "silentMs", 1000 * date_part('epoch', now() - paused_at) as "pausedMs",
   1000 * date_part('epoch', now() - succeeded_at) as "lastSuccessMs", run_by as "runBy"`;
 
@@ -69,8 +69,12 @@ async function replaceRules(database: Database, { id, shareId }: KnownRule, name
     with replaced as (
       update pathlock.rules set replaced_by = $1
       where share_id = $2 and id <> $1 and replaced_by is null and array_prepend(name, later_names) && $3::text[] returning *
-    ), adopted as (${adoptHistorySql('$1', 'select id from replaced')})
-    update pathlock.rules set later_names = later_names || array(select unnest(array_prepend(name, later_names)) from replaced) where id = $1`;
+    ), adopted as (${adoptHistorySql('$1', 'select id from replaced')}),
+      aside as (${adoptSetAsideSql('$1', 'select id from replaced')}), turns as (${adoptFailedTurnsSql('$1', 'select id from replaced')})
+    update pathlock.rules
+    set later_names = later_names || array(select unnest(array_prepend(name, later_names)) from replaced),
+        paused_at = coalesce(paused_at, (select min(paused_at) from replaced))
+    where id = $1`;
   await database.query(text, [id, shareId, names]);
 }
 
@@ -92,8 +96,13 @@ export async function selectionOf(database: Database, ruleId: number): Promise<P
   return (await database.query<Pick<KnownRule, 'selection'>>(text, [ruleId]))[0]!.selection;
 }
 
+/** A pass that someone runs by hand must not excuse a daemon that has died, so single passes take its rule over only after a day. */
 export async function setRunBy(database: Database, ruleIds: number[], runBy: RunBy | null): Promise<void> {
-  const text = 'update pathlock.rules set run_by = $2 where id = any($1::int[])';
+  const text = `
+    update pathlock.rules
+    set once_since = case when $2 = 'once' then coalesce(once_since, now()) end,
+        run_by = case when $2 = 'once' and run_by = 'daemon' and coalesce(once_since, now()) > now() - interval '1 day' then run_by else $2 end
+    where id = any($1::int[])`;
   if (ruleIds.length > 0) await database.query(text, [ruleIds, runBy]);
 }
 

@@ -139,12 +139,18 @@ export async function queueBringBack(
   path: string,
   force: boolean,
 ): Promise<number> {
-  const text = pushSql({
+  const queueing = pushSql({
     queue: '$3',
     message: `json_build_object('bringBack', first, 'attempts', attempts, 'force', $4::boolean)`,
     dedupKey: 'first',
-    from: `(select min(id) as first, array_agg(attempt) as attempts from pathlock.set_aside
-            where rule_id = $1 and (state = 'failed' or state <> 'gone' and $4) and ${IS_UNDER} group by path) as paths order by first`,
+    from: 'paths order by first',
   });
-  return (await database.query(text, [ruleId, path, queueOf(ruleId), force])).length;
+  // A path whose job has been queued by an earlier retry counts too.
+  const text = `
+    with paths as (
+      select min(id) as first, array_agg(attempt) as attempts from pathlock.set_aside
+      where rule_id = $1 and (state = 'failed' or state <> 'gone' and $4) and ${IS_UNDER} group by path
+    ), queued as (${queueing})
+    select count(*)::int from paths`;
+  return (await database.query<{ count: number }>(text, [ruleId, path, queueOf(ruleId), force]))[0]!.count;
 }

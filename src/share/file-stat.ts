@@ -117,3 +117,6 @@ export function isSameInode(before: FileStat, after: FileStat): boolean {
 export function windowLeftMs({ mtimeMs }: FileStat, serverNowMs: number, windowMs: number): number {
   return Math.max(windowMs - Math.max(serverNowMs - mtimeMs, 0), 0);
 }
+
+/** A signature without the file's ctime, which a chmod or a new link changes too. */
+export const withoutCtime = (signature: string): string => signature.split(':').toSpliced(3, 1).join(':');

@@ -45,7 +45,8 @@ function request<Shape extends z.ZodRawShape, Output>(
 const text = z.string().regex(/^[^\0]*$/);
 const limit = z.int().min(1).max(1001);
 const rule = { rule: text, shareId: text };
-const messages = { queue: text, status: z.enum(MESSAGE_STATUSES).optional(), id: z.int().positive().optional() };
+const message = { queue: text, id: z.int().positive().optional() };
+const messages = { ...message, status: z.enum(MESSAGE_STATUSES).optional() };
 
 /** These change nothing, and the page repeats them while it is open. */
 export const views = {
@@ -77,6 +78,6 @@ export const verbs = {
   pause: request(rule, ({ database }, input) => pauseRule(database, input)),
   resume: request(rule, ({ database }, input) => resumeRule(database, input)),
   forget: request({ ...rule, force: z.boolean() }, ({ database }, input) => forgetRule(database, input, input)),
-  retryMessages: request(messages, ({ database }, { queue, id }) => retryMessages(database, queue, id)),
+  retryMessages: request(message, ({ database }, { queue, id }) => retryMessages(database, queue, id)),
   purge: request(messages, async ({ database }, input) => [describePurge(await purge(database, input.queue, input))]),
 };

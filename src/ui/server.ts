@@ -6,7 +6,7 @@ import { detailsOf } from '../api/problems.js';
 import type { Database } from '../db/database.js';
 import { endsWithin, ignore } from '../support/async.js';
 import { invalidArgument, messageOf, PathlockError } from '../support/errors.js';
-import { hidePasswords } from '../support/text.js';
+import { withoutPasswords } from '../support/text.js';
 import { whyRefused } from './access.js';
 import { buildDocument } from './document.js';
 import { type Request, type Services, verbs, views } from './requests.js';
@@ -99,5 +99,5 @@ function asPathlockError(error: unknown, { logError }: PageOptions): PathlockErr
 }
 
 function withoutShownPasswords(key: string, value: unknown): unknown {
-  return typeof value === 'string' && !IDENTIFIERS.has(key) ? hidePasswords(value) : value;
+  return IDENTIFIERS.has(key) ? value : withoutPasswords(key, value);
 }

@@ -33,7 +33,7 @@ testExamples(
     await agent.prints('done/monday.csv');
     expect(await reader.sh(next('sh'))).toMatch(/is paused.*\n.*has been resumed/);
     await agent.kill('SIGTERM');
-    await world.settled(importing(world));
+    await world.settled(world.config({ watch: 'other', run: ['true'] }));
     expect(await reader.sh(next('sh'))).toContain('is forgotten');
     expect(await reader.sh(next('sh'))).toBe('ok\n');
   },

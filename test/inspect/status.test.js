@@ -39,6 +39,8 @@ test('a rule that has lost its agent is a problem, and one that has left its con
   await until('the reload has hidden one', async () => (await names()).length === 2);
   await first.kill('SIGTERM');
   await expectProblem(world, 'no agent runs rule rule1');
+  await world.settled(world.config(rules.slice(0, 2)));
+  await expectProblem(world, 'no agent runs rule rule1');
   await world.agent(world.config(rules.slice(0, 1)));
   expect([await names(), await names('--all')]).toEqual([['rule0'], ['rule0', 'rule1', 'rule2']]);
   expect(await told(world, 'status', '--check')).toBe('ok\n');
@@ -112,4 +114,38 @@ test.for([
   const faults = [{ ...fault, then: 'hang', until: `${world.top}/never` }];
   const { stdout, stderr } = await world.cli([...command.split(' '), '-w', '0.3'], { faults });
   expect(stdout + stderr).toContain('has not answered for');
+});
+
+test("single passes take over a daemon's rule after a day", async ({ world }) => {
+  const config = world.config({ run: ['true'] });
+  await (await world.agent(config)).kill('SIGTERM');
+  await world.settled(config);
+  await world.sql(`update pathlock.rules set once_since = once_since - interval '25 h'`);
+  await world.settled(config);
+  expect(await told(world, 'status', '--check')).toBe('ok\n');
+});
+
+test('a file that is put off again and again is an old backlog, and a long job is a note', async ({ world }) => {
+  await (await world.open()).lock(world.write('in/locked', ''));
+  world.write('other/slow', 'hang');
+  await world.agent(world.config([{ run: ['true'] }, { watch: 'other', run: fussy(world) }]));
+  const problems = async () =>
+    (await toldAsJson(world, 'status', '--max-wait', '1s')).problems.map(({ kind, isSerious }) => [kind, isSerious]);
+  await until('both show', async () => (await problems()).length === 2);
+  expect(await problems()).toEqual([
+    ['old backlog', true],
+    ['slow job', false],
+  ]);
+});
+
+test('a delayed message waits from when it is due, with or without a consumer', async ({ world }) => {
+  const queue = await world.queue();
+  await queue.pushMany(['a', 'b'], { delay: 3_600_000 });
+  await world.sql(`update pathlock.queue set created_at = now() - interval '1 day', run_at = now() - interval '1 min'`);
+  const minutes = async () => Math.round((await queue.stats()).oldestMs / 60_000);
+  expect([(await queue.stats()).pending, await minutes()]).toEqual([2, 1]);
+  const gate = world.gate();
+  world.start(['queue', 'work', 'jobs', '--', 'sh', '-c', gate.wait]);
+  await gate.reached();
+  expect(await minutes()).toBe(1);
 });

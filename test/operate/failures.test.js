@@ -1,3 +1,4 @@
+import fs from 'node:fs';
 import { hostname } from 'node:os';
 import { expect } from 'vitest';
 import { isAlive } from '../support/child.js';
@@ -105,6 +106,7 @@ test.for([
     expect(await toldAsJson(world, 'failed')).toMatchObject([
       { error: expect.stringMatching(`^cancelled by \\S+ on ${hostname()}`) },
     ]);
+    expect(agent.stderr).not.toContain('job.retrying');
     mend(world);
     await told(world, 'retry', 'in/a');
     await agent.prints('job.succeeded');
@@ -142,15 +144,49 @@ test('cancel of a waiting file leaves the running one alone, and holds through a
   });
 });
 
-test('a cancellation is for one version, and not for the next delivery', async ({ world }) => {
+test('a cancellation outlasts a chmod, but neither a new delivery nor a retry', async ({ world }) => {
   const config = world.config({ run: fussy(world) });
+  const names = ['changed', 'chmod', 'retried'];
   await world.settled(config);
   await told(world, 'rule', 'pause', 'rule0');
-  world.deliver('in/a', 'first');
+  for (const name of names) world.deliver(`in/${name}`, 'first');
   await world.once(config);
-  await told(world, 'cancel', 'in/a');
-  world.deliver('in/a', 'second');
+  await Promise.all(names.map((name) => told(world, 'cancel', `in/${name}`)));
+  expect(await told(world, 'why', 'in/chmod')).toContain('has been cancelled');
+  world.deliver('in/changed', 'second');
+  fs.chmodSync(world.path('in/chmod'), 0o600);
+  expect(await told(world, 'retry', 'in/retried')).toBe('1 cancellation withdrawn\n');
   await told(world, 'rule', 'resume', 'rule0');
-  await world.settled(config);
+  await world.once(config);
+  expect([world.runs().sort(), await world.sql('table pathlock.cancellations')]).toEqual([['changed', 'retried'], []]);
+});
+
+test('cancel fails a file that has changed under its hung command', async ({ world }) => {
+  world.write('in/a', 'hang');
+  await world.agent(world.config({ run: fussy(world) }));
+  await hungPid(world);
+  fs.appendFileSync(world.path('in/a'), 'ing');
+  await until(
+    'the change is on record',
+    async () => (await world.sql(`select from pathlock.history where seen like '%:7:%'`)).length,
+  );
+  expect(await told(world, 'cancel', 'in/a')).toContain('counts as failed');
   expect(world.runs()).toEqual(['a']);
+});
+
+test('cancel spares a rule that only waits for the hung one', async ({ world }) => {
+  world.write('in/a', 'hang');
+  await world.agent(world.config([{ run: fussy(world) }, { run: ['true'], ready: { stableFor: '1h' } }]));
+  await until('the job shows', async () => (await toldAsJson(world, 'status')).jobs.length > 0);
+  expect(await told(world, 'cancel', 'in/a')).toMatch(/^rule rule0: the job has been stopped[^\n]*\n$/);
+  expect(await world.sql('table pathlock.cancellations')).toEqual([]);
+});
+
+test('a mistyped path is an error, and a retry that has to wait says so', async ({ world }) => {
+  world.write('in/a', 'bad');
+  await world.once(world.config({ run: fussy(world), ...ONE_ATTEMPT, ...SET_ASIDE }));
+  for (const verb of ['retry', 'dismiss']) expect((await world.cli([verb, 'in/typo'])).status, verb).toBe(66);
+  await told(world, 'rule', 'pause', 'rule0');
+  for (const time of ['first', 'second'])
+    expect(await told(world, 'retry', 'in/a'), time).toMatch(/^1 job queued again\n.*is paused/);
 });

@@ -1,3 +1,4 @@
+import fs from 'node:fs';
 import { expect } from 'vitest';
 import { fussy, ONE_ATTEMPT, told, toldAsJson } from '../support/operator.js';
 import { test, until } from '../support/world.js';
@@ -53,7 +54,7 @@ test('forget refuses a rule that runs or has work, and then drops its history an
     world.write(file, content);
   const agent = await world.agent(config);
   await until('all have run', () => world.runs().length === 3);
-  expect(await world.cli(['rule', 'forget', 'rule0', '--force'])).toMatchObject(refusal(1, `(pid ${agent.pid})`));
+  expect(await world.cli(['rule', 'forget', 'rule0', '--force'])).toMatchObject(refusal(64, `(pid ${agent.pid})`));
   await agent.kill('SIGTERM');
   expect(await world.cli(['rule', 'forget', 'rule0'])).toMatchObject(refusal(1, '1 failure'));
   await told(world, 'rule', 'forget', 'rule0', '--force');
@@ -67,7 +68,7 @@ test('forgetting a rule ends the wait of the files that were kept for it', async
   world.write('in/a', '');
   const agent = await world.agent(world.config({ name: 'new', run: ['true'], onSuccess: 'delete' }));
   await agent.prints('which no agent runs now');
-  await told(world, 'rule', 'forget', 'old');
+  await told(world, 'rule', 'forget', 'old', '--force');
   await agent.prints('file.deleted');
 });
 
@@ -76,7 +77,7 @@ test('a late write comes back even though its rule has been forgotten', async ({
   const upload = world.spawn(['sh', '-c', 'exec 3>>in/a; echo open; read go; echo late >&3']);
   await upload.prints('open');
   await world.settled(world.config({ name: 'old', run: ['true'], onSuccess: 'delete' }));
-  await told(world, 'rule', 'forget', 'old');
+  await told(world, 'rule', 'forget', 'old', '--force');
   upload.process.stdin.end('\n');
   await upload.done;
   await world.settled(world.config({ name: 'new', watch: 'other', run: ['true'] }));
@@ -114,4 +115,55 @@ test('an unknown name is an error with a suggestion', async ({ world }) => {
     expect(await world.cli([...command.split(' '), 'thumbnail']), command).toMatchObject(
       refusal(64, 'Did you mean thumbnails?'),
     );
+});
+
+test('a name stands for its own rule only, and not for one that starts with it', async ({ world }) => {
+  await world.settled(world.config(['ledger-eu', 'ledger'].map((name) => ({ name, run: ['true'] }))));
+  await told(world, 'rule', 'pause', 'ledger');
+  expect((await toldAsJson(world, 'status')).rules.map(({ name, pausedMs }) => [name, pausedMs !== null])).toEqual([
+    ['ledger', true],
+    ['ledger-eu', false],
+  ]);
+  expect(await world.cli(['rule', 'forget', 'eu', '--force'])).toMatchObject(refusal(64, 'no agent has run'));
+});
+
+test('forget takes a rule that has left its config, and neither one of single passes nor an earlier name', async ({
+  world,
+}) => {
+  await world.settled(world.config(['alpha', 'dropped'].map((name) => ({ name, run: ['true'] }))));
+  await world.settled(world.config({ name: 'beta', renamedFrom: 'alpha', run: ['true'] }));
+  expect(await world.cli(['rule', 'forget', 'alpha', '--force'])).toMatchObject(
+    refusal(64, 'an earlier name of rule beta'),
+  );
+  expect(await world.cli(['rule', 'forget', 'beta'])).toMatchObject(refusal(1, 'still in its config'));
+  expect(await told(world, 'rule', 'forget', 'dropped')).toContain('is forgotten');
+});
+
+test('a rule whose agent is waiting for its share cannot be forgotten', async ({ world }) => {
+  const config = world.config({ run: ['true'] });
+  await (await world.agent(config)).kill('SIGTERM');
+  fs.renameSync(world.path('.pathlock'), world.path('.away'));
+  world.start(['agent', '--config', config]);
+  const { warnings } = await until('it waits', async () => {
+    const status = await toldAsJson(world, 'status');
+    return status.shares.length > 0 && status;
+  });
+  expect(warnings).toEqual([expect.stringContaining('is down')]);
+  expect(await world.cli(['rule', 'forget', 'rule0', '--force'])).toMatchObject(refusal(64, 'is in the config'));
+});
+
+test('a renamedFrom that comes late takes over the failures, their block and the pause', async ({ world }) => {
+  const rule = { run: fussy(world), order: { by: 'name' }, ...ONE_ATTEMPT, onFailure: { moveTo: 'failed' } };
+  world.write('in/1', 'bad');
+  await world.once(world.config({ ...rule, name: 'feed' }));
+  await told(world, 'rule', 'pause', 'feed');
+  await world.once(world.config({ ...rule, name: 'feed2' }));
+  world.write('in/2', 'good');
+  const config = world.config({ ...rule, name: 'feed2', renamedFrom: 'feed' });
+  await world.once(config);
+  expect(await told(world, 'status')).toMatch(/rule feed2 is blocked[^]*rule feed2 has 1 failure[^]*has been paused/);
+  await told(world, 'dismiss', 'in/1');
+  await told(world, 'rule', 'resume', 'feed2');
+  await world.settled(config);
+  expect([world.runs(), await told(world, 'status', '--check')]).toEqual([['1', '2'], 'ok\n']);
 });

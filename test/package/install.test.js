@@ -63,6 +63,7 @@ testExamples(
     world.write(`${project}/package.json`, '{}');
     await runWithNpm(world, next('sh'), { cwd: project, prefix });
     fs.rmSync(clone, { recursive: true });
+    expect(world.read(`${prefix}/share/man/man1/pathlock.1`), 'the man page').toContain('.TH PATHLOCK 1');
 
     world.write(`${project}/example.mjs`, codeBlocks('README.md', 'js')[0]);
     const script = 'pathlock init nas >/dev/null; node example.mjs; cat nas/audit.log';

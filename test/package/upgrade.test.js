@@ -178,3 +178,20 @@ test('an upgrade names an older agent, and shuts out the first release even wher
   expect(world.lines('ledger')).toEqual(['order']);
   expect((await world.cli(['upgrade', '.'])).stdout).toContain('already has');
 });
+
+test('a rule of the first release keeps its last success, and pause names the agent that will not obey', async ({
+  world,
+  run,
+}) => {
+  world.write('in/a', '');
+  const old = run(OLD, ['agent', '--config', world.config({ run: ['true'] })]);
+  await until(
+    'it has succeeded',
+    async () =>
+      old.stderr.includes('done in') &&
+      (await world.sql(`select from pathlock.history where outcome = 'succeeded'`)).length,
+  );
+  const { rules, warnings } = JSON.parse((await world.cli(['status', '--json'])).stdout);
+  expect([rules, warnings]).toMatchObject([[{ agents: 1, lastSuccessMs: expect.any(Number) }], []]);
+  expect((await world.cli(['rule', 'pause', 'rule0'])).stdout).toContain(`(pid ${old.pid}) is too old`);
+});

@@ -88,7 +88,7 @@ test.for(
   const rule = { run: refusingBad(world), order: byName, retry: { attempts: 1 }, onFailure };
   const agent = await world.agent(world.config(rule, { scanEvery: '200ms' }));
   await agent.prints('the files behind it wait');
-  expect((await world.cli(['status'])).stdout).toContain('blocked by the failed in/2, with 1 file behind it');
+  expect((await world.cli(['status'])).stdout).toContain(`blocked by the failed ${world.path('in/2')}, with 1 file behind it`);
   expect((await world.cli(['why', 'in/3'])).stdout).toContain('in/2, has failed');
   expect(world.runs()).toEqual(['1', '2']);
   await CURES[cure](world, file);
@@ -121,7 +121,7 @@ test.for(['1.dat.filepart', '.1.dat.Xy12Zq'])(
       (await world.cli(['why', 'in/2.dat'])).stdout.includes(`${name}, is incomplete`),
     );
     await world.sql(`update pathlock.turns set entered_at = entered_at - interval '2 min'`);
-    expect((await world.cli(['status'])).stdout).toContain(`blocked by the incomplete in/${name}`);
+    expect((await world.cli(['status'])).stdout).toContain(`blocked by the incomplete ${world.root}/in/${name}`);
     fs.renameSync(world.path(`in/${name}`), world.path('in/1.dat'));
     await agent.prints(/done in.*2\.dat/);
     expect(world.runs()).toEqual(['1.dat', '2.dat']);

@@ -97,6 +97,8 @@ test('the buttons pause, resume, dismiss, forget, retry and delete', async ({ wo
   await press(/^Dismiss: /).then(() => confirm('Dismiss'));
   await shows('1 failure dismissed');
   await press('Forget').then(() => confirm('Forget'));
+  await shows('was still in its config');
+  await confirm('Forget anyway');
   await shows('No such rule');
   await follow('Queues').then(() => follow('mail'));
   await press('Retry: message 2');
@@ -111,7 +113,7 @@ test('names and errors stay text, and every view fits a narrow screen', async ({
   const name = `${markup}\u202e${'long'.repeat(40)}`;
   world.write(`in/${name}`, `bad ${markup} postgres://app:hunter2@db/x`);
   await world.agent(world.config({ run: fussy(world), ...ONE_ATTEMPT }));
-  await told(world, 'queue', 'push', markup, markup);
+  await told(world, 'queue', 'push', markup, `${markup} postgres://app:hunter2@db/x`);
   await (await world.open()).lock(name);
   world.start(['lock', name, 'true']);
   const { page, shows } = await open(world, { width: 360 });
@@ -121,7 +123,7 @@ test('names and errors stay text, and every view fits a narrow screen', async ({
     failures: `${markup}\\u202elong`,
     'rule?id=1': `bad ${markup}`,
     queues: markup,
-    [`queue?${new URLSearchParams({ name: markup })}`]: `"${markup}"`,
+    [`queue?${new URLSearchParams({ name: markup })}`]: `"${markup} postgres`,
     locks: 'waiting',
     agents: hostname(),
     [`why?path=${world.path('in')}`]: `bad ${markup}`,

@@ -58,7 +58,9 @@ async function tellAt(
   const io = new IoThreadPool(given, inspectionTimeoutMs());
   try {
     const share = await io.findShare();
-    const target = { rule, shareId: share.id, path: await io.call('locate', given) };
+    const relative = await io.call('locate', given);
+    const isAbsent = relative !== '' && (await io.call('isAbsent', relative));
+    const target = { rule, shareId: share.id, path: relative, isAbsent };
     await say(...(await withDatabase(flags, (database) => verb(database, target), share)));
   } finally {
     await io.close();

@@ -2,6 +2,7 @@ export const schema5 = `
 alter table pathlock.rules
   add column paused_at timestamptz,
   add column succeeded_at timestamptz,
+  add column once_since timestamptz,    -- since when only single passes have run a daemon's rule
   add column run_by text;               -- a daemon, single passes (once), or nothing since it left its config
 update pathlock.rules set succeeded_at = greatest(
   (select max(finished_at) from pathlock.history where rule_id = rules.id and outcome = 'succeeded'),
@@ -30,6 +31,9 @@ create table pathlock.activity (
   primary key (minute, rule_id)
 );
 create index activity_of_rule on pathlock.activity (rule_id, minute);
+
+-- Since when a message has been waiting, if that is not since it was pushed.
+alter table pathlock.queue add column ready_at timestamptz;
 
 alter table pathlock.lock_names add column user_name text, add column command text;
 

@@ -216,9 +216,11 @@ export async function findTurn(
   return found && { own: found, head: rows.find((turn) => turn.path !== path) ?? found };
 }
 
-/** A relation with one row: the `count` of the files that wait for their turns, and since when the `oldest` has been ready. */
+/** A relation with one row: the `count` of the files that wait for their turns, since when the `oldest` has been ready, and when one that is `put_off` came. */
 export const waitingTurnsSql = (ruleId: string): string => `(
-  select count(*)::int, min(ready_at) filter (where ready_at <= now()) as oldest from pathlock.turns where rule_id = ${ruleId} and not is_failed)`;
+  select count(*)::int, min(ready_at) filter (where ready_at <= now()) as oldest,
+    min(entered_at) filter (where reason is not null and ready_at > now()) as put_off
+  from pathlock.turns where rule_id = ${ruleId} and not is_failed)`;
 
 /** Has the lines that a failure blocks looked at again. */
 export async function wakeBlockedLines(database: Database, ruleId: number): Promise<void> {
@@ -229,10 +231,12 @@ export async function wakeBlockedLines(database: Database, ruleId: number): Prom
 /** The files that block their groups: those that have failed, and those that have been incomplete for a minute. */
 export function listBlockingTurns(
   database: Database,
+  ruleIds: number[],
 ): Promise<{ ruleId: number; path: string; isFailed: boolean; behind: number }[]> {
   const text = `
     select rule_id as "ruleId", path, is_failed as "isFailed",
       (select count(*)::int from pathlock.turns where (rule_id, line) = (turn.rule_id, turn.line) and place > turn.place) as behind
-    from pathlock.turns as turn where is_failed or reason = $1 and entered_at < now() - interval '1 min' order by rule_id limit 100`;
-  return database.query(text, [INCOMPLETE]);
+    from pathlock.turns as turn
+    where (rule_id = any($2::int[])) is true and (is_failed or reason = $1 and entered_at < now() - interval '1 min') order by rule_id limit 100`;
+  return database.query(text, [INCOMPLETE, ruleIds]);
 }

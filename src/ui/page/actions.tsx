@@ -13,6 +13,8 @@ interface Action {
   label: string;
   run: () => Promise<string[]>;
   confirm?: Confirmation | undefined;
+  /** What to offer if the server refuses it because of a doubt that a person can settle. */
+  runForced?: (() => Promise<string[]>) | undefined;
 }
 
 const Start = createContext<(action: Action) => Promise<void>>(() => Promise.resolve());
@@ -23,16 +25,26 @@ interface VerbProps<Name extends keyof Verbs> {
   of: string;
   name: Name;
   input: InputOf<Verbs[Name]>;
+  forced?: InputOf<Verbs[Name]>;
   confirm?: Confirmation;
 }
 
-export function Verb<Name extends keyof Verbs>({ label, of, name, input, confirm }: VerbProps<Name>): JSX.Element {
+export function Verb<Name extends keyof Verbs>({
+  label,
+  of,
+  name,
+  input,
+  forced,
+  confirm,
+}: VerbProps<Name>): JSX.Element {
   const start = useContext(Start);
   const [isBusy, setBusy] = useState(false);
   const press = (): void => {
     if (isBusy) return;
     setBusy(true);
-    void start({ label, confirm, run: () => act(name, input) }).finally(() => setBusy(false));
+    void start({ label, confirm, run: () => act(name, input), runForced: forced && (() => act(name, forced)) }).finally(
+      () => setBusy(false),
+    );
   };
   // A disabled button would lose the keyboard's focus.
   return (
@@ -50,12 +62,15 @@ export function Actions({ children }: { children: ComponentChildren }): JSX.Elem
   const start = async (action: Action): Promise<void> => {
     if (action.confirm && !(await new Promise<boolean>((answer) => setAsking({ ...action, answer })))) return;
     setOutcome({ told: ['working on it'] });
-    setOutcome(
-      await action.run().then(
-        (told) => ({ told }),
-        (trouble: Trouble) => ({ trouble }),
-      ),
-    );
+    try {
+      setOutcome({ told: await action.run() });
+    } catch (error) {
+      const trouble = error as Trouble;
+      if (!action.runForced || trouble.code !== 'CONFLICT') return setOutcome({ trouble });
+      setOutcome(undefined);
+      const confirm = { question: sentence(trouble.message), consequence: action.confirm?.consequence ?? '' };
+      await start({ label: `${action.label} anyway`, confirm, run: action.runForced });
+    }
   };
   return (
     <Start.Provider value={start}>

@@ -18,7 +18,13 @@ export function Overview({ status }: { status: Status }): JSX.Element {
   ];
   return (
     <>
-      <h1>{status.warnings.length > 0 ? 'What needs attention' : 'Nothing is wrong'}</h1>
+      <h1>
+        {status.warnings.length > 0
+          ? 'What needs attention'
+          : problems.length > 0
+            ? 'Worth a look'
+            : 'Nothing is wrong'}
+      </h1>
       <Problems problems={problems} hasLinks />
       <div class="tiles">
         {tiles.map(([label, value, link]) => (

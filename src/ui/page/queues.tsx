@@ -70,7 +70,7 @@ export function Queue({ status, name, tab }: { status: Status; name: string; tab
         </nav>
         {Boolean(data?.length) && (
           <div class="buttons">
-            {chosen === 'failed' && <Verb label="Retry all" of={name} name="retryMessages" input={input} />}
+            {chosen === 'failed' && <Verb label="Retry all" of={name} name="retryMessages" input={{ queue: name }} />}
             {chosen !== 'running' && <Verb label="Delete all" of={name} name="purge" input={input} confirm={confirm} />}
           </div>
         )}
@@ -104,7 +104,9 @@ function Message({ queue, message }: { queue: string; message: ListedMessage }):
           </p>
         </div>
         <div class="buttons">
-          {status === 'failed' && <Verb label="Retry" of={`message ${id}`} name="retryMessages" input={input} />}
+          {status === 'failed' && (
+            <Verb label="Retry" of={`message ${id}`} name="retryMessages" input={{ queue, id }} />
+          )}
           {status !== 'running' && (
             <Verb label="Delete" of={`message ${id}`} name="purge" input={input} confirm={confirm} />
           )}

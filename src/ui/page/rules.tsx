@@ -113,7 +113,14 @@ export function Rule({ status, id }: { status: Status; id: number }): JSX.Elemen
         <div class="buttons">
           <PauseOrResume rule={rule} />
           {agents === 0 && (
-            <Verb label="Forget" of={name} name="forget" input={{ ...input, force: true }} confirm={forgetting} />
+            <Verb
+              label="Forget"
+              of={name}
+              name="forget"
+              input={{ ...input, force: false }}
+              forced={{ ...input, force: true }}
+              confirm={forgetting}
+            />
           )}
         </div>
       </div>
@@ -125,7 +132,7 @@ export function Rule({ status, id }: { status: Status; id: number }): JSX.Elemen
           </div>
         ))}
       </div>
-      <RunningJobs jobs={status.jobs.filter((job) => job.rule === name && job.shareId === shareId)} />
+      <RunningJobs jobs={status.jobs.filter((job) => job.ruleId === id)} />
       {failed > 0 && (
         <section>
           <div class="heading">
