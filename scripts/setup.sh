@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing for one job, and builds if the sources are newer than the build.
-#   setup.sh [demo|lint|test|bench|lab|vm]
+#   setup.sh [demo|lint|test|e2e|bench|lab|vm]
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -18,15 +18,15 @@ need_module() { # MODULE PACKAGE...
 job=${1:-demo}
 case $job in
   lint) need flake8 flake8; need mypy mypy ;;
-  test)
+  test | e2e)
     need jq jq; need rsync rsync; need pgbouncer pgbouncer; need setfacl acl; need openssl openssl; need psql postgresql-client
     need python3 python3; need flock util-linux; need ip iproute2; need nft nftables; need systemd-analyze systemd
-    need chromium chromium; need promtool prometheus; need zsh zsh; need fish fish; need groff groff-base
+    need promtool prometheus; need zsh zsh; need fish fish; need groff groff-base
     need_module psycopg python3-psycopg
     need curl curl; need_module setuptools,pip,wheel python3-pip python3-setuptools python3-wheel ;;
-  bench) need redis-server redis-server; need python3 python3; need curl curl; need jq jq; need chromium chromium
-    need_module psycopg python3-psycopg ;;
+  bench) need redis-server redis-server; need python3 python3; need curl curl; need jq jq; need_module psycopg python3-psycopg ;;
 esac
+case $job in e2e | bench) need chromium chromium ;; esac
 case $job in lab | vm) need bindfs bindfs fuse3; need glusterd glusterfs-server glusterfs-client attr; need ip iproute2 ;; esac
 if [ "$job" = vm ]; then
   case $(uname -m) in aarch64) need qemu-system-aarch64 qemu-system-arm ;; *) need qemu-system-x86_64 qemu-system-x86 ;; esac

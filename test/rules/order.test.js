@@ -88,7 +88,9 @@ test.for(
   const rule = { run: refusingBad(world), order: byName, retry: { attempts: 1 }, onFailure };
   const agent = await world.agent(world.config(rule, { scanEvery: '200ms' }));
   await agent.prints('the files behind it wait');
-  expect((await world.cli(['status'])).stdout).toContain(`blocked by the failed ${world.path('in/2')}, with 1 file behind it`);
+  expect((await world.cli(['status'])).stdout).toContain(
+    `blocked by the failed ${world.path('in/2')}, with 1 file behind it`,
+  );
   expect((await world.cli(['why', 'in/3'])).stdout).toContain('in/2, has failed');
   expect(world.runs()).toEqual(['1', '2']);
   await CURES[cure](world, file);
