@@ -73,7 +73,11 @@ async function takeTurn(
   } catch (error) {
     const attempts = (await readTrace(database, id, path))?.failures?.count ?? 1;
     const forMs = error instanceof Postpone ? error.delayMs : backoffMs(rule.config.retry, attempts);
-    await turns.hold(turn, { reason: explain(error), forMs: Math.max(forMs, 1) });
+    await turns.hold(turn, {
+      isFailed: turn.isFailed && error instanceof Postpone,
+      reason: explain(error),
+      forMs: Math.max(forMs, 1),
+    });
     return 'look again';
   }
 }
