@@ -32,6 +32,10 @@ export class RuleControl {
     for (const job of this.running) cancelIfNamed(job, cancellations);
   }
 
+  postponeIfPaused(): void {
+    if (this.isPaused) throw new Postpone('its rule was paused', 0);
+  }
+
   /**
    * Runs a job with a signal that aborts if it is cancelled. `orders` must have been read for this job: then none starts
    * once a pause has been committed, even on a host that has yet to hear of it.
@@ -43,10 +47,8 @@ export class RuleControl {
     work: (cancelled: AbortSignal) => Promise<T>,
     isFinal: (result: T) => boolean = () => true,
   ): Promise<T> {
-    if (orders.isPaused) {
-      this.isPaused = true;
-      throw new Postpone('its rule was paused', 0);
-    }
+    this.isPaused = orders.isPaused;
+    this.postponeIfPaused();
     const job: RunningJob = { ...identity, startedAt: now(), cancel: new AbortController() };
     cancelIfNamed(job, orders.cancellations);
     this.running.add(job);

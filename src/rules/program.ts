@@ -133,7 +133,7 @@ export class Invocation {
       command.stdin?.end(`${trouble}\n`);
       await this.#succeeds(command);
     };
-    return this.#bounded(work, { timeoutMs });
+    return this.#bounded(work, { timeoutMs, isAlert: true });
   }
 
   /** Pipes `input` through the command. `stop` is another reason to end it. */
@@ -197,11 +197,14 @@ export class Invocation {
     work: (signal: AbortSignal) => Promise<T>,
     {
       stop,
+      isAlert = false,
       timeoutMs = this.#context.rule.config.timeoutMs,
-    }: { stop?: AbortSignal | undefined; timeoutMs?: number | undefined } = {},
+    }: { stop?: AbortSignal | undefined; isAlert?: boolean; timeoutMs?: number | undefined } = {},
   ): Promise<T> {
-    const { limit, shutdown } = this.#context;
+    const { limit, shutdown, control } = this.#context;
     return limit(async () => {
+      // The wait for room may have been long.
+      if (!isAlert) control.postponeIfPaused();
       const ended = linkedController(this.#held.signal, shutdown, stop, this.#job.cancelled);
       const expire = (): void => ended.abort(new Error(`timed out after ${formatDuration(timeoutMs ?? 0)}`));
       const timer = timeoutMs === undefined ? undefined : setTimeout(expire, timeoutMs);

@@ -167,3 +167,18 @@ test('a renamedFrom that comes late takes over the failures, their block and the
   await world.settled(config);
   expect([world.runs(), await told(world, 'status', '--check')]).toEqual([['1', '2'], 'ok\n']);
 });
+
+test('a job that was waiting for room on its agent does not start its command under a pause', async ({ world }) => {
+  const gate = world.gate();
+  world.write('other/busy', '');
+  const rules = [{ run: fussy(world) }, { watch: 'other', run: ['sh', '-c', gate.wait] }];
+  const agent = await world.agent(world.config(rules, { concurrency: 1 }));
+  await gate.reached();
+  world.deliver('in/a', '');
+  await agent.prints(/job.started.*rule0/);
+  await told(world, 'rule', 'pause', 'rule0');
+  await agent.prints('rule.paused');
+  gate.open();
+  await agent.prints(/(job.cut_short|job.succeeded).*rule0/);
+  expect(world.runs()).toEqual([]);
+});
