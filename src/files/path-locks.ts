@@ -9,6 +9,7 @@ import { childOf, missingFolder, relativeTo, splitPath } from '../share/paths.js
 import { unlessAborted } from '../support/async.js';
 import { fileError, isErrno, READ_ONLY, rootErrno } from '../support/errno.js';
 import { now } from '../support/time.js';
+import type { EndedAttempt } from './commit/evict.js';
 import { Commit } from './commit/commit.js';
 import type { CommitServices } from './commit/types.js';
 import { RetryCommit } from './commit/errors.js';
@@ -103,7 +104,7 @@ async function prepareLocked(
   const { info, io, recovery } = share;
   const key = keyOf(info.id, relative);
   const [folder] = splitPath(relative);
-  for (const ended: string[] = []; !held.lost;) {
+  for (const ended: EndedAttempt[] = []; !held.lost;) {
     const request = { given, relative, ended, evicts: !held.isInsideRewriteOf(key) };
     const result = await io.call('prepareLocked', request).catch((error: unknown) => {
       throw fileError('CANNOT_OPEN', 'lock', given, error);
@@ -117,7 +118,7 @@ async function prepareLocked(
       await recovery.record(folder, attempt).catch((error: unknown) => {
         if (!READ_ONLY.includes(rootErrno(error) ?? '')) throw fileError('CANNOT_OPEN', 'lock', given, error);
       });
-      ended.push(attempt.id);
+      ended.push(attempt);
     }
   }
   return relative;

@@ -1,5 +1,7 @@
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
+import { newAttemptId } from '../../dist/files/commit/layout.js';
+import { keyOf } from '../../dist/share/key.js';
 import { openLockless } from '../support/lockless.js';
 import { pretend } from '../support/pretend.js';
 import { increment, range, test } from '../support/world.js';
@@ -160,7 +162,13 @@ describe('an attempt that was stopped once is stopped again', () => {
     world.defer(close);
     const key = await share.keyOf('n');
     leave(`.pathlock-stage/${key}.late`);
-    const request = { given: world.path('n'), relative: 'n', key, id: `${key}.next`, ended: [`${key}.late`] };
+    const request = {
+      given: world.path('n'),
+      relative: 'n',
+      key,
+      id: `${key}.next`,
+      ended: [{ id: `${key}.late`, verdict: 'evicted' }],
+    };
     const stage = () => share.io.call('stage', request);
     const first = await stage();
     const { staged, content } = first.kind === 'again' ? await stage() : first;
@@ -177,4 +185,24 @@ describe('an attempt that was stopped once is stopped again', () => {
     const leave = (late) => (world.write(`${late}.evicted`, ''), world.write(`${late}.aside/n`, 'only copy'));
     expect(await stageAfter(world, leave)).toBe('only copy');
   });
+});
+
+test('an attempt that was caught while it started, and has created the file since, is recorded before that is replaced', async ({
+  world,
+}) => {
+  const host = await openLockless(world.root, world.url);
+  world.defer(host.close);
+  const id = newAttemptId({ key: keyOf(world.shareId, 'f'), name: 'f' });
+  world.mkdir(`.pathlock-stage/${id}.aside`);
+  const { recovery } = host.share;
+  const record = recovery.record.bind(recovery);
+  recovery.record = (place, attempt) => {
+    recovery.record = record;
+    fs.linkSync(world.write(`.pathlock-stage/${id}`, 'first\n'), world.path('f'));
+    return record(place, attempt);
+  };
+  await host.append('f', 'second\n');
+  expect(world.lines('f')).toEqual(['first', 'second']);
+  // Its writer asks this if its link has reported an error. Any other answer would make it write again.
+  expect(await recovery.end({ id, place: '', name: 'f' })).toBe('linked');
 });

@@ -14,6 +14,7 @@ import { newSharedFlag, raiseFlag } from '../io/shared-buffer.js';
 import { StagedWriter } from '../staged-writer.js';
 import { hasLanded } from './doubt.js';
 import { CannotRetire, conflict, outcomeUnknown, RetryCommit } from './errors.js';
+import type { EndedAttempt } from './evict.js';
 import { dropGuardedWrite, noteGuardedWrite } from './guarded-writes.js';
 import { newAttemptId, type Purpose, purposeOf } from './layout.js';
 import type { PublishResult, Staged, StageResult } from './steps.js';
@@ -84,7 +85,7 @@ export class Commit {
       void (late?.kind === 'staged' && new Commit(services, held, [], late).close());
     const [folder, name] = splitPath(request.relative);
     const path = childOf(services.info.root, request.relative);
-    const ended: string[] = [];
+    const ended: EndedAttempt[] = [];
     for (let tries = 0; tries < STAGE_TRIES; tries++) {
       // Without the lock we would only be evicting its rightful holder.
       if (held?.lost) throw new RetryCommit(held.lost);
@@ -99,7 +100,7 @@ export class Commit {
         throw new RetryCommit(conflict(path, 'the file that it is made from keeps vanishing'));
       for (const attempt of result.kind === 'evicted others' ? result.attempts : []) {
         await services.recovery.record(folder, attempt);
-        ended.push(attempt.id);
+        ended.push(attempt);
       }
       // Two writers may keep evicting each other. A random pause about as long as a commit lets one of them finish.
       if (tries > 0) await pause(Math.random() * tries * Math.min(now() - started + 2, 1000));

@@ -66,6 +66,14 @@ export function receiptName(id: string, { exactIno, size }: FileStat): string {
   return `${id}${RECEIPT}${exactIno}-${size}`;
 }
 
+/**
+ * Whether a verdict has yet to be recorded. An attempt that was caught while it started gets another one later, and that
+ * has to be on record before its target is replaced: afterwards, the link count no longer shows that it was linked.
+ */
+export function hasNewVerdict(attempts: EndedAttempt[], recorded: EndedAttempt[]): boolean {
+  return attempts.some(({ id, verdict }) => !recorded.some((each) => each.id === id && each.verdict === verdict));
+}
+
 /** Evicts each attempt at a file that `listing` shows, except for those that are `spared`. */
 export function evictAll(
   phase: Phase,

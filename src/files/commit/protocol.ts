@@ -27,7 +27,7 @@ import type { Phase, Phased } from '../io/phases.js';
 import { mayAppend, openForAppend, writeHeader } from './append.js';
 import { backupsIn, haveWritersEnded, removeBackups, removeTombstones, restoreHidden } from './backups.js';
 import { createAttempt } from './create-attempt.js';
-import { evictAll, receiptName } from './evict.js';
+import { evictAll, hasNewVerdict, receiptName } from './evict.js';
 import { append, create, remove, replace, stagedPath, stagingOf, unstage, usesAside } from './landing.js';
 import { ID_ENDINGS, namesOf, purposeOf, SPARE, STAGING_FOLDER, unfinishedAttempts } from './layout.js';
 import { retireByLink } from './retire.js';
@@ -94,7 +94,7 @@ function* stageIn(phase: Phase, request: StageRequest, cached: Folder | undefine
     // In a folder that has been moved, the attempts of this name are under another lock.
     if (cached && unfinishedAttempts(namesOf(listing, { key, name })).length > 1) return result;
     const attempts = evictAll(phase, folder, staging, listing, { key, name, spared: [id, finishes] });
-    if (attempts.some((attempt) => !request.ended.includes(attempt.id))) return { kind: 'evicted others', attempts };
+    if (hasNewVerdict(attempts, request.ended)) return { kind: 'evicted others', attempts };
     if (attempts.length > 0) {
       listing = listLatest(staging);
       if (!listing.includes(id)) return result;

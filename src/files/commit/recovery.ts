@@ -52,7 +52,8 @@ export class Recovery {
   async end(attempt: Attempt): Promise<FinalVerdict> {
     const verdict = await this.record(attempt.place, await this.#io.call('evictAttempt', attempt));
     // An earlier release evicts and leaves the receipt, which a later file can match by reusing the inode. Its record wins.
-    return verdict === 'gone' || verdict === 'published' ? recallVerdict(this.#database, attempt.id) : verdict;
+    // So does the record of an evictor that saw a second link, which has gone once the target has been replaced.
+    return verdict === 'linked' ? verdict : recallVerdict(this.#database, attempt.id);
   }
 
   /** Lends `use` the folder in which an attempt was made, even if that has been renamed. */

@@ -25,10 +25,10 @@ export interface StageRequest extends AttemptShape {
   /** An earlier commit of the same change did not land. */
   isRetry?: boolean | undefined;
   /**
-   * Attempts whose eviction we have recorded. On CIFS their files stay listed for as long as someone has them open, so we
+   * Attempts whose verdicts we have recorded. On CIFS their files stay listed for as long as someone has them open, so we
    * go on past them. They are evicted again all the same: one that was caught while it started may have gone on since.
    */
-  ended: string[];
+  ended: EndedAttempt[];
 }
 
 /** A staged file: the only one that can replace its target, until it is evicted. Its owner closes `folder`. */

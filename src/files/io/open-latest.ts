@@ -3,7 +3,7 @@ import { keyOf } from '../../share/key.js';
 import { childOf, splitPath } from '../../share/paths.js';
 import { GONE, ignoring, isErrno, MISSING, READ_ONLY, rootErrno } from '../../support/errno.js';
 import { backupsIn } from '../commit/backups.js';
-import { type EndedAttempt, evictAll } from '../commit/evict.js';
+import { type EndedAttempt, evictAll, hasNewVerdict } from '../commit/evict.js';
 import { ASIDE, BASE, type FileId, namesOf, type StagingName, unfinishedAttempts } from '../commit/layout.js';
 import { latestStaging } from '../commit/staging.js';
 import { type Opened, openContent } from '../fs/content-io.js';
@@ -79,7 +79,7 @@ export interface LockedPath {
   /** False inside a rewrite of the file, whose attempt is the caller's own. */
   evicts: boolean;
   /** Attempts whose eviction has been recorded. */
-  ended: string[];
+  ended: EndedAttempt[];
 }
 
 export type LockedResult =
@@ -104,7 +104,7 @@ export function prepareLocked(phase: Phase, { relative, given, evicts, ended }: 
     // A user who may not evict here may not write here either, and so has no update to lose.
     if (![...GONE, ...READ_ONLY].includes(rootErrno(error) ?? '')) throw error;
   }
-  if (attempts.some(({ id }) => !ended.includes(id))) return { kind: 'evicted others', attempts };
+  if (hasNewVerdict(attempts, ended)) return { kind: 'evicted others', attempts };
 
   if (name !== '') driver.refreshFile(folder, name, () => driver.refreshFolder(folder));
   if (name === '' || !driver.refreshRenewsStat) driver.recheckName(folder, name);
