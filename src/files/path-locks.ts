@@ -104,19 +104,20 @@ async function prepareLocked(
   const { info, io, recovery } = share;
   const key = keyOf(info.id, relative);
   const [folder] = splitPath(relative);
+  const cannotLock = (error: unknown): never => {
+    throw fileError('CANNOT_OPEN', 'lock', given, error);
+  };
   for (const ended: EndedAttempt[] = []; !held.lost;) {
     const request = { given, relative, ended, evicts: !held.isInsideRewriteOf(key) };
-    const result = await io.call('prepareLocked', request).catch((error: unknown) => {
-      throw fileError('CANNOT_OPEN', 'lock', given, error);
-    });
+    const result = await io.call('prepareLocked', request).catch(cannotLock);
     if (result.kind === 'moved') return result.relative;
     if (result.kind === 'no folder' && needsFolder) throw missingFolder(given, childOf(info.root, folder));
-    if (result.kind === 'hidden') await Commit.repair(share, held, { relative, key });
+    if (result.kind === 'hidden') await Commit.repair(share, held, { relative, key }).catch(cannotLock);
     if (result.kind !== 'evicted others') break;
     for (const attempt of result.attempts) {
       // A user who may not finish an attempt here may not write here either.
       await recovery.record(folder, attempt).catch((error: unknown) => {
-        if (!READ_ONLY.includes(rootErrno(error) ?? '')) throw fileError('CANNOT_OPEN', 'lock', given, error);
+        if (!READ_ONLY.includes(rootErrno(error) ?? '')) cannotLock(error);
       });
       ended.push(attempt);
     }
