@@ -3,7 +3,8 @@ import { type DatabaseChoice, type DatabaseSetting, findDatabaseSetting } from '
 import { currentUser, variable } from '../config/environment.js';
 import { PathlockError } from '../support/errors.js';
 import { PrivateServer } from './private-server.js';
-import { parseUrl, type Settings, withEnvironment } from './settings.js';
+import { type Settings, withEnvironment } from './settings.js';
+import { parseUrl } from './url.js';
 
 export interface Server {
   /** A host's name, or the folder of a Unix socket. */
@@ -48,8 +49,8 @@ export function privateAddress({ url }: PrivateServer): Address {
 }
 
 function addressFrom(settings: Settings, from: string): Address {
-  // Cron and containers leave $USER unset, and a container's uid may have no account.
-  const user = settings.user ?? variable('USER') ?? currentUser()?.username ?? 'pathlock';
+  // A container's uid may have no account.
+  const user = settings.user ?? currentUser()?.username ?? variable('USER') ?? 'pathlock';
   const dbname = settings.dbname ?? user;
   const servers = serversOf(settings, from);
   const places = servers.map(({ host, port }) => `${host}:${port}`).join();

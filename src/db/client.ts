@@ -74,7 +74,8 @@ async function logIn(address: Address, server: Server, stream: net.Socket, isEnc
   const client = new pg.Client({
     user: settings.user,
     database: settings.dbname,
-    options: settings.options,
+    // Given nothing, pg would read PGOPTIONS itself.
+    options: settings.options ?? (process.env.PGOPTIONS && ' '),
     // `status` reads the pid and the host from this.
     application_name: [`pathlock:${process.pid}:${hostname()}`, settings.application_name].filter(Boolean).join(' '),
     password: () => (assertBinding(binding.isOffered), settings.password ?? findPassword(address, server)),
@@ -97,8 +98,9 @@ async function logIn(address: Address, server: Server, stream: net.Socket, isEnc
   return client;
 }
 
-function findPassword({ settings: { dbname, user }, label }: Address, { host, port }: Server): string {
-  const password = passwordFromFile([host === USUAL_SOCKET_FOLDER ? 'localhost' : host, String(port), dbname, user]);
+function findPassword({ settings: { dbname, user, passfile }, label }: Address, { host, port }: Server): string {
+  const name = host === USUAL_SOCKET_FOLDER ? 'localhost' : host;
+  const password = passwordFromFile([name, String(port), dbname, user], passfile);
   if (password !== undefined) return password;
   throw new PathlockError('BAD_CONFIG', `the database ${label} asks for a password, and none is given`, {
     hint: 'Put it in the URL, in PGPASSWORD or in ~/.pgpass.',

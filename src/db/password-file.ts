@@ -1,6 +1,5 @@
 import fs from 'node:fs';
 import { homedir } from 'node:os';
-import { variable } from '../config/environment.js';
 import { PathlockError } from '../support/errors.js';
 import { readIfThere } from './settings.js';
 
@@ -13,8 +12,8 @@ const ENTRY = new RegExp(
 /** The password in the first line of libpq's password file that matches a host, port, database and user. */
 export function passwordFromFile(
   wanted: [host: string, port: string, dbname: string, user: string],
+  file = `${homedir()}/.pgpass`,
 ): string | undefined {
-  const file = variable('PGPASSFILE') ?? `${homedir()}/.pgpass`;
   const text = readIfThere(file)?.toString();
   if (text && (fs.statSync(file).mode & 0o077) !== 0) {
     throw new PathlockError('BAD_CONFIG', `the password file ${file} is open to other users`, {

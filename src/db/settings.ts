@@ -23,11 +23,12 @@ const TLS_VERSION = oneOf('TLSv1', 'TLSv1.1', 'TLSv1.2', 'TLSv1.3');
 
 const HONOURED = {
   host: { variable: 'PGHOST', allowed: NAME },
-  hostaddr: { variable: 'PGHOSTADDR', allowed: [/^[\da-f.:,]+$/i, 'an IP address'] },
-  port: { variable: 'PGPORT', allowed: [/^[\d,]+$/, 'a port number'] },
+  hostaddr: { variable: 'PGHOSTADDR', allowed: [/^[\da-f.:,]*$/i, 'an IP address'] },
+  port: { variable: 'PGPORT', allowed: [/^[\d,]*$/, 'a port number'] },
   dbname: { variable: 'PGDATABASE', allowed: NAME },
   user: { variable: 'PGUSER', allowed: NAME },
   password: {},
+  passfile: { variable: 'PGPASSFILE' },
   service: { variable: 'PGSERVICE', allowed: NAME },
   options: { variable: 'PGOPTIONS' },
   application_name: { variable: 'PGAPPNAME', allowed: NAME },
@@ -65,40 +66,7 @@ const REFUSED_VARIABLES = [
 
 export type Settings = Partial<Record<keyof typeof HONOURED, string | undefined>>;
 
-// An @ after the hosts means that a password has spilled into the parts that messages show.
-const URL_PARTS = /^postgres(?:ql)?:\/\/(?:([^:/?#]*)(?::([^/?#]*))?@)?([^/?#@]*)(?:\/([^?#@]*))?(?:\?([^#@]*))?$/i;
-const HOST_AND_PORT = /^(?:\[(.+)\]|([^:]*))(?::(.*))?$/;
-
-/** No message here quotes a value: it may hold a password. */
-export function parseUrl(url: string, from: string): Settings {
-  const malformed = new PathlockError('BAD_CONFIG', `the database in ${from} is not a valid PostgreSQL URL`, {
-    hint: 'Write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any @ / ? # or % in the password percent-encoded.',
-  });
-  const decode = (text = ''): string => {
-    try {
-      return decodeURIComponent(text);
-    } catch {
-      throw malformed;
-    }
-  };
-  const [, user, password, places, dbname, query] = URL_PARTS.exec(url) ?? [];
-  const servers = places?.split(',').map((place) => HOST_AND_PORT.exec(place));
-  if (!servers?.every((server) => server !== null && /^\d*$/.test(server[3] ?? ''))) throw malformed;
-  const host = servers.map((server) => server![1] ?? server![2]).join();
-  const port = servers.map((server) => server![3]).join();
-  const parameters = (query ? query.split('&') : []).map((parameter) => {
-    const [keyword, value] = splitSetting(parameter);
-    const isSslFlag = keyword === 'ssl' && value === 'true';
-    return isSslFlag ? ['sslmode', 'require'] : [keyword, value];
-  });
-  const pairs = [...Object.entries({ user, password, host, port, dbname }), ...parameters];
-  return checked(
-    pairs.map(([keyword, value]) => [decode(keyword), decode(value)]),
-    () => from,
-  );
-}
-
-/** Fills in what a URL leaves open. */
+/** Fills in what a URL leaves open. A setting that is given as empty takes its default, whatever a later source says. */
 export function withEnvironment(given: Settings): Settings {
   const refused = REFUSED_VARIABLES.find(variable);
   if (refused) throw unsupported(`${refused} is set, and pathlock cannot honour it`, 'Unset it.');
@@ -106,32 +74,39 @@ export function withEnvironment(given: Settings): Settings {
   const settings = { ...(service && readService(service)), ...given };
   const open = (Object.keys(HONOURED) as (keyof Settings)[]).filter((keyword) => settings[keyword] === undefined);
   // A password is not trimmed.
-  const all = { password: process.env.PGPASSWORD || undefined, ...variablesFor(open), ...settings };
+  const merged = { password: process.env.PGPASSWORD, ...variablesFor(open), ...settings };
+  const all: Settings = Object.fromEntries(Object.entries(merged).filter(([, value]) => value));
   // Whoever names a certificate in the URL, or asks for the system's, must not end up on a connection that does without.
-  if (all.sslrootcert === 'system' || (given.sslrootcert ?? given.sslcert ?? given.sslkey))
-    all.sslmode ??= 'verify-full';
-  if (all.sslrootcert === 'system' && ['disable', 'allow', 'no-verify'].includes(all.sslmode!))
+  if (all.sslrootcert === 'system' || given.sslrootcert || given.sslcert || given.sslkey) all.sslmode ??= 'verify-full';
+  if (all.sslrootcert === 'system' && ['disable', 'allow', 'no-verify', 'verify-ca'].includes(all.sslmode!))
     throw unsupported(`sslrootcert=system does not go with sslmode=${all.sslmode}`, 'Use verify-full.');
   return all;
 }
 
 function variablesFor(keywords: (keyof Settings)[]): Settings {
   const nameOf = (keyword: string): string => (HONOURED as Record<string, Keyword>)[keyword]?.variable ?? '';
+  const set = keywords.filter((keyword) => variable(nameOf(keyword)));
   return checked(
-    keywords.map((keyword) => [keyword, variable(nameOf(keyword)) ?? '']),
+    set.map((keyword) => [keyword, variable(nameOf(keyword))!]),
     nameOf,
   );
 }
 
 function readService(name: string): Settings {
-  const own = variable('PGSERVICEFILE') ?? `${homedir()}/.pg_service.conf`;
+  const named = variable('PGSERVICEFILE');
+  if (named && !fs.existsSync(named)) throw unsupported(`there is no file ${named}`, 'Correct PGSERVICEFILE.');
+  const own = named ?? `${homedir()}/.pg_service.conf`;
   for (const file of [own, `${variable('PGSYSCONFDIR') ?? '/etc/postgresql-common'}/pg_service.conf`]) {
     const lines = (readIfThere(file)?.toString() ?? '').split('\n').map((line) => line.trim());
-    if (!lines.includes(`[${name}]`)) continue;
-    const rest = lines.slice(lines.indexOf(`[${name}]`) + 1);
+    const start = lines.findIndex((line) => line.startsWith(`[${name}]`));
+    if (start < 0) continue;
+    const rest = lines.slice(start + 1);
     const end = rest.findIndex((line) => line.startsWith('['));
     const section = rest.slice(0, end < 0 ? undefined : end).filter((line) => line && !line.startsWith('#'));
-    return checked(section.map(splitSetting), () => file);
+    // Of two lines with one keyword, the first counts.
+    const settings = checked([...new Map(section.map(splitSetting).reverse())], () => file);
+    if (settings.service === undefined) return settings;
+    throw unsupported(`the service ${name} in ${file} names another service`, 'Copy its settings there instead.');
   }
   throw unsupported(`there is no service ${name} in ${own}`, 'Correct the name, or set PGSERVICEFILE.');
 }
@@ -145,25 +120,23 @@ export function readIfThere(file: string): Buffer | undefined {
 }
 
 /** Text with no `=` in it may be part of a password, and so gets no keyword. */
-function splitSetting(text: string): [keyword: string, value: string] {
+export function splitSetting(text: string): [keyword: string, value: string] {
   const cut = text.indexOf('=');
   return cut < 0 ? ['', text] : [text.slice(0, cut).trim(), text.slice(cut + 1).trim()];
 }
 
-/** An empty value counts as none. */
-function checked(pairs: [keyword: string, value: string][], sourceOf: (keyword: string) => string): Settings {
-  const given = pairs.filter(([, value]) => value !== '');
-  for (const [keyword, value] of given) {
+/** Of two pairs with one keyword, the last counts. */
+export function checked(pairs: [keyword: string, value: string][], sourceOf: (keyword: string) => string): Settings {
+  for (const [keyword, value] of pairs) {
     if (!Object.hasOwn(HONOURED, keyword)) {
       const what = /^[a-z_]+$/.test(keyword) ? `the setting ${keyword}` : 'a setting that is not KEYWORD=VALUE';
-      const hint = keyword === 'passfile' ? 'Name that file in PGPASSFILE instead.' : 'Take it out.';
-      throw unsupported(`${sourceOf(keyword)} has ${what}, which pathlock cannot honour`, hint);
+      throw unsupported(`${sourceOf(keyword)} has ${what}, which pathlock cannot honour`, 'Take it out.');
     }
     const { allowed } = (HONOURED as Record<string, Keyword>)[keyword]!;
     if (allowed && !allowed[0].test(value))
       throw unsupported(`pathlock cannot honour the ${keyword} in ${sourceOf(keyword)}`, `It takes ${allowed[1]}.`);
   }
-  return Object.fromEntries(given);
+  return Object.fromEntries(pairs);
 }
 
 function unsupported(message: string, hint: string): PathlockError {

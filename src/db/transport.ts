@@ -6,6 +6,7 @@ import type { ConnectionOptions, SecureVersion } from 'node:tls';
 import { PathlockError } from '../support/errors.js';
 import type { Server } from './address.js';
 import { readIfThere, type Settings } from './settings.js';
+import { systemRoots } from './system-roots.js';
 
 // pg cannot go on without TLS when a server has none, as libpq does, so the socket is opened here and handed to it.
 
@@ -55,7 +56,7 @@ export async function startTls(socket: net.Socket, server: Server, settings: Set
 function tlsOptions({ host }: Server, settings: Settings): ConnectionOptions {
   const { sslmode, sslrootcert } = settings;
   const usesSystemRoots = sslrootcert === 'system';
-  const ca = usesSystemRoots ? undefined : readCredential(sslrootcert, 'root.crt');
+  const ca = usesSystemRoots ? systemRoots() : readCredential(sslrootcert, 'root.crt');
   if (sslmode === 'verify-ca' && !ca) {
     throw new PathlockError('BAD_CONFIG', 'sslmode=verify-ca needs the certificate of your own CA', {
       hint: 'Name it in sslrootcert or PGSSLROOTCERT, or use verify-full.',

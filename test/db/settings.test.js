@@ -17,6 +17,41 @@ test('PGSERVICE names a section of the service file, however that was saved', as
   expect(await lock('lokcs')).toMatchObject({ status: 78, stderr: expect.stringContaining('no service lokcs') });
 });
 
+test('URLs and service files reach the database that psql reaches, or none', async ({ world }) => {
+  const { port, pathname } = new URL(world.url);
+  const [name, server] = [pathname.slice(1), `127.0.0.1:${port}`];
+  const common = `host=127.0.0.1\nport=${port}\nuser=app`;
+  const services = [
+    `[noted] # the one in use\n${common}\ndbname=${name}`,
+    `[twice]\n${common}\ndbname=${name}\ndbname=other\n[twice]\nport=1`,
+    `[wrong first]\n${common}\ndbname=other\ndbname=${name}`,
+    `[nested]\n${common}\ndbname=${name}\nservice=twice`,
+  ];
+  const env = { PGSERVICEFILE: world.write('../services', services.join('\n')) };
+  for (const [connects, url, more] of [
+    [true, `postgresql://app:pass?word#1@${server}/${name}`],
+    [true, `postgres://${server}/${name}?user=app&application_name=ops@night#2&`],
+    [true, `postgres://app@${server}/other?dbname=${name}&passfile=${world.top}/none`],
+    [true, `postgres://app@${server}/${name}?options=`, { PGOPTIONS: '-c no_such=1' }],
+    [false, `postgres://app@${server}/${name}#fragment`],
+    [false, `postgres://app@${server}/${name}?sslmode=`],
+    [false, `postgres://app@${server}/${name}?sslmode`],
+    [false, `postgres://app@${server}/${name}%00`],
+    [false, `postgres://${server}/${name}`, { USER: 'app' }],
+    [true, 'postgres://?service=noted'],
+    [true, 'postgres://?service=twice'],
+    [false, 'postgres://?service=wrong%20first'],
+    [true, `postgres:///${name}?service=wrong%20first`],
+    [false, 'postgres://?service=nested'],
+  ]) {
+    const [psql, pathlock] = await Promise.all([
+      world.spawn(['psql', '-Xw', url, '-c', ''], { env: { ...env, ...more } }).done,
+      world.cli(['lock', '--database', url, 'f', 'true'], { env: { ...env, ...more } }),
+    ]);
+    expect([psql.status === 0, pathlock.status], `${url} ${pathlock.stderr}`).toEqual([connects, connects ? 0 : 78]);
+  }
+});
+
 test.for([
   ['?tcp_user_timeout=5', {}, 'tcp_user_timeout'],
   ['?sslmdoe=require', {}, 'sslmdoe'],
@@ -73,6 +108,8 @@ test.for([
   ['PATHLOCK_CONFIG', ['status'], { ...NO_URL, PATHLOCK_CONFIG: PASTED }],
   ['PATHLOCK_LEASE', ['status'], { PATHLOCK_LEASE: PASTED }],
   ['a URL with an unescaped slash', ['status', '--database', PASTED.replace('app:', 'app:a/')], {}],
+  ['a URL with a slash after digits', ['status', '--database', PASTED.replace('app:', 'app:1/')], {}],
+  ['a URL with an unescaped @', ['status', '--database', PASTED.replace('app:', 'app:a@b/')], {}],
   ['--config, with an @ in the user', ['agent', '--config', PASTED.replace('app', 'app@server')], {}],
   ['--config, with no scheme', ['agent', '--config', PASTED.replace('postgres://', '')], {}],
   ['a mistyped option', ['status', `--databse=${PASTED}`], {}],

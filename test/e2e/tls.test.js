@@ -102,6 +102,22 @@ test('TLS settings mean what they mean to psql', async ({ world }) => {
   }
 });
 
+test("sslrootcert=system trusts OpenSSL's store, and nothing else", async ({ world }) => {
+  const { plainUrl, ca } = await tlsServer(world);
+  for (const folder of ['hashed', 'unhashed']) world.write(`../${folder}/ca.pem`, fs.readFileSync(ca));
+  execFileSync('openssl', ['rehash', `${world.top}/hashed`]);
+  for (const [status, env, url = plainUrl] of [
+    [0, { SSL_CERT_FILE: ca }],
+    [0, { SSL_CERT_DIR: `/nowhere:${world.top}/hashed` }],
+    [78, { SSL_CERT_DIR: `${world.top}/unhashed` }],
+    [78, { NODE_EXTRA_CA_CERTS: ca }],
+    [78, { SSL_CERT_FILE: ca }, plainUrl.replace('localhost', '127.0.0.1')],
+  ]) {
+    const result = await world.cli(['status', '--database', `${url}?sslrootcert=system`], { env });
+    expect(result.status, `${JSON.stringify(env)} ${result.stderr}`).toBe(status);
+  }
+});
+
 test('with no sslmode, TLS is used even where the server would do without', async ({ world }) => {
   const { cluster, plainUrl } = await tlsServer(world, 'host all app all trust');
   await world.open({ database: plainUrl });

@@ -1,7 +1,7 @@
 import { configFile } from '../../config/environment.js';
 import { loadConfig } from '../../config/load.js';
 import { configJsonSchema } from '../../config/schema.js';
-import { parseUrl } from '../../db/settings.js';
+import { parseUrl } from '../../db/url.js';
 import { plural } from '../../support/text.js';
 import type { DatabaseFlags } from '../options.js';
 import { say, sayJson } from '../output.js';
