@@ -13,7 +13,8 @@ mkdir -p /dev/shm /lib/modules $A $B $SERVER
 for memory in /dev/shm /run; do mount -t tmpfs memory $memory; done
 ln -s /proc/self/fd /dev/fd
 mount --bind "$modules" /lib/modules
-modprobe -a virtio_blk virtio-rng crc32c_generic ext4 veth
+modprobe -q crc32c_generic || : # Later kernels have it built in.
+modprobe -a virtio_blk virtio-rng ext4 veth
 mount -t ext4 /dev/vda $SERVER
 hostname server
 echo '127.0.0.1 localhost server' >/etc/hosts
@@ -64,7 +65,7 @@ client() {
   case $setup in
     nfs3*) how="-t nfs -o vers=3,nolock,nosharecache,mountproto=tcp $server:$SERVER" ;;
     nfs4) how="-t nfs -o vers=4.2,nosharecache $server:/" ;;
-    cifs) how="-t cifs -o vers=3.1.1,guest,nosharesock //$server/export" ;;
+    cifs) how="-t cifs -o vers=3.1.1,guest,nosharesock${3:-} //$server/export" ;;
   esac
   nsenter --net=/run/netns/$name unshare --uts sh -c "hostname $name && mount $how $2"
 }
@@ -72,6 +73,8 @@ client() {
 if [ "$setup" = cifs ]; then serve_smb; else serve_nfs; fi
 client 1 $A
 client 2 $B
+# A CIFS client may give up on the server's inode numbers at any time. This one has from the start.
+if [ "$setup" = cifs ]; then export C=/mnt/c; mkdir $C; client 3 $C ,noserverino; fi
 
 status=0
 "$@" </dev/null >/job/output 2>&1 || status=$?

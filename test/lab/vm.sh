@@ -2,6 +2,7 @@
 # vm.sh nfs3|nfs3-coarse|nfs4|cifs COMMAND...
 # Runs a command in an emulated machine with no network card, where $A and $B are two kernel clients of the export
 # $SERVER. The machine sees this one's files, and its own changes to them stay in its memory.
+# It boots this Debian release's kernel, or the one whose packages are in the folder $KERNEL_DEBS.
 set -euo pipefail
 setup=$1
 shift
@@ -10,25 +11,28 @@ case $(uname -m) in
   aarch64) flavour=arm64 console=ttyAMA0 machine=(qemu-system-aarch64 -M virt -cpu cortex-a72) ;;
   *) flavour=amd64 console=ttyS0 machine=(qemu-system-x86_64 -M q35 -cpu max) ;;
 esac
-boot=${XDG_CACHE_HOME:-$HOME/.cache}/pathlock-lab/boot-$flavour
+boot=${XDG_CACHE_HOME:-$HOME/.cache}/pathlock-lab/boot-$flavour${KERNEL_DEBS:+-$(ls "$KERNEL_DEBS" | cksum | cut -d' ' -f1)}
 
 # Debian's kernel, unpacked and not installed, and an initramfs that can mount this machine's root.
 prepare_boot() {
   rm -rf "$boot"
   mkdir -p "$boot"/initramfs/{bin,lower,memory,root}
   cd "$boot"
-  apt-cache show "linux-image-$flavour" >/dev/null 2>&1 || apt-get update -qq
-  apt-get download -qq "$(apt-cache depends "linux-image-$flavour" | sed -n 's/.*Depends: \(linux-image.*\)/\1/p')" 2>/dev/null
-  dpkg-deb --extract ./*.deb kernel
-  rm ./*.deb
+  if [ -z "${KERNEL_DEBS:-}" ]; then
+    apt-cache show "linux-image-$flavour" >/dev/null 2>&1 || apt-get update -qq
+    apt-get download -qq "$(apt-cache depends "linux-image-$flavour" | sed -n 's/.*Depends: \(linux-image.*\)/\1/p')" 2>/dev/null
+  fi
+  for package in "${KERNEL_DEBS:-.}"/*.deb; do dpkg-deb --extract "$package" kernel; done
+  rm -f ./*.deb
+  [ -e kernel/lib ] || ln -s usr/lib kernel/lib
   version=$(ls kernel/lib/modules)
   depmod --basedir kernel "$version"
   cp /bin/busybox initramfs/bin/
   {
     printf '#!/bin/busybox sh\n/bin/busybox --install -s /bin\n'
     for module in $(modprobe -d kernel -S "$version" --show-depends -a virtio_pci 9pnet_virtio 9p overlay | awk '$1 == "insmod" && !done[$2]++ { print $2 }'); do
-      cp "$module" initramfs/
-      echo "insmod /${module##*/}"
+      xz --decompress --force --stdout "$module" >"initramfs/${module##*/}.plain"
+      echo "insmod /${module##*/}.plain"
     done
     cat <<'INIT'
 mount -t 9p -o trans=virtio,msize=512000,cache=loose,ro host /lower
@@ -54,7 +58,7 @@ truncate --size=1G "$job/disk"
 mkfs.ext4 -qF -I "$([ "$setup" = nfs3-coarse ] && echo 128 || echo 256)" "$job/disk" >/dev/null 2>&1
 
 timeout 1500 "${machine[@]}" -accel tcg -m 3G -nodefaults -nic none -display none -no-reboot -serial "file:$job/console" \
-  -kernel "$boot"/kernel/boot/vmlinuz-* -initrd "$boot/initrd" -append "console=$console quiet panic=-1 mitigations=off cryptomgr.notests" \
+  -kernel "$(find "$boot/kernel" -type f -name 'vmlinuz*' -print -quit)" -initrd "$boot/initrd" -append "console=$console quiet panic=-1 mitigations=off cryptomgr.notests" \
   -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
   -virtfs "local,path=$job,mount_tag=job,security_model=none" \
   -drive "file=$job/disk,format=raw,if=virtio,cache=unsafe" -device virtio-rng-pci </dev/null || :

@@ -7,7 +7,7 @@ import { isInGroup } from '../fs/access.js';
 import { listAttributes, NFS4_ACL, POSIX_ACL } from '../fs/attributes.js';
 import { type Opened, readAt, writeAll } from '../fs/content-io.js';
 import { driverOf, refreshAndStat } from '../fs/drivers.js';
-import { at, type Entry, type Folder, statAt, statOpen } from '../fs/folder.js';
+import { at, type Entry, type Folder, renameEntry, statAt, statOpen } from '../fs/folder.js';
 import type { Phase, Place } from '../io/phases.js';
 import type { FinalVerdict } from './evict.js';
 import { COMMITTED, EVICTED, isAttemptAt, PARTIAL, UNKNOWN } from './layout.js';
@@ -142,7 +142,7 @@ export function finishAppend(phase: Phase, { id, place }: { id: string; place: P
   const isThere = driverOf(staging).statLatest(staging, id) !== undefined;
   const record = isThere ? readAppend(staging, id) : undefined;
   const endAs = (suffix: string): void =>
-    ignoring(GONE, () => fs.renameSync(at(staging, id), at(staging, id + suffix)));
+    ignoring(GONE, () => renameEntry({ folder: staging, name: id }, { folder: staging, name: id + suffix }));
   // One that cannot be understood has been planted.
   if (isThere && !record) endAs(EVICTED);
   if (record) {

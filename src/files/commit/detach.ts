@@ -19,6 +19,7 @@ import {
   list,
   openSubfolder,
   removeIfEmpty,
+  renameEntry,
   statAt,
   unlinkIfThere,
 } from '../fs/folder.js';
@@ -102,7 +103,7 @@ export function* detach(phase: Phase, detachment: Detachment): Phased<boolean> {
     )
   ) {
     // Looking in the folder tells what happened, whatever the call reports.
-    ignoring([...GONE, 'EIO'], () => fs.renameSync(at(folder, name), at(holder, FILE)));
+    ignoring([...GONE, 'EIO'], () => renameEntry(detachment, { folder: holder, name: FILE }));
   }
   return yield* checkHolder(phase, detachment, holder);
 }
@@ -152,7 +153,7 @@ export function detachReadyMarker(phase: Phase, detachment: Detachment): void {
   };
   try {
     if (!statAt(holder, READY_MARKER) && isOurs(folder, readyMarker.name))
-      fs.renameSync(at(folder, readyMarker.name), at(holder, READY_MARKER));
+      renameEntry({ folder, name: readyMarker.name }, { folder: holder, name: READY_MARKER });
   } catch (error) {
     // A stale handle does not mean that the marker has gone.
     driverOf(folder).refreshFolder(folder);

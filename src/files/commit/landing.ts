@@ -12,6 +12,7 @@ import {
   openFolder,
   openPlace,
   removeIfEmpty,
+  renameEntry,
   statAt,
   unlinkIfThere,
 } from '../fs/folder.js';
@@ -93,7 +94,7 @@ export function replace(phase: Phase, staged: Staged, mayRename = (): boolean =>
     base && renameOverOpenFile === 'deletes'
       ? phase.closeLater(openFolder(at(staging, id + ASIDE), folder.path, folder.filesystem))
       : undefined;
-  if (aside) fs.renameSync(at(folder, name), at(aside, name));
+  if (aside) renameEntry(staged, { folder: aside, name });
   rename();
   return () => {
     if (keepsBackup) unlinkIfThere(staging, id + (base ? BASE : TOMBSTONE));
@@ -108,7 +109,7 @@ export function remove(phase: Phase, staged: Staged): Tidy {
   const driver = driverOf(folder);
   const staging = stagingOf(phase, staged);
   const aside = phase.closeLater(openFolder(at(staging, id + ASIDE), folder.path, folder.filesystem));
-  fs.renameSync(at(folder, name), at(aside, name));
+  renameEntry(staged, { folder: aside, name });
   // A program that takes no lock may have replaced it since the last look.
   const taken = driver.statLatest(aside, name);
   if (!taken || !isSameContent(base!, taken)) throw vanished(name);

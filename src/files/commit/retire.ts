@@ -4,7 +4,16 @@ import { childOf, splitPath } from '../../share/paths.js';
 import { GONE, ignoring, isErrno, NO_HARD_LINKS } from '../../support/errno.js';
 import { removeTree, statLike } from '../fs/bundle.js';
 import { driverOf, refreshAndStat } from '../fs/drivers.js';
-import { at, createEmpty, type Entry, type Folder, removeIfEmpty, statAt, unlinkIfThere } from '../fs/folder.js';
+import {
+  at,
+  createEmpty,
+  type Entry,
+  type Folder,
+  removeIfEmpty,
+  renameEntry,
+  statAt,
+  unlinkIfThere,
+} from '../fs/folder.js';
 import type { Phase, Phased } from '../io/phases.js';
 import { DOOMED, RETIRED_FOLDER } from './layout.js';
 import { moveWithoutReplacing } from './move.js';
@@ -31,7 +40,7 @@ export function hiddenPlace(path: string, id: string): string {
 export function retireByRename(phase: Phase, from: Entry, folder: Folder, id: string): void {
   createInOwnFolder(phase, folder, RETIRED_FOLDER, (retired) => {
     try {
-      fs.renameSync(at(from.folder, from.name), at(retired, id));
+      renameEntry(from, { folder: retired, name: id });
     } catch (error) {
       // Another agent may have finished the removal.
       if (!isErrno(error, ...GONE) || driverOf(from.folder).statLatest(from.folder, from.name)) throw error;

@@ -7,7 +7,7 @@ import { PathlockError } from '../../support/errors.js';
 import { blockFor } from '../../support/time.js';
 import { listAttributes, NFS4_ACL } from '../fs/attributes.js';
 import { driverOf } from '../fs/drivers.js';
-import { at, type Folder, list, NOT_EMPTY, openSubfolder, removeIfEmpty, statAt } from '../fs/folder.js';
+import { at, type Folder, list, NOT_EMPTY, openSubfolder, removeIfEmpty, statAt, unlinkIfThere } from '../fs/folder.js';
 import { makeFolderLikeParent } from '../fs/make-folder.js';
 import { uidOnServer } from '../fs/unknown.js';
 import type { Phase } from '../io/phases.js';
@@ -119,7 +119,7 @@ export function cannotEvict(staging: Folder, id: string): PathlockError {
 /** Frees a name in a staging folder, whatever someone has put there. Nothing inside a folder is deleted. */
 export function removeEntry(staging: Folder, name: string): void {
   // EBUSY: its writer is on this NFS client and has it open. EPERM: it is another user's, in a sticky folder.
-  const isRemoved = ignoring([...GONE, 'EBUSY', 'EISDIR', 'EPERM'], () => (fs.unlinkSync(at(staging, name)), true));
+  const isRemoved = ignoring(['EBUSY', 'EISDIR', 'EPERM'], () => (unlinkIfThere(staging, name), true));
   const left = isRemoved ? undefined : statAt(staging, name);
   if (!left || !isFolder(left)) return;
   removeIfEmpty(staging, name);

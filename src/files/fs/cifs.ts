@@ -1,16 +1,19 @@
 import fs from 'node:fs';
 import { getAttributeSync, setAttributeSync } from '@napi-rs/xattr';
 import { closeQuietly, withDescriptor } from '../../support/close-quietly.js';
-import { ignoring, isErrno } from '../../support/errno.js';
+import { ignoring, isErrno, READ_ONLY } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { blockFor, now } from '../../support/time.js';
 import type { Driver } from './driver.js';
 import { type Folder, pathOf } from './folder.js';
 import { flagsFor, openIfThere, READING } from './local.js';
+import { mountAt } from './mounts.js';
 import { isListed, syncAgain, unknown } from './unknown.js';
 
 const KEPT_HANDLE_MS = 2500;
 const RETRY_MS = 100;
+/** Linux's access mode 3, which needs the right to read and write, and allows neither. */
+const NEITHER = 3;
 /** The client never lists these two. The first is the owner, the group and the ACL; the second is the ACL alone. */
 const SECURITY_DESCRIPTOR = 'system.cifs_ntsd';
 const ACL = 'system.cifs_acl';
@@ -65,11 +68,20 @@ export const cifs: Driver = {
 };
 
 /**
- * The client answers an open with its latest handle for that path, if the flags are the same, whatever has become of the
- * file. It keeps a handle for a second after its close, too. So a handle with other flags is made the latest.
+ * The client answers an open with a handle that it has already, whatever has become of the file, and it keeps a handle for a
+ * second after its close. Which handle it takes depends on its version.
  */
 function openPastKeptHandles(folder: Folder, name: string, flags: number): number | undefined {
-  const decoy = openIfThere(folder, name, flags | fs.constants.O_APPEND);
+  // Today's Linux takes any handle of the inode that has the same access mode, O_SYNC and O_DIRECT. Without the server's
+  // inode numbers, a new version has the inode of the old one. An open for neither reading nor writing always goes to the
+  // server, which refuses it if the client's lease is for a file that has lost the name.
+  if (!mountAt(folder.path)?.options.includes('serverino')) {
+    const probe = ignoring([...READ_ONLY, 'EBUSY', 'EISDIR'], () => openIfThere(folder, name, READING | NEITHER));
+    if (probe !== undefined) closeQuietly(probe);
+  }
+  // Earlier ones take only their latest handle for the path, so a handle that differs is made the latest. They all count
+  // O_SYNC as a difference.
+  const decoy = openIfThere(folder, name, flags | fs.constants.O_SYNC);
   // Without it, the second open could be answered with a kept handle of the file that has gone.
   return withDescriptor(decoy, () => openIfThere(folder, name, flags));
 }

@@ -2,11 +2,12 @@ import fs from 'node:fs';
 import { type LiveStat, toLiveStat } from '../../share/file-stat.js';
 import { childOf } from '../../share/paths.js';
 import { closeQuietly, withDescriptor } from '../../support/close-quietly.js';
-import { GONE, ignoring, MISSING, READ_ONLY } from '../../support/errno.js';
+import { GONE, ignoring, isErrno, MISSING, READ_ONLY } from '../../support/errno.js';
 
 const { O_DIRECTORY, O_NOFOLLOW } = fs.constants;
 /** Opens a place in the tree without asking for read access or sending an open to the server. Node has no name for it. */
 const O_PATH = 0o10000000;
+const LEASE_BREAK_TRIES = 5;
 
 export const NOT_EMPTY = ['ENOTEMPTY', 'EEXIST'];
 
@@ -120,7 +121,28 @@ export function createEmpty(folder: Folder, name: string): void {
 }
 
 export function unlinkIfThere(folder: Folder, name: string): void {
-  ignoring(GONE, () => fs.unlinkSync(at(folder, name)));
+  ignoring(GONE, () => pastLeaseBreak(folder, () => fs.unlinkSync(at(folder, name))));
+}
+
+/** Renames a file that other hosts may have open, to a name that is free. */
+export function renameEntry(from: Entry, to: Entry): void {
+  const rename = (): void => fs.renameSync(at(from.folder, from.name), at(to.folder, to.name));
+  pastLeaseBreak(from.folder, rename, () => statAt(to.folder, to.name) === undefined);
+}
+
+/**
+ * Today's CIFS client has the server take back other clients' handles before it renames or removes a file. An older Samba,
+ * such as 4.17, does so and then fails the call with EIO. The handles are gone by then, so another try gets through.
+ */
+function pastLeaseBreak(folder: Folder, call: () => void, isUndone = (): boolean => true): void {
+  for (let tries = 1; ; tries++) {
+    try {
+      return call();
+    } catch (error) {
+      if (folder.filesystem !== 'cifs' || !isErrno(error, 'EIO') || tries === LEASE_BREAK_TRIES || !isUndone())
+        throw error;
+    }
+  }
 }
 
 export function removeIfEmpty(parent: Folder, name: string): void {

@@ -5,7 +5,7 @@ import { foldName } from '../../share/key.js';
 import { withDescriptor } from '../../support/close-quietly.js';
 import { GONE, ignoring, isErrno, READ_ONLY } from '../../support/errno.js';
 import type { Driver } from './driver.js';
-import { at, type Folder, list, statAt, statOpen } from './folder.js';
+import { at, type Folder, list, statAt, statOpen, unlinkIfThere } from './folder.js';
 import { local, openIfThere } from './local.js';
 
 const SIBLING_PREFIX = '.pathlock-refresh.';
@@ -51,7 +51,7 @@ function createSibling(folder: Folder): string | undefined {
 }
 
 function removeSibling(folder: Folder, name: string): void {
-  ignoring([...GONE, ...READ_ONLY, 'EBUSY', 'EISDIR'], () => fs.unlinkSync(at(folder, name)));
+  ignoring([...READ_ONLY, 'EBUSY', 'EISDIR'], () => unlinkIfThere(folder, name));
 }
 
 /** The owner that the server gives our files, which is not our own uid where root is squashed. */
