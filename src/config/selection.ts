@@ -31,7 +31,7 @@ const JUNK = [
   '~\\$*',
   '#*#',
   '{Thumbs.db,desktop.ini,lost+found,System Volume Information}',
-  '{@eaDir,@Recycle,#recycle,#snapshot,~snapshot,\\$RECYCLE.BIN}',
+  '{@eaDir,@Recycle,@Recently-Snapshot,#recycle,#snapshot,~snapshot,\\$RECYCLE.BIN}',
 ];
 
 // A name may have a line break in it, and macOS sends accents decomposed.

@@ -4,6 +4,7 @@ import { ignoring, MISSING } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
 import { type Marker, MARKER_FILE, readMarker, type ShareRoot } from './marker.js';
 import { realPath } from './paths.js';
+import { isInSnapshot } from './snapshots.js';
 
 /** The share that an absolute path lies in. The path need not exist. */
 export function findShare(absolutePath: string): ShareRoot {
@@ -18,11 +19,12 @@ export function findShare(absolutePath: string): ShareRoot {
   return share;
 }
 
-/** The shares at and above a real path, nearest first. */
+/** The shares at and above a real path, nearest first. What a share's own snapshots have in them is only its files. */
 export function sharesAround(real: string): ShareRoot[] {
-  const marker = readMarker(real);
   const parent = path.dirname(real);
-  return [...(marker ? [{ ...marker, root: real }] : []), ...(parent === real ? [] : sharesAround(parent))];
+  const above = parent === real ? [] : sharesAround(parent);
+  const marker = above[0] && isInSnapshot(path.relative(above[0].root, real)) ? undefined : readMarker(real);
+  return marker ? [{ ...marker, root: real }, ...above] : above;
 }
 
 export function nestedShares(inner: string, outer: string): PathlockError {

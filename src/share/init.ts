@@ -6,6 +6,7 @@ import { syncFolder } from '../support/sync-folder.js';
 import { findShare, nestedShares, sharesAround } from './find.js';
 import { FORMAT, formatMarker, hasMarker, type Marker, MARKER_FILE, MARKER_FOLDER, type ShareRoot } from './marker.js';
 import { realPath } from './paths.js';
+import { isInSnapshot } from './snapshots.js';
 
 /** How many folders `init` looks into for a share below the new one. Deeper ones are refused when they are used. */
 const SEARCHED_FOLDERS = 2000;
@@ -24,7 +25,8 @@ export function existingShare(folder: string): ShareRoot | undefined {
       fs.readdirSync(parent, { withFileTypes: true }),
     ) ?? []) {
       if (entry.name === MARKER_FOLDER && parent !== root && hasMarker(parent)) throw nestedShares(parent, root);
-      if (entry.isDirectory() && folders.length < SEARCHED_FOLDERS) folders.push(path.join(parent, entry.name));
+      if (entry.isDirectory() && !isInSnapshot(entry.name) && folders.length < SEARCHED_FOLDERS)
+        folders.push(path.join(parent, entry.name));
     }
   }
   return undefined;

@@ -6,6 +6,7 @@ import { now } from '../support/time.js';
 import { nestedShares } from './find.js';
 import { hasMarker, type ShareRoot } from './marker.js';
 import { childOf, realPath, relativeTo } from './paths.js';
+import { isInSnapshot } from './snapshots.js';
 
 const NESTING_RECHECK_MS = 1000;
 /** On NFS each look is a request, and the kernel would trust its last answer for about as long. */
@@ -64,7 +65,7 @@ export class Locator {
     if (now() - Locator.#plainFolders.since > this.#recheckMs)
       Locator.#plainFolders = { since: now(), paths: new Set() };
     if (Locator.#plainFolders.paths.has(folder)) return;
-    if (hasMarker(folder)) throw nestedShares(folder, root);
+    if (!isInSnapshot(folder.slice(root.length)) && hasMarker(folder)) throw nestedShares(folder, root);
     this.refuseInnerShare(path.dirname(folder));
     Locator.#plainFolders.paths.add(folder);
   }

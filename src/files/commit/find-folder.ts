@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import { splitPath } from '../../share/paths.js';
+import { isInSnapshot } from '../../share/snapshots.js';
 import { GONE, ignoring, MISSING } from '../../support/errno.js';
 import { now } from '../../support/time.js';
 import { driverOf } from '../fs/drivers.js';
@@ -46,7 +47,8 @@ function searchOutwards(
     searched.add(folder.id);
     if (holdsAttempt(folder)) return reopenFolder(folder);
     for (const entry of fs.readdirSync(at(folder), { withFileTypes: true })) {
-      const isWalked = entry.isDirectory() && !entry.name.startsWith('.pathlock') && now() < end;
+      const isWalked =
+        entry.isDirectory() && !entry.name.startsWith('.pathlock') && !isInSnapshot(entry.name) && now() < end;
       const found = isWalked && withSubfolder(folder, entry.name, searchIfReadable);
       if (found) return found;
     }

@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import fs from 'node:fs';
 import { type FileStat, isFolder, isRegular, type LiveStat } from '../../share/file-stat.js';
 import { childOf } from '../../share/paths.js';
+import { isInSnapshot } from '../../share/snapshots.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { driverOf, refreshAndStat } from './drivers.js';
 import { at, type Entry, type Folder, list, statAt, unlinkIfThere, withSubfolder } from './folder.js';
@@ -38,7 +39,7 @@ export function readBundle({ folder: parent, name }: Entry, { isFresh, onFolder 
     onFolder?.(folder);
     // A refresh of the folder itself would change its times, and wake every watcher.
     for (const each of (ignoring(GONE, () => list(folder)) ?? []).sort()) {
-      if (each.startsWith('.pathlock-')) continue;
+      if (each.startsWith('.pathlock-') || isInSnapshot(each)) continue;
       if (++entries > MAX_BUNDLE_ENTRIES || depth > MAX_DEPTH)
         return void (fault = `it has more than ${MAX_BUNDLE_ENTRIES} entries, or more than ${MAX_DEPTH} levels`);
       const relative = childOf(path, each);
