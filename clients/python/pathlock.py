@@ -12,7 +12,10 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
+import enum
+import hashlib
 import http.client
+import itertools
 import json
 import os
 import select
@@ -24,13 +27,14 @@ import threading
 import time
 import uuid
 import weakref
-from typing import IO, Any, Callable, Iterator, Optional, Sequence, TypeVar, Union, cast
+from typing import IO, Any, Callable, Final, Iterator, Optional, Sequence, TypeVar, Union, cast
 from urllib.parse import quote, urlencode
 
-__all__ = ["Client", "Job", "Lock", "PathlockError", "Queue", "Share"]
+__all__ = ["REMOVE", "Client", "Job", "Lock", "PathlockError", "Queue", "Share"]
 
 PathLike = Union[str, "os.PathLike[str]"]
-Data = Union[str, bytes, IO[bytes]]
+Data = Union[str, bytes, bytearray, memoryview, IO[bytes], Iterator[bytes]]
+_Body = Union[bytes, Iterator[bytes], None]
 _Change = Callable[[Optional[bytes]], Optional[bytes]]
 _Result = TypeVar("_Result")
 _Client = TypeVar("_Client", bound="Client")
@@ -41,6 +45,16 @@ _EDIT_SECONDS = 0.05
 _MAX_IDLE_CONNECTIONS = 8
 # A hold is renewed, and given up for lost, at these parts of its lease.
 _RENEW_AT, _GIVE_UP_AT = 0.1, 0.7
+_CHUNK_BYTES = 1 << 20
+_EMPTY_ETAG = f'"{hashlib.sha256().hexdigest()}"'
+
+
+class _Removal(enum.Enum):
+    REMOVE = enum.auto()
+
+
+#: What the function of `update_all` returns for a file that is to be removed.
+REMOVE: Final = _Removal.REMOVE
 
 
 class PathlockError(Exception):
@@ -54,9 +68,30 @@ class PathlockError(Exception):
         return f"{self.message}. {self.hint}"
 
 
+class _InvalidArgument(PathlockError, TypeError, ValueError):
+    """A mistake of the caller's. It is also what Python itself would raise for one."""
+
+
+def _invalid(message: str, hint: str) -> PathlockError:
+    return _InvalidArgument("INVALID_ARGUMENT", message, hint)
+
+
+@contextlib.contextmanager
+def _checking(what: str, hint: str) -> Iterator[None]:
+    """For a block that converts or uses an argument, and whose failure is therefore that argument's."""
+    try:
+        yield
+    except PathlockError:
+        raise
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise _invalid(f"{what}: {error}", hint) from error
+    except OSError as error:
+        raise PathlockError("CANNOT_OPEN", f"{what}: {error}", hint) from error
+
+
 class _Connection(http.client.HTTPConnection):
     def __init__(self, path: str) -> None:
-        super().__init__("pathlock", blocksize=1 << 20)
+        super().__init__("pathlock")
         self.auto_open = 0
         self.sock = sockets.socket(sockets.AF_UNIX)
         # A default timeout that the program has set for its other sockets must not end a wait for a lock.
@@ -86,12 +121,14 @@ class _Hold:
         self.renewed_at = time.monotonic()
         self.body = b""
         self.pid = os.getpid()
-        self.is_refused = self.is_ended = self.is_released = self.is_lock = False
+        #: Why the server has refused to renew it.
+        self.refusal: PathlockError | None = None
+        self.is_ended = self.is_released = self.is_lock = False
 
     @property
     def is_lost(self) -> bool:
         is_cut_off = self.pid == os.getpid() and not self.is_ended and not self.connection.is_usable()
-        return self.is_refused or is_cut_off or time.monotonic() > self.renewed_at + _GIVE_UP_AT * self.lease
+        return bool(self.refusal) or is_cut_off or time.monotonic() > self.renewed_at + _GIVE_UP_AT * self.lease
 
     def environment(self) -> dict[str, str]:
         return dict(json.loads(self.server.request("POST", f"{self.url}/env", changes=False)[0]))
@@ -177,25 +214,27 @@ class _Server:
         self,
         method: str,
         url: str,
-        body: bytes | IO[bytes] | None = None,
+        body: _Body = None,
         *,
         connection: _Connection | None = None,
         changes: bool = True,
         into: IO[bytes] | None = None,
+        condition: dict[str, str] | None = None,
     ) -> tuple[bytes, _Hold | None]:
         """`changes` says whether a request that has been sent, and not answered, leaves anything in doubt."""
         is_holders = connection is not None
-        headers = {} if url.startswith("/v1/holds/") else self._headers()
+        headers = {} if url.startswith("/v1/holds/") else {**self._headers(), **(condition or {})}
         connection = connection or self.connect()
         is_sent, hold = False, None
         try:
             connection.request(method, url, body, headers)
             is_sent = True
             response = connection.getresponse()
-            if response.status == 201:
+            if "Pathlock-Lease" in response.headers:
                 hold = _Hold(self, connection, response)
             if into is not None and response.status == 200:
-                shutil.copyfileobj(response, into)
+                while chunk := response.read(_CHUNK_BYTES):
+                    _write_all(into, chunk)
                 if response.length:
                     raise http.client.IncompleteRead(b"")
             content = response.read()
@@ -324,7 +363,7 @@ class _Server:
             hold.renewed_at = asked_at
         except PathlockError as error:
             if error.code in ("LOCK_LOST", "CLOSED"):
-                hold.is_refused = True
+                hold.refusal = error
                 self.forget(hold)
 
     def forget(self, hold: _Hold) -> None:
@@ -371,7 +410,82 @@ def _query(**given: object) -> str:
 
 
 def _encode(value: object) -> bytes:
-    return json.dumps(value, allow_nan=False).encode()
+    with _checking("the value has no JSON form", "Give dicts, lists, strings, finite numbers, booleans and None."):
+        return json.dumps(value, allow_nan=False).encode()
+
+
+def _path_text(path: PathLike) -> str:
+    with _checking(f"{path!r} is not a path", "Give a str or a Path, with a name that is UTF-8."):
+        text = os.fsdecode(path).encode().decode()
+        if not text or "\0" in text:
+            raise ValueError("it is empty, or has a NUL in it")
+        return text
+
+
+def _utf8(text: str) -> bytes:
+    with _checking("the text is not valid Unicode", "Encode it yourself, and write the bytes."):
+        return text.encode()
+
+
+def _body_of(data: Data) -> bytes | Iterator[bytes]:
+    """A stream that has nothing in it comes out as b"". One that fails later is cut off, and so writes nothing."""
+    if isinstance(data, str):
+        return _utf8(data)
+    if isinstance(data, (bytes, bytearray, memoryview)):
+        return bytes(data)
+    if not hasattr(data, "read") and not isinstance(data, Iterator):
+        raise _invalid(f"cannot write {type(data).__name__} to a file", "Give a str, bytes or a binary file.")
+    chunks = _chunks_of(data)
+    first = next(chunks, b"")
+    return first and itertools.chain([first], chunks)
+
+
+def _chunks_of(source: Any) -> Iterator[bytes]:
+    with _checking("cannot read the data", "Give a file that is open for reading."):
+        if _position_of(source) > 0:
+            hint = "Call seek(0) first. To write only the rest, give iter(lambda: file.read(65536), b'')."
+            raise _invalid("the file object is not at its start, so some or all of its content would be left out", hint)
+        for chunk in iter(lambda: source.read(_CHUNK_BYTES), b"") if hasattr(source, "read") else source:
+            if not isinstance(chunk, (bytes, bytearray, memoryview)):
+                hint = 'Open it in binary mode, as with "rb", or give its text as a str.'
+                raise _invalid(f"the stream gives {type(chunk).__name__} and not bytes", hint)
+            if chunk:
+                yield bytes(chunk)
+
+
+def _position_of(source: Any) -> int:
+    """A pipe or an iterator has none."""
+    try:
+        return int(source.tell())
+    except (AttributeError, OSError, NotImplementedError):
+        return 0
+
+
+def _write_all(output: IO[bytes], chunk: bytes) -> None:
+    """An unbuffered file may take only a part at a time."""
+    with _checking("cannot write to the output", 'Give a file that is open for writing in binary mode, as with "wb".'):
+        while chunk:
+            written = output.write(chunk)
+            chunk = b"" if written is None else chunk[written:]
+
+
+def _would_empty(path: PathLike) -> PathlockError:
+    hint = "Nothing was written. Pass allow_empty=True if that is intended."
+    return PathlockError("WRITE_FAILED", f"the new content is empty, which would leave nothing in {path}", hint)
+
+
+def _check_function(change: object) -> None:
+    if not callable(change):
+        raise _invalid(f"an update takes a function, not {type(change).__name__}", "To store a value, use write.")
+
+
+def _wrong_result(result: object, wanted: str) -> PathlockError:
+    return _invalid(f"the function returned {type(result).__name__}", f"Nothing was written. Return {wanted}.")
+
+
+def _changed_but_not_returned() -> PathlockError:
+    message = "the function changed its argument and returned None, which leaves the file as it is"
+    return _invalid(message, "Return the changed value.")
 
 
 class Lock:
@@ -427,7 +541,8 @@ class Queue:
 
     def __init__(self, server: _Server, name: str) -> None:
         self._server = server
-        self._url = f"/v1/queues/{quote(name, safe='')}"
+        with _checking(f"{name!r} is not the name of a queue", "Give a str."):
+            self._url = f"/v1/queues/{quote(name, safe='')}"
 
     def push(self, message: Any, *, delay: float | None = None, dedup_key: str | None = None) -> int | None:
         """Returns the message's id once it is committed, or None for a duplicate."""
@@ -449,7 +564,7 @@ class Client:
     """Named locks and queues, which need no share. Times are seconds. Without a timeout, a call waits for ever."""
 
     def __init__(self, *, socket: PathLike | None = None, _shares: Sequence[str] = ()) -> None:
-        self._server = _Server(os.fspath(socket) if socket else os.environ.get("PATHLOCK_SOCKET"), list(_shares))
+        self._server = _Server(_path_text(socket) if socket else os.environ.get("PATHLOCK_SOCKET"), list(_shares))
         self._server.give_back(self._server.connect())
 
     def lock_name(
@@ -488,8 +603,9 @@ class Client:
         try:
             hold.end(changes=False)
         except PathlockError as error:
+            message = f"the lock did not last until the end of its block: {(hold.refusal or error).message}"
             hint = "Someone else may have held it too. What was written through pathlock is safe."
-            raise PathlockError("LOCK_LOST", "the lock did not last until the end of its block", hint, 410) from error
+            raise PathlockError("LOCK_LOST", message, hint, 410) from error
 
 
 class _Edit:
@@ -532,11 +648,12 @@ class Share(Client):
     """The share that `path` lies in. Other paths are relative to its top folder, or absolute inside it.
 
     An update's function gets None for an absent file, and returns None to leave the file alone. It runs in the calling
-    thread, and runs again on fresh content if its commit certainly did not land.
+    thread, and runs again on fresh content if its commit certainly did not land. No call empties a file that has
+    content unless it is given `allow_empty`.
     """
 
     def __init__(self, path: PathLike, *, socket: PathLike | None = None) -> None:
-        self.root = folder = os.path.realpath(path)
+        self.root = folder = os.path.realpath(_path_text(path))
         while not os.path.exists(os.path.join(folder, ".pathlock", "share.json")) and folder != "/":
             folder = os.path.dirname(folder)
         if folder != "/":
@@ -552,16 +669,26 @@ class Share(Client):
 
     def read_into(self, path: PathLike, output: IO[bytes]) -> bool:
         """Streams a file of any size, and returns whether it exists."""
+        if not hasattr(output, "write"):
+            raise _invalid(f"cannot read into {type(output).__name__}", "Give a binary file.")
         return self._unless_absent("GET", self._url("files", path), output) is not None
 
-    def write(self, path: PathLike, data: Data, *, timeout: float | None = None) -> None:
-        """`data` may be a binary file of any size."""
-        self._server.request("PUT", self._url("files", path, timeout), data.encode() if isinstance(data, str) else data)
+    def write(self, path: PathLike, data: Data, *, timeout: float | None = None, allow_empty: bool = False) -> None:
+        """`data` may be a binary file of any size that is at its start, or an iterator of bytes."""
+        url, body = self._url("files", path, timeout), _body_of(data)
+        # Without intent, nothing may be written only where there is no file, or an empty one.
+        conditions = [{}] if body or allow_empty else [{"If-None-Match": "*"}, {"If-Match": _EMPTY_ETAG}]
+        for condition in conditions:
+            try:
+                self._server.request("PUT", url, body, condition=condition)
+                return
+            except PathlockError as error:
+                if error.status != 412:
+                    raise
+        raise _would_empty(path)
 
     def append(self, path: PathLike, data: Data, *, timeout: float | None = None) -> None:
-        self._server.request(
-            "POST", self._url("files", path, timeout), data.encode() if isinstance(data, str) else data
-        )
+        self._server.request("POST", self._url("files", path, timeout), _body_of(data))
 
     def remove(self, path: PathLike, *, timeout: float | None = None) -> bool:
         """Returns whether there was a file to remove."""
@@ -572,20 +699,27 @@ class Share(Client):
         self._server.request("POST", f"/v1/moves{_query(timeout=timeout)}", body)
 
     def update(
-        self, path: PathLike, change: Callable[[str | None], str | None], *, timeout: float | None = None
+        self,
+        path: PathLike,
+        change: Callable[[str | None], str | None],
+        *,
+        timeout: float | None = None,
+        allow_empty: bool = False,
     ) -> str | None:
         """Returns, once the change is on disk, the text that it left."""
+        _check_function(change)
 
-        def change_bytes(content: bytes | None) -> bytes | None:
+        def change_text(content: bytes | None) -> bytes | None:
             text = change(_decode(content, path))
             if text is not None and not isinstance(text, str):
-                raise TypeError(f"an update's function has to return a str or None, not {type(text).__name__}")
-            return None if text is None else text.encode()
+                raise _wrong_result(text, "a str, or None to leave the file alone")
+            return None if text is None else _utf8(text)
 
-        return _decode(self.update_bytes(path, change_bytes, timeout=timeout), path)
+        return _decode(self.update_bytes(path, change_text, timeout=timeout, allow_empty=allow_empty), path)
 
     def update_json(self, path: PathLike, change: Callable[[Any], Any], *, timeout: float | None = None) -> Any:
         """Keeps the text of whatever is not changed. Returns the value that it left."""
+        _check_function(change)
         left = None
 
         def change_json(content: bytes | None) -> bytes | None:
@@ -594,43 +728,64 @@ class Share(Client):
             left = change(value)
             if left is not None:
                 if isinstance(value, (dict, list)) and not isinstance(left, (dict, list, tuple)):
-                    raise TypeError(f"the function returned {type(left).__name__} in the place of the whole document")
+                    raise _wrong_result(left, "the whole document")
                 return _encode(left)
             left = _parse(content, path)
             if value != left:
-                raise TypeError("the function changed its argument and returned None, which leaves the file as it is")
+                raise _changed_but_not_returned()
             return None
 
         self._update(path, change_json, timeout, "json")
         return left
 
-    def update_bytes(self, path: PathLike, change: _Change, *, timeout: float | None = None) -> bytes | None:
-        return self._update(path, change, timeout, None)
+    def update_bytes(
+        self, path: PathLike, change: _Change, *, timeout: float | None = None, allow_empty: bool = False
+    ) -> bytes | None:
+        _check_function(change)
+
+        def change_bytes(content: bytes | None) -> bytes | None:
+            changed = change(content)
+            if changed is None:
+                return None
+            if not isinstance(changed, (bytes, bytearray, memoryview)):
+                raise _wrong_result(changed, "bytes, or None to leave the file alone")
+            if content and not changed and not allow_empty:
+                raise _would_empty(path)
+            return bytes(changed)
+
+        return self._update(path, change_bytes, timeout, None)
 
     def read_all(self, paths: Sequence[PathLike], *, timeout: float | None = None) -> list[str | None]:
         """Several files as they were at one moment."""
-        body = _encode({"paths": [self._absolute(path) for path in paths]})
-        content = self._server.request("POST", f"/v1/reads{_query(timeout=timeout)}", body, changes=False)[0]
-        return list(json.loads(content)["texts"])
+        url = f"/v1/reads{_query(timeout=timeout)}"
+        return list(json.loads(self._server.request("POST", url, self._paths_body(paths), changes=False)[0])["texts"])
 
     def update_all(
         self,
         paths: Sequence[PathLike],
-        change: Callable[[list[str | None]], Sequence[str | None]],
+        change: Callable[[list[str | None]], Sequence[str | _Removal | None] | None],
         *,
         timeout: float | None = None,
+        allow_empty: bool = False,
     ) -> list[str | None]:
-        """Changes several files as one commit. The function returns each file's text, or None to have it absent."""
-        body = _encode({"paths": [self._absolute(path) for path in paths]})
+        """Changes several files as one commit. The function returns a list with, for each file, its new text, None to
+        leave it alone, or REMOVE. Returns the texts that it left."""
+        _check_function(change)
+        body = self._paths_body(paths)
 
         def try_once() -> list[str | None]:
             hold = cast(_Hold, self._server.take(f"/v1/edits{_query(timeout=timeout)}", body))
             try:
                 self._server.keep(hold)
+                before: list[str | None] = json.loads(hold.body)["texts"]
+                given = list(before)
                 with _inside(hold):
-                    texts = change(json.loads(hold.body)["texts"])
+                    results = change(given)
+                if results is None and given != before:
+                    raise _changed_but_not_returned()
+                texts = before if results is None else _texts_left(paths, before, results, allow_empty)
                 hold.end("/commit", _encode({"texts": texts}))
-                return list(texts)
+                return texts
             finally:
                 hold.drop()
 
@@ -665,7 +820,7 @@ class Share(Client):
                 with _inside(edit.hold):
                     changed = change(edit.content)
                 if changed is not None:
-                    edit.content, edit.is_changed = bytes(memoryview(changed)), True
+                    edit.content, edit.is_changed = changed, True
             except Exception as error:
                 failure = error
             left = edit.content
@@ -713,10 +868,32 @@ class Share(Client):
             return None
 
     def _absolute(self, path: PathLike) -> str:
-        return os.path.join(self.root, path)
+        return os.path.join(self.root, _path_text(path))
+
+    def _paths_body(self, paths: Sequence[PathLike]) -> bytes:
+        if isinstance(paths, (str, bytes)) or not isinstance(paths, Sequence):
+            raise _invalid(f"the paths are a {type(paths).__name__}", "Give a list of paths.")
+        return _encode({"paths": [self._absolute(path) for path in paths]})
 
     def _url(self, kind: str, path: PathLike, timeout: float | None = None) -> str:
         return f"/v1/{kind}{quote(self._absolute(path))}{_query(timeout=timeout)}"
+
+
+def _texts_left(
+    paths: Sequence[PathLike], before: list[str | None], results: object, allow_empty: bool
+) -> list[str | None]:
+    """What each file is to have after an `update_all`, with None for a file that is to be absent."""
+    wanted = f"a list of {len(paths)}, with a str, None or pathlock.REMOVE for each file"
+    if not isinstance(results, (list, tuple)) or len(results) != len(paths):
+        raise _wrong_result(results, wanted)
+    for path, old, new in zip(paths, before, results):
+        if new is None or new is REMOVE:
+            continue
+        if not isinstance(new, str):
+            raise _wrong_result(new, wanted)
+        if not _utf8(new) and old and not allow_empty:
+            raise _would_empty(path)
+    return [old if new is None else None if new is REMOVE else new for old, new in zip(before, results)]
 
 
 def _retrying(edit: Callable[[], _Result]) -> _Result:
@@ -741,6 +918,6 @@ def _decode(content: bytes | None, path: PathLike) -> str | None:
 def _parse(content: bytes | None, path: PathLike) -> Any:
     try:
         return json.loads((_decode(content, path) or "").removeprefix("\ufeff").strip() or "null")
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         hint = "Mend the file, or change it as text with update."
         raise PathlockError("INVALID_CONTENT", f"{path} cannot be read as JSON: {error}", hint) from error

@@ -24,7 +24,7 @@ test('each call works, through a server of its own that ends with it', async ({ 
     output = io.BytesIO()
     print(share.read_into("é ?#", output), output.getvalue(), share.read("absent"))
     share.move("n", "m")
-    print(share.update_all(["m", "o"], lambda texts: [None, texts[0]]), share.read_all(["m", "o"]))
+    print(share.update_all(["m", "o"], lambda texts: [REMOVE, texts[0]]), share.read_all(["m", "o"]))
     print(share.remove("o"), share.remove("o"))
     for call in [lambda: share.read("é ?#"), lambda: share.write("no/folder", ""), lambda: share.update("n", lambda _: 1 / 0),
                  lambda: share.update_json("s.json", lambda state: state.clear()), lambda: share.update("n", lambda _: share.write("n", ""))]:
@@ -39,12 +39,102 @@ test('each call works, through a server of its own that ends with it', async ({ 
     "True b'\\xff+' None",
     "[None, '1'] [None, '1']",
     'True False',
-    ...['INVALID_CONTENT', 'CANNOT_OPEN', 'ZeroDivisionError', 'TypeError', 'NESTED_LOCK'],
+    ...['INVALID_CONTENT', 'CANNOT_OPEN', 'ZeroDivisionError', 'INVALID_ARGUMENT', 'NESTED_LOCK'],
   ]);
   expect(world.read('s.json')).toBe(
     '\ufeff{\n    "price": 1.50,\n    "id": 12345678901234567890,\n    "rate": 2.0\n}\n',
   );
   expect([world.list(), sockets(world)]).toEqual([['s.json', 'é ?#'], []]);
+});
+
+test('no mistaken argument changes a file, and each is a PathlockError', async ({ world }) => {
+  for (const [name, content] of Object.entries({ f: 'precious', 'j.json': '{"a": 1}' })) world.write(name, content);
+  const mistakes = {
+    INVALID_ARGUMENT: [
+      ...['None', '7', '["a", "b"]', '{"a": 1}', 'pathlib.Path("f")', 'REMOVE', '"\\udc80"', 'iter(["text"])']
+        .concat(
+          'io.StringIO("é")',
+          'io.StringIO()',
+          'open(os.devnull)',
+          'filled(0)',
+          'filled(-2)',
+          'closed',
+          'failing(ValueError)',
+        )
+        .flatMap((data) => [`share.write("f", ${data})`, `share.append("f", ${data})`]),
+      'share.write(None, "x")',
+      'share.write("", "x")',
+      'share.move("f", None)',
+      'share.update("f", "text")',
+      'share.update("f", lambda text: b"bytes")',
+      'share.update("f", lambda text: REMOVE)',
+      'share.update_bytes("f", lambda content: 3)',
+      'share.update_json("j.json", lambda state: {"a": {1}})',
+      'share.update_json("j.json", lambda state: {"a": float("nan")})',
+      'share.update_json("j.json", lambda state: state.pop("a"))',
+      'share.update_all("f", lambda texts: ["x"])',
+      'share.update_all(["f"], lambda texts: "x")',
+      'share.update_all(["f"], lambda texts: [])',
+      'share.update_all(["f"], lambda texts: [False])',
+      'share.update_all(["f"], lambda texts: texts.__setitem__(0, "x"))',
+      'share.read_into("f", io.StringIO())',
+      'share.read_into("f", None)',
+      'share.queue(None)',
+      'share.queue("q").push(object())',
+      'share.write("f", "x", timeout="soon")',
+    ],
+    WRITE_FAILED: [
+      'share.write("f", "")',
+      'share.write("f", io.BytesIO())',
+      'share.update("f", lambda text: "")',
+      'share.update_bytes("f", lambda content: b"")',
+      'share.update_all(["f"], lambda texts: [""])',
+    ],
+    CANNOT_OPEN: ['share.write("f", failing(ConnectionResetError))'],
+  };
+  const calls = Object.values(mistakes).flat();
+  const program = `
+    import io, pathlib
+    def filled(offset):
+        buffer = io.BytesIO(b"content")
+        buffer.seek(offset, os.SEEK_END)
+        return buffer
+    def failing(kind):
+        yield b"the first part"
+        raise kind()
+    closed = io.BytesIO(b"x")
+    closed.close()
+    for call in json.loads(input()):
+        try:
+            eval(call)
+            print("accepted", call)
+        except PathlockError as error:
+            print(error.code, call)`;
+  expect(await printed(world.python(program, { input: JSON.stringify(calls) }))).toEqual(
+    Object.entries(mistakes).flatMap(([code, list]) => list.map((call) => `${code} ${call}`)),
+  );
+  expect([world.read('f'), world.read('j.json')]).toEqual(['precious', '{"a": 1}']);
+});
+
+test('a file is emptied or removed only on purpose, and None leaves it alone', async ({ world }) => {
+  for (const name of 'abcde') world.write(name, 'old');
+  const program = `
+    share.write("new", "")
+    share.write("new", b"")
+    share.write("a", "", allow_empty=True)
+    share.update("b", lambda text: "", allow_empty=True)
+    print(share.update_all(["c", "d", "e", "absent"], lambda texts: ["", None, REMOVE, None], allow_empty=True))
+    print(share.update_all(["d"], lambda texts: None))`;
+  expect(await printed(world.python(program))).toEqual(["['', 'old', None, None]", "['old']"]);
+  expect(['new', ...'abcde', 'absent'].map((name) => world.read(name))).toEqual([
+    '',
+    '',
+    '',
+    '',
+    'old',
+    undefined,
+    undefined,
+  ]);
 });
 
 test('its own server ends when it is killed, and is replaced when that is', async ({ world }) => {
