@@ -4,7 +4,7 @@ import os from 'node:os';
 import path from 'node:path';
 import { Child, CLI, PROJECT } from '../test/support/child.js';
 import { Cluster, freePort, sql } from '../test/support/cluster.js';
-import { buildFirstRelease } from '../test/support/first-release.js';
+import { buildRelease } from '../test/support/releases.js';
 
 export const FIRST_RELEASE = 'release 0.1.0';
 
@@ -32,7 +32,7 @@ export class Bench {
 
   /** A new database with a new share. */
   async place(parent = this.top, contender) {
-    const cli = contender === FIRST_RELEASE ? buildFirstRelease() : CLI;
+    const cli = contender === FIRST_RELEASE ? buildRelease('0.1.0') : CLI;
     const url = await this.cluster.createDatabase();
     const root = path.join(parent, `share${this.#shares++}`);
     const env = {

@@ -13,8 +13,12 @@ paths:
       - $ref: '#/components/parameters/path'
       - $ref: '#/components/parameters/locks'
     get:
+      operationId: readFile
       summary: Read the latest version
-      parameters: [$ref: '#/components/parameters/ifNoneMatch']
+      parameters: &conditions
+        - $ref: '#/components/parameters/ifMatch'
+        - $ref: '#/components/parameters/ifNoneMatch'
+        - $ref: '#/components/parameters/ifUnmodifiedSince'
       responses: &readResponses
         '200':
           description: The content.
@@ -26,27 +30,34 @@ paths:
         default: &problem
           $ref: '#/components/responses/problem'
     head:
+      operationId: statFile
       summary: Get the ETag and the length of the latest version
-      parameters: [$ref: '#/components/parameters/ifNoneMatch']
+      parameters: *conditions
       responses: *readResponses
     put:
+      operationId: writeFile
       summary: Replace or create a file
       parameters: &writeParameters
         - $ref: '#/components/parameters/timeout'
         - $ref: '#/components/parameters/ifMatch'
         - $ref: '#/components/parameters/ifNoneMatch'
-      requestBody: { content: *bytes }
+        - $ref: '#/components/parameters/ifUnmodifiedSince'
+      requestBody: { required: true, content: *bytes }
       responses:
+        '201': { description: The file is new and on disk., headers: *etag }
         '204': { description: The content is on disk., headers: *etag }
         default: *problem
     post:
+      operationId: appendToFile
       summary: Append to a file, or create it
       parameters: *writeParameters
       requestBody: { content: *bytes }
-      responses: &done
-        '204': { description: It is done. }
+      responses:
+        '201': { description: The file is new and on disk. }
+        '204': { description: The bytes are on disk. }
         default: *problem
     patch:
+      operationId: patchFile
       summary: Change a JSON file under its lock, and keep the text of all else
       parameters: *writeParameters
       requestBody:
@@ -56,14 +67,19 @@ paths:
           application/json-patch+json: { schema: { type: array } }
       responses:
         '200': { description: The new document., headers: *etag, content: { application/json: {} } }
+        '201': { description: The document of a new file., headers: *etag, content: { application/json: {} } }
         default: *problem
     delete:
+      operationId: removeFile
       summary: Remove a file
       parameters: *writeParameters
-      responses: *done
+      responses: &done
+        '204': { description: It is done. }
+        default: *problem
 
   /v1/reads:
     post:
+      operationId: readFiles
       summary: Read several text files as they were at one moment
       parameters: &waitParameters
         - $ref: '#/components/parameters/timeout'
@@ -87,6 +103,7 @@ paths:
 
   /v1/moves:
     post:
+      operationId: moveFile
       summary: Give a file another name, in the place of any file that has it
       parameters: *waitParameters
       requestBody:
@@ -102,6 +119,7 @@ paths:
 
   /v1/edits/{path}:
     post:
+      operationId: beginEdit
       summary: Begin an edit of one file, under its lock
       description: >-
         Commit the hold with the new content, or delete it to leave the file as it is. The content may include another
@@ -127,6 +145,7 @@ paths:
 
   /v1/edits:
     post:
+      operationId: beginEditOfFiles
       summary: Begin an edit of several text files, which are committed together
       parameters: &holdParameters
         - $ref: '#/components/parameters/timeout'
@@ -142,6 +161,7 @@ paths:
 
   /v1/locks:
     post:
+      operationId: lock
       summary: Lock paths, names or both
       parameters: *holdParameters
       requestBody:
@@ -167,6 +187,7 @@ paths:
 
   /v1/queues/{name}:
     get:
+      operationId: getQueueStats
       summary: Count a queue's messages
       parameters: [$ref: '#/components/parameters/queue']
       responses:
@@ -185,6 +206,7 @@ paths:
 
   /v1/queues/{name}/messages:
     post:
+      operationId: pushMessage
       summary: Push a message
       parameters:
         - $ref: '#/components/parameters/queue'
@@ -201,6 +223,7 @@ paths:
 
   /v1/queues/{name}/jobs:
     post:
+      operationId: takeJob
       summary: Wait for a job, and take it
       description: Commit the hold to finish the job, fail it to have it tried again, or delete it to put it back.
       parameters:
@@ -224,14 +247,16 @@ paths:
 
   /v1/holds/{id}:
     delete:
+      operationId: releaseHold
       summary: Release a lock, leave an edit's files as they are, or put a job back
       parameters: &hold
         - { name: id, in: path, required: true, schema: { type: string } }
       responses: *done
   /v1/holds/{id}/renew:
-    post: { summary: Start a hold's lease again, parameters: *hold, responses: *done }
+    post: { operationId: renewHold, summary: Start a hold's lease again, parameters: *hold, responses: *done }
   /v1/holds/{id}/env:
     post:
+      operationId: getHoldEnvironment
       summary: Pass a lock to a child process
       parameters: *hold
       responses:
@@ -241,6 +266,7 @@ paths:
         default: *problem
   /v1/holds/{id}/commit:
     post:
+      operationId: commitHold
       summary: Commit an edit, or finish a job
       description: After 410, nothing has been written. Begin the edit again.
       parameters: *hold
@@ -251,6 +277,7 @@ paths:
       responses: *done
   /v1/holds/{id}/fail:
     post:
+      operationId: failHold
       summary: Fail an attempt at a job, with a reason
       parameters: *hold
       requestBody: { content: { text/plain: {} } }
@@ -258,6 +285,7 @@ paths:
 
   /v1/status:
     get:
+      operationId: getStatus
       summary: What pathlock status --json prints
       responses:
         '200':
@@ -268,6 +296,7 @@ paths:
 
   /openapi.json:
     get:
+      operationId: getOpenApi
       summary: This document
       responses:
         '200': { description: This document., content: { application/json: {} } }
@@ -291,6 +320,11 @@ components:
       name: If-None-Match
       in: header
       description: Answer 412, or 304 to a read, if the file has one of these ETags. With *, if it exists.
+      schema: { type: string }
+    ifUnmodifiedSince:
+      name: If-Unmodified-Since
+      in: header
+      description: Answer 412 if the file has been written after this date. If-Match takes precedence.
       schema: { type: string }
     locks:
       name: Pathlock-Locks

@@ -9,7 +9,7 @@ process.chdir(new URL('..', import.meta.url).pathname);
 const manifest = JSON.parse(fs.readFileSync('package.json'));
 
 /** What every command needs at once. The other dependencies are loaded from node_modules, on demand. */
-const inlined = ['commander', 'parse-duration', 'pg'];
+const inlined = ['commander', 'parse-duration', 'pg', 'which'];
 
 fs.rmSync('dist', { recursive: true, force: true });
 execFileSync(process.execPath, [createRequire(import.meta.url).resolve('typescript/bin/tsc')], { stdio: 'inherit' });
@@ -30,7 +30,6 @@ const options = {
     ),
     'pg-native',
   ],
-  banner: { js: '#!/usr/bin/env node' },
   define: {
     'import.meta.dirname': '__dirname',
     // Without a `navigator`, pg loads all of `fetch` to find out whether it runs on Cloudflare.
@@ -43,7 +42,9 @@ const { metafile } = await build({
     pathlock: 'src/cli/launcher.ts',
     cli: 'src/cli/main.ts',
     reaper: 'src/support/command/reaper.ts',
+    'descriptor-reaper': 'src/cli/lock/descriptor-reaper.ts',
     'files-thread': 'src/files/io/thread.ts',
+    'json-thread': 'src/api/json/thread.ts',
     'watch-thread': 'src/watch/thread.ts',
   },
 });
@@ -71,7 +72,10 @@ const [{ buildProgram }, { manPage }] = await Promise.all([
 ]);
 fs.writeFileSync('dist/pathlock.1', manPage(buildProgram()));
 
-fs.chmodSync('dist/bin/pathlock.cjs', 0o755);
+const bin = 'dist/bin/pathlock.cjs';
+const shellLines = fs.readFileSync('src/cli/launcher.sh', 'utf8').match(/^[^#\n].*/gm);
+fs.writeFileSync(bin, `#!/bin/sh\n${shellLines.map((line) => `':' //; ${line}\n`).join('')}${fs.readFileSync(bin)}`);
+fs.chmodSync(bin, 0o755);
 
 const bundled = new Set(
   Object.keys({ ...metafile.inputs, ...page.metafile.inputs }).flatMap(

@@ -3,7 +3,7 @@ import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { openShare } from 'pathlock';
 import { CLI, PROJECT } from '../../test/support/child.js';
-import { buildFirstRelease } from '../../test/support/first-release.js';
+import { buildRelease } from '../../test/support/releases.js';
 import { until } from '../../test/support/until.js';
 import { FIRST_RELEASE } from '../bench.js';
 import { drawChart } from '../chart.js';
@@ -32,7 +32,7 @@ export default async function network(bench, only) {
 
 async function runInMachine(bench, only) {
   execFileSync('sh', [`${PROJECT}/scripts/setup.sh`, 'vm'], { stdio: 'inherit' });
-  buildFirstRelease();
+  buildRelease('0.1.0');
   const run = [process.execPath, `${PROJECT}/bench/run.js`, only ? `network:${only}` : 'network'];
   const machine = [`${PROJECT}/test/lab/vm.sh`, SETUP, 'env', `SETUP=${SETUP}`, `LINK_MS=${LINK_MS}`, ...run];
   const { status, stdout, stderr } = await bench.spawn(machine).done;

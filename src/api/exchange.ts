@@ -1,16 +1,17 @@
 import type { IncomingMessage } from 'node:http';
 import type { z } from 'zod';
+import type { Conditions } from '../files/etag.js';
 import type { Spool } from '../files/spool.js';
 import { outerLocks, parseHeld, runInBriefScope } from '../locks/nesting.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { linkedController } from '../support/async.js';
 import { joined } from '../support/bytes.js';
-import { invalidArgument, messageOf } from '../support/errors.js';
-import { depthChange, tokensOf } from '../support/json.js';
-import { decodeUtf8, plural } from '../support/text.js';
+import { invalidArgument } from '../support/errors.js';
 import { parseSeconds, SECONDS_HINT } from '../support/time.js';
 import type { Connection } from './connection.js';
+import { conditionsIn, refuseOtherCharset } from './headers.js';
 import type { Hold, Holds } from './holds.js';
+import { withBody } from './json/tasks.js';
 import { LIMITS, overLimit } from './limits.js';
 
 export interface Reply {
@@ -64,6 +65,10 @@ export class Exchange {
     return `/${this.param('*')}`;
   }
 
+  get conditions(): Conditions {
+    return conditionsIn(this.#request.headers);
+  }
+
   param(name: string): string {
     return this.#params[name] as string;
   }
@@ -95,19 +100,14 @@ export class Exchange {
     return joined(chunks);
   }
 
-  async json<T>(parse: (text: string) => T, maxBytes?: number): Promise<T> {
-    const bytes = await this.bytes(maxBytes);
-    try {
-      const text = decodeUtf8(bytes).replace(/^\ufeff/, '');
-      refuseDeepNesting(text);
-      return parse(text);
-    } catch (cause) {
-      throw invalidArgument(`the body cannot be read as JSON: ${messageOf(cause)}`, 'Send one JSON value, in UTF-8.');
-    }
+  /** A body that is to be read as JSON. */
+  jsonBytes(maxBytes?: number): Promise<Buffer> {
+    refuseOtherCharset(this.#request.headers);
+    return this.bytes(maxBytes);
   }
 
   async jsonOf<Shape>(schema: z.ZodType<Shape>): Promise<Shape> {
-    const { data, error } = schema.safeParse(await this.json(JSON.parse));
+    const { data, error } = schema.safeParse(withBody(await this.jsonBytes(LIMITS.requestBytes), JSON.parse));
     if (!error) return data;
     const [{ path, message }] = error.issues as [z.core.$ZodIssue];
     throw invalidArgument(
@@ -167,13 +167,5 @@ export class Exchange {
       refuseOver((bytes += chunk.length));
       await take(chunk);
     }
-  }
-}
-
-function refuseDeepNesting(text: string): void {
-  let depth = 0;
-  for (const token of tokensOf(text)) {
-    depth += depthChange(token);
-    if (depth > LIMITS.jsonDepth) throw new Error(`it has more than ${plural(LIMITS.jsonDepth, 'level')}`);
   }
 }

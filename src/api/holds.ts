@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { SERVER_TIMEOUT } from '../db/session.js';
 import type { OuterLock } from '../locks/nesting.js';
 import { InFlight, onAbort, sharedController } from '../support/async.js';
+import { hasCode } from '../support/errors.js';
 import type { Exchange, Reply } from './exchange.js';
 import { LIMITS, overLimit } from './limits.js';
 import { holdLost, Problem } from './problems.js';
@@ -9,8 +10,8 @@ import { holdLost, Problem } from './problems.js';
 // A hold is what a client keeps between two requests: a lock, an edit or a job. It ends when the connection that took it
 // closes, or when its client has not renewed it for a lease. The server's own heartbeat to the database never keeps it.
 
-const ANY_CAUSE =
-  'it was not renewed in time, its connection has closed, or the server has lost its lock or been restarted';
+/** A client learns of a loss at its next request, so the causes of this many are kept. */
+const REMEMBERED_LOSSES = 2000;
 
 /** How its client can end a hold. Each calls `Hold.end` once it has read the request, and answers when the outcome is certain. */
 export type Endings = Partial<
@@ -39,8 +40,13 @@ export class Hold {
   /** Empty once it has ended. */
   readonly #stops: (() => void)[];
   #lost: AbortController | undefined;
+  #cause: Error | undefined;
 
-  constructor(leaseMs: number, request: HoldRequest, on: { ended: () => void; lapsed: () => void }) {
+  constructor(
+    leaseMs: number,
+    request: HoldRequest,
+    on: { ended: (cause: Error | undefined) => void; lapsed: () => void },
+  ) {
     this.leaseMs = leaseMs;
     this.request = request;
     this.#timer = setTimeout(
@@ -48,7 +54,7 @@ export class Hold {
       leaseMs,
     );
     const listening = request.signals.map((signal) => onAbort(signal, () => this.#lose(signal?.reason as Error)));
-    this.#stops = [on.ended, () => clearTimeout(this.#timer), ...listening];
+    this.#stops = [() => on.ended(this.#cause), () => clearTimeout(this.#timer), ...listening];
   }
 
   /** Aborts if it ends although its client has not ended it. */
@@ -62,12 +68,13 @@ export class Hold {
 
   /** Throws if it has ended already. */
   end(): void {
-    if (this.#stops.length === 0) throw holdLost(ANY_CAUSE);
+    if (this.#stops.length === 0) throw endedBy(this.#cause);
     for (const stop of this.#stops.splice(0)) stop();
   }
 
   #lose(reason: Error): void {
     if (this.#stops.length === 0) return;
+    this.#cause = reason;
     this.end();
     this.#lost?.abort(reason);
     this.request.onLoss(reason);
@@ -102,6 +109,7 @@ export class Holds {
   readonly reservations = new InFlight();
   readonly #leaseMs: number;
   readonly #byId = new Map<string, Hold>();
+  readonly #losses = new Map<string, Error>();
   readonly #clients = new Map<unknown, Client>();
   readonly #wanted = new Tally();
 
@@ -112,7 +120,7 @@ export class Holds {
   get(id: string): Hold {
     const hold = this.#byId.get(id);
     if (hold) return hold;
-    throw holdLost(ANY_CAUSE);
+    throw endedBy(this.#losses.get(id));
   }
 
   /** Runs the whole life of a hold, from its wait on, within the limits. A job has no `paths`. */
@@ -148,7 +156,11 @@ export class Holds {
   #open(client: Client, request: HoldRequest): Hold {
     for (const signal of request.signals) signal?.throwIfAborted();
     const hold: Hold = new Hold(this.#leaseMs, request, {
-      ended: () => this.#byId.delete(hold.id),
+      ended: (cause) => {
+        this.#byId.delete(hold.id);
+        if (cause) this.#losses.set(hold.id, cause);
+        if (this.#losses.size > REMEMBERED_LOSSES) this.#losses.delete(this.#losses.keys().next().value!);
+      },
       lapsed() {
         client.silent.abort(
           new Problem(408, 'TIMEOUT', 'this client has let a lease lapse, and so has lost its place', 'Ask again.'),
@@ -159,6 +171,11 @@ export class Holds {
     this.#byId.set(hold.id, hold);
     return hold;
   }
+}
+
+function endedBy(cause: Error | undefined): Error {
+  if (hasCode(cause, 'LOCK_LOST')) return cause;
+  return holdLost(cause?.message ?? 'its client has ended it, or the server has been restarted');
 }
 
 /** Counts how often each name is wanted. */

@@ -11,7 +11,10 @@ export const LIMITS = {
   bodyBytes: 16 * 2 ** 30,
   /** A file or a body that is held in memory. */
   wholeBytes: 64 << 20,
+  /** A body that only names paths. */
+  requestBytes: 1 << 20,
   jsonDepth: 200,
+  copiedValues: 1_000_000,
 };
 
 /** A larger body or answer waits in a temporary file, so that many slow clients do not fill the memory. */

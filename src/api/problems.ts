@@ -6,10 +6,12 @@ import { type ErrorCode, PathlockError } from '../support/errors.js';
 /** An error whose HTTP status does not follow from its code. */
 export class Problem extends PathlockError {
   readonly status: number;
+  readonly headers: Record<string, string>;
 
-  constructor(status: number, code: ErrorCode, message: string, hint: string) {
+  constructor(status: number, code: ErrorCode, message: string, hint: string, headers: Record<string, string> = {}) {
     super(code, message, { hint });
     this.status = status;
+    this.headers = headers;
   }
 }
 

@@ -18,5 +18,7 @@ export interface Route {
   url: string;
   /** The query parameters that it takes. */
   query?: string[];
+  /** It honours If-Match, If-None-Match and If-Unmodified-Since. */
+  isConditional?: true;
   answer: (exchange: Exchange, services: ApiServices) => Promise<Reply>;
 }

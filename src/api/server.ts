@@ -8,6 +8,7 @@ import { endsWithin, ignore, InFlight, sharedController, unlessAborted } from '.
 import { invalidArgument, messageOf, PathlockError } from '../support/errors.js';
 import { Connection } from './connection.js';
 import { Exchange, type Reply } from './exchange.js';
+import { refuseUnheededHeaders } from './headers.js';
 import { Holds } from './holds.js';
 import { LIMITS, overLimit } from './limits.js';
 import { detailsOf, Problem } from './problems.js';
@@ -108,6 +109,7 @@ export class ApiServer {
     const stray = Object.keys(found.searchParams).find((name) => !route.query?.includes(name));
     if (stray !== undefined)
       throw invalidArgument(`this request has no parameter ${stray}`, 'See /openapi.json. Write a ? in a name as %3F.');
+    refuseUnheededHeaders(request.headers, route);
     const isFromHolder = route.url.startsWith('/v1/holds/') || request.headers['pathlock-locks'] !== undefined;
     if (!isFromHolder) this.#stopping.signal.throwIfAborted();
     if (!isFromHolder && connection.isSpare)
@@ -120,9 +122,9 @@ export class ApiServer {
   }
 
   #noRoute(method: string, url: string): PathlockError {
-    const allowed = [...new Set(routes.map((route) => route.method))].filter((other) => this.#router.find(other, url));
-    if (allowed.length > 0)
-      return new Problem(405, 'INVALID_ARGUMENT', `${method} is not allowed here`, `Use ${allowed.join(', ')}.`);
+    const methods = [...new Set(routes.map((route) => route.method))];
+    const allow = methods.filter((other) => this.#router.find(other, url)).join(', ');
+    if (allow) return new Problem(405, 'INVALID_ARGUMENT', `${method} is not allowed here`, `Use ${allow}.`, { allow });
     const hint = 'See /openapi.json. A path in a URL is percent-encoded UTF-8.';
     return new Problem(404, 'INVALID_ARGUMENT', `there is no request ${method} ${url}`, hint);
   }
@@ -136,7 +138,8 @@ export class ApiServer {
     }
     const details = detailsOf(error);
     const body = Buffer.from(`${JSON.stringify(details)}\n`);
-    return { status: details.status, headers: { 'content-type': 'application/problem+json' }, body };
+    const headers = { ...(error instanceof Problem && error.headers), 'content-type': 'application/problem+json' };
+    return { status: details.status, headers, body };
   }
 }
 

@@ -80,7 +80,7 @@ export function declareFileCommands(program: Command): void {
     .argument('<path>')
     .argument('[command...]')
     .addOption(wait())
-    .option('--lines', 'append whole lines as they arrive, and not at the end of the input');
+    .option('--lines', 'append whole lines as they arrive, and wait out any failure unless -w is given');
   declare(
     program,
     'write',

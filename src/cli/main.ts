@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import fs from 'node:fs';
 import { CommanderError } from 'commander';
 import { CommandFailed } from '../support/command/command.js';
+import { adoptLauncherNotes } from '../support/command/inheritance.js';
 import { ignoring, isErrno } from '../support/errno.js';
 import { exitCodes, invalidArgument, PathlockError } from '../support/errors.js';
 import { stuckThreads } from '../support/stuck-threads.js';
@@ -15,6 +16,7 @@ const LINGER_MS = 500;
 
 async function main(): Promise<void> {
   try {
+    adoptLauncherNotes();
     refuseMangledArguments();
     if (process.pid === 1) await (await import('./orphans.js')).collectOrphans();
     await buildProgram(process.argv[2]).parseAsync();

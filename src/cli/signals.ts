@@ -1,6 +1,10 @@
 import { constants } from 'node:os';
+import { ignore } from '../support/async.js';
+import { isIgnoredByCaller } from '../support/command/inheritance.js';
 
 export const ENDING_SIGNALS = ['SIGTERM', 'SIGINT', 'SIGHUP'] as const;
+/** Those that `pathlock lock` answers for. */
+export const PASSED_SIGNALS = [...ENDING_SIGNALS, 'SIGQUIT', 'SIGUSR1', 'SIGUSR2'] as const;
 
 export class Interrupted extends Error {
   readonly status: number;
@@ -11,8 +15,14 @@ export class Interrupted extends Error {
   }
 }
 
+/** Goes on ignoring those of some signals that the caller had ignored, as nohup does, and gives the others. */
+export function unlessIgnored(signals: readonly NodeJS.Signals[]): NodeJS.Signals[] {
+  for (const signal of signals.filter(isIgnoredByCaller)) process.on(signal, ignore);
+  return signals.filter((signal) => !isIgnoredByCaller(signal));
+}
+
 /** `stop` aborts on the first of some signals, and `hurry` on the second. */
-export function trapSignals(signals: readonly NodeJS.Signals[] = ENDING_SIGNALS): {
+export function trapSignals(signals: readonly NodeJS.Signals[] = ['SIGTERM', 'SIGINT', ...unlessIgnored(['SIGHUP'])]): {
   stop: AbortSignal;
   hurry: AbortSignal;
 } {

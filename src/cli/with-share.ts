@@ -4,6 +4,7 @@ import { timeLeft } from '../locks/wait-deadline.js';
 import { Runtime } from '../runtime/runtime.js';
 import { absoluteFrom } from '../share/paths.js';
 import { now } from '../support/time.js';
+import { joinLockedSections } from './lock/section.js';
 import type { DatabaseFlags } from './options.js';
 import { trapSignals } from './signals.js';
 import { waitNotice } from './waiting.js';
@@ -21,6 +22,7 @@ export async function withShare(
   const file = absoluteFrom(process.cwd(), path);
   const started = now();
   const signal = trapSignals().stop;
+  await joinLockedSections();
   const { runtime, share } = await Runtime.forPath(file, flags, { timeout: flags.timeout, signal });
   const notice = waitNotice(runtime.locks, path, async () => [await share.keyOf(file)]);
   try {

@@ -5,6 +5,7 @@ import { onAbort } from '../support/async.js';
 import { closedError, type ErrorCode, hasCode, PathlockError } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
 import { type Address, findAddress, HOW_TO_NAME_A_DATABASE, type Server } from './address.js';
+import { beginEpoch, EPOCH_AGE_SQL } from './epoch.js';
 import { sqlState, TOO_MANY_CONNECTIONS } from './errors.js';
 import { migrate, SCHEMA_VERSION } from './migrations.js';
 import { readServerFacts, refuseUnsafePooler, refuseUnsafeServer } from './safety.js';
@@ -35,7 +36,7 @@ interface Identity {
   id: string;
   version: number;
   oldestClient: number;
-  /** Unknown after a crash or promotion that nobody has noticed yet. */
+  /** Unknown after a restart or a failover that nobody has noticed yet. */
   epochAgeMs: number | null;
 }
 
@@ -123,7 +124,7 @@ export class Database {
     await this.#shared.close();
   }
 
-  /** Of several servers, the first that is fit to use. A standby among them is passed over, and is no fault. */
+  /** Of several servers, the first that is fit to use. One that is a standby or read-only is passed over. */
   async #connectToAny(leased: boolean): Promise<Connection> {
     await this.#wakePrivateServer();
     const failures: unknown[] = [];
@@ -182,7 +183,7 @@ export class Database {
     await session.query(`
       set idle_session_timeout = ${leased ? timeout : 0}; set idle_in_transaction_session_timeout = ${timeout};
       set statement_timeout = 0; set lock_timeout = ${leased ? 0 : TABLE_WAIT_MS}; set datestyle = iso;
-      set default_transaction_isolation = 'read committed'; set default_transaction_read_only = off;
+      set default_transaction_isolation = 'read committed';
       -- Our tables go from empty to huge between two ANALYZEs, and a prepared plan must not count on their size.
       set enable_seqscan = off; set enable_bitmapscan = off; set jit = off;
       select set_config('transaction_timeout', '0', false) where current_setting('transaction_timeout', true) <> '0';
@@ -203,8 +204,7 @@ export class Database {
         hint: 'Upgrade pathlock on this host.',
       });
     }
-    if (identity.epochAgeMs === null)
-      await session.query('insert into pathlock.epoch default values on conflict do nothing');
+    if (identity.epochAgeMs === null) await beginEpoch(session);
     this.#id = identity.id;
     return identity.epochAgeMs ?? 0;
   }
@@ -212,11 +212,7 @@ export class Database {
 
 async function readIdentity(session: Session): Promise<Identity | undefined> {
   const [identity] = await session.queryPatiently<Identity>(
-    `select id, version, oldest_client as "oldestClient",
-       (select 1000 * date_part('epoch', now() - case when server_started = pg_postmaster_start_time()
-                                                      then since else pg_postmaster_start_time() end)
-        from pathlock.epoch) as "epochAgeMs"
-     from pathlock.meta`,
+    `select id, version, oldest_client as "oldestClient", ${EPOCH_AGE_SQL} as "epochAgeMs" from pathlock.meta`,
   );
   return identity;
 }

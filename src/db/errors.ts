@@ -1,4 +1,5 @@
 import { messageOf, PathlockError } from '../support/errors.js';
+import { formatDuration } from '../support/format-duration.js';
 
 export const TOO_MANY_CONNECTIONS = '53300';
 export const LOCK_NOT_AVAILABLE = '55P03';
@@ -12,6 +13,20 @@ export function sqlState(error: unknown): string | undefined {
 /** Whether the session is over: the connection broke, or the server ended it. */
 export function endsSession(error: unknown): boolean {
   return /^(08|57P|25P03|$)/.test(sqlState(error) ?? '');
+}
+
+/** The session ended because this process did not run, while the database may have been well. */
+export function stalled(label: string, ms: number): PathlockError {
+  const message = `this process was stalled for ${formatDuration(ms)}, and could not renew its session with ${label}`;
+  return new PathlockError('DATABASE_UNREACHABLE', message, {
+    hint: 'If this host is often paused or overloaded, raise PATHLOCK_LEASE on all hosts.',
+  });
+}
+
+export function turnedReadOnly(label: string): PathlockError {
+  return new PathlockError('DATABASE_UNREACHABLE', `the database ${label} has become read-only`, {
+    hint: 'After a switchover, make that address lead to the new primary.',
+  });
 }
 
 export function unreachable(label: string, cause: unknown): PathlockError {

@@ -3,6 +3,7 @@ import { schema2 } from './schema/2.js';
 import { schema3 } from './schema/3.js';
 import { schema4 } from './schema/4.js';
 import { schema5 } from './schema/5.js';
+import { schema6 } from './schema/6.js';
 import type { Session } from './session.js';
 
 /** The first halves of two-part advisory locks, a key space that path keys cannot reach. */
@@ -12,7 +13,7 @@ export const LOCK_CLASS = { migration: 0x706c6b31, claimant: 0x706c6b32, poolerP
  * Released entries never change. One that earlier releases cannot work with also raises `meta.oldest_client`;
  * without that, they carry on beside it while hosts are upgraded.
  */
-const migrations = [schema1, schema2, schema3, schema4, schema5];
+const migrations = [schema1, schema2, schema3, schema4, schema5, schema6];
 
 export const SCHEMA_VERSION = migrations.length;
 

@@ -28,10 +28,7 @@ export async function readServerFacts(session: Session): Promise<ServerFacts> {
   return facts!;
 }
 
-export function refuseUnsafeServer(
-  { version, standby, readOnly, encoding }: ServerFacts,
-  { label, settings }: Address,
-): void {
+export function refuseUnsafeServer({ version, standby, readOnly, encoding }: ServerFacts, { label }: Address): void {
   if (version < OLDEST_POSTGRES) {
     throw unsafe(
       label,
@@ -46,8 +43,13 @@ export function refuseUnsafeServer(
       'Connect to the primary.',
     );
   }
-  if (readOnly && settings.target_session_attrs === 'read-write')
-    throw unsafe(label, 'is read-only, and target_session_attrs asks for read-write', 'Connect to the primary.');
+  if (readOnly) {
+    throw unsafe(
+      label,
+      'is read-only, as a retired primary is, and would grant locks that its successor has granted too',
+      'Connect to the primary. If this is the primary, turn default_transaction_read_only off for this role.',
+    );
+  }
   if (encoding !== 'UTF8' && encoding !== 'SQL_ASCII') {
     throw unsafe(
       label,

@@ -2,16 +2,27 @@ import type net from 'node:net';
 import type pg from 'pg';
 import { atEndOfTick, ignore } from '../support/async.js';
 import { closedError, missingInternal, type PathlockError } from '../support/errors.js';
+import { formatDuration } from '../support/format-duration.js';
 import { now } from '../support/time.js';
 import type { Address, Server } from './address.js';
 import { CONNECT_TIMEOUT_MS, type Link, openLink } from './client.js';
-import { endsSession, LOCK_NOT_AVAILABLE, sqlState, statementError, unreachable } from './errors.js';
+import {
+  endsSession,
+  LOCK_NOT_AVAILABLE,
+  sqlState,
+  stalled,
+  statementError,
+  turnedReadOnly,
+  unreachable,
+} from './errors.js';
 
 // The timeline of a lease, in parts of it, from the last statement that was answered:
 //   0.1  heartbeat    0.6  we give up; commands get TERM, and KILL 0.1 later    0.9  the server ends the session
 const HEARTBEAT = 0.1;
 const GIVE_UP = 0.6;
 export const SERVER_TIMEOUT = 0.9;
+/** A gap of this part of the lease between two ticks of the watchdog means that the process was not running. */
+const STALL = 0.25;
 
 const GOODBYE_TIMEOUT_MS = 1000;
 
@@ -25,6 +36,11 @@ const WAIT_AGAIN = 'set lock_timeout = 0';
 const DEADLOCK = '40P01';
 /** If a statement times out while it is being prepared, its next uses can find it missing, or prepare it twice. */
 const AFTER_LOCK_TIMEOUT = [LOCK_NOT_AVAILABLE, '26000', '42P05'];
+
+interface ParameterStatus {
+  parameterName: string;
+  parameterValue: string;
+}
 
 /** One connection. Once lost it stays lost, and so do its locks. */
 export class Session {
@@ -42,6 +58,8 @@ export class Session {
   #unanswered = 0;
   #answeredAt = 0;
   #users = 0;
+  #tickedAt = now();
+  #stall: { ms: number; until: number } | undefined;
   #watchdog: NodeJS.Timeout | undefined;
   #lost: PathlockError | undefined;
   /** The backend's process id. */
@@ -52,7 +70,12 @@ export class Session {
   private constructor({ client, socket }: Link, label: string) {
     this.#label = label;
     this.#socket = socket;
-    this.#client = client.on('error', (error) => this.destroy(unreachable(label, error)));
+    this.#client = client.on('error', (error) => this.#fail(error));
+    // A primary that is retired keeps its sessions. It reports the new setting before the end of its next answer.
+    client.connection.on('parameterStatus', ({ parameterName, parameterValue }: ParameterStatus) => {
+      if (parameterName === 'default_transaction_read_only' && parameterValue === 'on')
+        this.destroy(turnedReadOnly(label));
+    });
   }
 
   static async connect(address: Address, server: Server, signal?: AbortSignal): Promise<Session> {
@@ -85,10 +108,17 @@ export class Session {
 
   /** Why the session is over, if it is. This reads the clock: after a freeze it knows before any timer has fired. */
   get lost(): PathlockError | undefined {
-    if (!this.#lost && now() > this.validUntil) {
-      this.destroy(unreachable(this.#label, 'no heartbeat was answered in time (a stall here, or the network)'));
-    }
+    if (!this.#lost && now() > this.validUntil) this.destroy(this.whyOverdue());
     return this.#lost;
+  }
+
+  /** Why a renewal has not come in time: the session is over, this process was stalled, or the database is silent. */
+  whyOverdue(): PathlockError {
+    if (this.#lost) return this.#lost;
+    this.#tick();
+    if (this.#stall && now() - this.#stall.until < this.#leaseMs * STALL) return stalled(this.#label, this.#stall.ms);
+    const silence = this.silentMs > this.#leaseMs * STALL ? `for ${formatDuration(this.silentMs)}` : 'in time';
+    return unreachable(this.#label, `it has not answered ${silence}`);
   }
 
   /** For a guard to hold, so that the server keeps the session until the guard has stopped its command. */
@@ -116,7 +146,7 @@ export class Session {
       this.#confirmed = Math.max(this.#confirmed, sent);
       return rows as Row[];
     } catch (error) {
-      if (endsSession(error)) this.destroy(unreachable(this.#label, error));
+      if (endsSession(error)) this.#fail(error);
       // Statements that wait for a table in turn are answered long after they were sent, by a server that is well.
       else if (sqlState(error) === LOCK_NOT_AVAILABLE && !this.holdsLocks) this.#confirmed = now();
       throw this.#lost ?? statementError(this.#label, error);
@@ -216,7 +246,19 @@ export class Session {
     this.#listeners.clear();
   }
 
+  /** A server that has ended the session of a stalled process is not the cause. */
+  #fail(error: unknown): void {
+    this.destroy(this.lost ?? unreachable(this.#label, error));
+  }
+
+  #tick(): void {
+    const ms = now() - this.#tickedAt;
+    this.#tickedAt = now();
+    if (ms > this.#leaseMs * STALL) this.#stall = { ms, until: now() };
+  }
+
   #beat(): void {
+    this.#tick();
     if (this.lost || this.#blocked || now() - this.#lastSent < this.#leaseMs * HEARTBEAT) return;
     this.query('select').catch(ignore);
   }

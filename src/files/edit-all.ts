@@ -9,7 +9,7 @@ import { invalidArgument, messageOf, PathlockError } from '../support/errors.js'
 import { pause } from '../support/time.js';
 import { Commit } from './commit/commit.js';
 import type { CommitRequest } from './commit/types.js';
-import { conflict, outcomeUnknown, RetryCommit } from './commit/errors.js';
+import { conflict, OutcomeUnknown, RetryCommit } from './commit/errors.js';
 import { finishPlan } from './commit/finish.js';
 import type { AttemptPlace, Effect, Member } from './commit/members.js';
 import type { Staged } from './commit/steps.js';
@@ -132,15 +132,14 @@ class CommitOfAll {
       }),
     );
     const guards = this.#enclosingLocks.filter((lock) => !located.some(({ key }) => key === lock.key));
-    return located.map((file, index) => {
+    return located.map((file) => {
       const twin = located.find(({ key }) => key === file.key)!;
       if (twin !== file) {
         const hint = 'Name each file once. Names that differ only in letter case count as one.';
         throw invalidArgument(`${twin.given} and ${file.given} are the same file to pathlock`, hint);
       }
       if (this.#held.isInsideRewriteOf(file.key)) throw nestedWrite(childOf(info.root, file.relative));
-      // Evicting the first member aborts them all.
-      return { ...file, purpose: 'member', guards: index === 0 ? guards : [] };
+      return { ...file, purpose: 'member', guards };
     });
   }
 
@@ -187,8 +186,8 @@ class CommitOfAll {
       const { id, folder, name } = first.staged;
       const verdict = await recovery
         .end({ id, place: folder, name })
-        .catch((cause: unknown) => Promise.reject(outcomeUnknown(path, cause, { id })));
-      if (verdict === 'gone') throw outcomeUnknown(path, error, { id });
+        .catch((cause: unknown) => Promise.reject(new OutcomeUnknown(path, cause, first.staged)));
+      if (verdict === 'gone') throw new OutcomeUnknown(path, error, first.staged);
       if (verdict !== 'published') throw first.explain(error);
     }
     for (const commit of this.#commits) commit.leave('committed');

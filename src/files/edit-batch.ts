@@ -57,15 +57,18 @@ export class EditBatch {
     for (let edit; (edit = next(accepts));) {
       const { change, options } = edit;
       this.taken.push(edit);
-      edit.failure =
-        options.precondition &&
-        (await options.precondition(base).then(
-          () => undefined,
-          (error: unknown) => ({ error }),
-        ));
-      if (edit.failure) continue;
+      // A file that is missing is reported as such, whatever the condition says.
       if (options.mustExist && !base) edit.failure = { error: new Absent() };
-      else if (change.kind === 'append') content.append(change.bytes);
+      else
+        edit.failure =
+          options.precondition &&
+          (await options.precondition(base).then(
+            () => undefined,
+            (error: unknown) => ({ error }),
+          ));
+      if (edit.failure) continue;
+      options.onApply?.(content.exists);
+      if (change.kind === 'append') content.append(change.bytes);
       else if (change.kind === 'extend') await this.#extend(edit, change, content);
       else if (change.kind === 'replace') content.replace(change.bytes);
       else if (change.kind === 'remove') return this.#finish(new Uint8Array());

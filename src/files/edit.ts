@@ -36,7 +36,7 @@ export type Change =
       apply: (current: Buffer | undefined) => Uint8Array | undefined | Promise<Uint8Array | undefined>;
     }
   /** Streams the new content, and resolves to whether to commit it. With `appends`, it starts with `copyBase`. */
-  | { kind: 'rewrite'; appends?: boolean; apply: (context: RewriteContext) => Promise<boolean> }
+  | { kind: 'rewrite'; appends?: boolean; ignoresBase?: boolean; apply: (context: RewriteContext) => Promise<boolean> }
   | { kind: 'remove' };
 
 export function purposeFor({ change, options }: { change: Change; options: EditOptions }): Purpose {
@@ -44,6 +44,12 @@ export function purposeFor({ change, options }: { change: Change; options: EditO
   const appends = change.kind === 'append' || change.kind === 'extend' || (change.kind === 'rewrite' && change.appends);
   // An append in place reads only the file's end.
   return appends && !options.precondition ? 'append' : 'replace';
+}
+
+/** Whether it destroys the old content unseen, so that only an earlier read by the caller can justify it. */
+export function isBlind({ change, options }: { change: Change; options: EditOptions }): boolean {
+  const ignoresBase = change.kind === 'rewrite' ? change.ignoresBase : ['replace', 'remove'].includes(change.kind);
+  return ignoresBase === true && !options.precondition;
 }
 
 export interface EditOptions extends WaitOptions {
@@ -60,6 +66,8 @@ export interface EditOptions extends WaitOptions {
   /** It only reads, so nothing has to be made durable. */
   readOnly?: boolean;
   log?: CommitLog;
+  /** Told whether the file exists just before the change is applied, each time that it is. */
+  onApply?: (exists: boolean) => void;
 }
 
 export class Absent extends Error {}

@@ -1,16 +1,23 @@
 import { createHash } from 'node:crypto';
 import { PathlockError } from '../support/errors.js';
-import type { Content } from './content.js';
 import type { EditOptions } from './edit.js';
 import type { OpenShare } from './open-share.js';
 import type { Spool } from './spool.js';
 
 // An ETag is the SHA-256 of a file's content, in quotes. Inode numbers and times differ between clients, and can repeat.
 
-/** The values of HTTP's headers of these names: `*`, or ETags with commas between them. */
+/** HTTP's headers of these names. */
 export interface Conditions {
+  /** `*`, or ETags with commas between them. */
   ifMatch?: string | undefined;
   ifNoneMatch?: string | undefined;
+  /** In milliseconds. */
+  ifUnmodifiedSince?: number | undefined;
+}
+
+export interface Version {
+  etag: string;
+  mtimeMs: number;
 }
 
 export class PreconditionFailed extends PathlockError {}
@@ -27,32 +34,46 @@ export async function etagOf(
   return `"${digest.digest('hex')}"`;
 }
 
-/** Copies the latest version of a file, so that a slow reader keeps nothing open on the share. Resolves to its ETag, unless it is absent. */
-export function readInto(share: OpenShare, path: string, spool: Spool): Promise<string | undefined> {
+/** Copies the latest version of a file, so that a slow reader keeps nothing open on the share. Resolves to nothing if it is absent. */
+export function readInto(share: OpenShare, path: string, spool: Spool): Promise<Version | undefined> {
   return share.readWith(path, async (content, length) => {
     await spool.clear();
-    return etagOf(content.chunks(0, length), (chunk) => spool.write(chunk));
+    const etag = await etagOf(content.chunks(0, length), (chunk) => spool.write(chunk));
+    return { etag, mtimeMs: content.stat.mtimeMs };
   });
 }
 
-/** A shell strips the quotes of an ETag that is pasted, so it counts without them too. */
-export function listsEtag(list: string, etag: string): boolean {
-  return list
-    .split(',')
-    .some((listed) => ['*', etag.slice(1, -1)].includes(listed.trim().replaceAll('"', '').toLowerCase()));
+/** The first condition that a version fails, in the order of RFC 9110. An absent file has no version. */
+export function failedCondition(
+  { ifMatch, ifNoneMatch, ifUnmodifiedSince }: Conditions,
+  version: Version | undefined,
+): keyof Conditions | undefined {
+  if (ifMatch !== undefined && !(version && lists(ifMatch, version.etag))) return 'ifMatch';
+  if (!version) return undefined;
+  // An HTTP date has whole seconds.
+  if (ifMatch === undefined && version.mtimeMs >= (ifUnmodifiedSince ?? Infinity) + 1000) return 'ifUnmodifiedSince';
+  // Only this condition takes a weak ETag for the strong one.
+  return ifNoneMatch !== undefined && lists(ifNoneMatch.replaceAll('W/', ''), version.etag) ? 'ifNoneMatch' : undefined;
 }
 
-export function preconditionFor(path: string, { ifMatch, ifNoneMatch }: Conditions): EditOptions['precondition'] {
-  if (ifMatch === undefined && ifNoneMatch === undefined) return undefined;
-  const refuse = (why: string): never => {
-    const hint = 'Nothing was written. Read it again, and make the change to what it holds now.';
-    throw new PreconditionFailed('CONFLICT', `${path} ${why}`, { hint, path });
-  };
-  const matches = async (list: string, base: Content | undefined): Promise<boolean> =>
-    base !== undefined && (list.trim() === '*' || listsEtag(list, await etagOf(base.chunks())));
+/** A shell strips the quotes of an ETag that is pasted, so it counts without them too, and in any letter case. */
+function lists(list: string, etag: string): boolean {
+  const isIt = (listed: string): boolean => listed === '*' || listed === etag || `"${listed.toLowerCase()}"` === etag;
+  return list.match(/(W\/)?"[^"]*"|[^\s,]+/g)?.some(isIt) ?? false;
+}
+
+export function conditionError(path: string, failed: keyof Conditions, exists: boolean): PreconditionFailed {
+  const why = failed === 'ifNoneMatch' ? 'exists already' : exists ? 'has changed since it was read' : 'does not exist';
+  const hint = 'Nothing was written. Read it again, and make the change to what it holds now.';
+  return new PreconditionFailed('CONFLICT', `${path} ${why}`, { hint, path });
+}
+
+export function preconditionFor(path: string, conditions: Conditions): EditOptions['precondition'] {
+  if (Object.values(conditions).every((condition) => condition === undefined)) return undefined;
+  const namesEtags = [conditions.ifMatch, conditions.ifNoneMatch].some((list = '*') => list.trim() !== '*');
   return async (base) => {
-    if (ifMatch !== undefined && !(await matches(ifMatch, base)))
-      refuse(base ? 'has changed since it was read' : 'does not exist');
-    if (ifNoneMatch !== undefined && (await matches(ifNoneMatch, base))) refuse('exists already');
+    const version = base && { etag: namesEtags ? await etagOf(base.chunks()) : '', mtimeMs: base.stat.mtimeMs };
+    const failed = failedCondition(conditions, version);
+    if (failed) throw conditionError(path, failed, base !== undefined);
   };
 }

@@ -24,7 +24,7 @@ import { lockPaths, type PathLockOptions } from './path-locks.js';
 import { Sweeper } from './sweeper.js';
 import type { WriteServices } from './write-queue.js';
 
-export type ShareServices = Pick<WriteServices, 'io' | 'database' | 'locks' | 'onFenced'>;
+export type ShareServices = Pick<WriteServices, 'io' | 'database' | 'locks' | 'findShare' | 'onFenced'>;
 
 /** Only the first `length` bytes count. It is called again if the file is replaced while it reads. */
 export type Reader<T> = (content: Content, length: number) => Promise<T>;
@@ -37,17 +37,19 @@ export class OpenShare implements WriteServices {
   readonly io: IoThreadPool;
   readonly database: Database;
   readonly locks: LockManager;
+  readonly findShare: ShareServices['findShare'];
   readonly onFenced: (() => void) | undefined;
   readonly recovery: Recovery;
   readonly sweeper: Sweeper;
   readonly recordFolders: RecordFolders;
   readonly editor: Editor;
 
-  constructor(info: ShareRoot, { io, database, locks, onFenced }: ShareServices) {
+  constructor(info: ShareRoot, { io, database, locks, findShare, onFenced }: ShareServices) {
     this.info = info;
     this.io = io;
     this.database = database;
     this.locks = locks;
+    this.findShare = findShare;
     this.onFenced = onFenced;
     this.recovery = new Recovery(database, io, (place, attempt) => finishCommitted(this, place, attempt));
     this.recordFolders = new RecordFolders(locks, info.id, database.leaseMs);

@@ -3,18 +3,17 @@ import type { HeldLocks } from '../locks/held-locks.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import { acquireWithSlots, type SlotOptions } from '../locks/slots.js';
 import type { LockTarget } from '../locks/types.js';
-import { type Key, keyOf, keyOfName } from '../share/key.js';
+import { keyOf, keyOfName } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { childOf, missingFolder, relativeTo, splitPath } from '../share/paths.js';
 import { unlessAborted } from '../support/async.js';
-import { fileError, isErrno, READ_ONLY, rootErrno } from '../support/errno.js';
+import { fileError, READ_ONLY, rootErrno } from '../support/errno.js';
 import { now } from '../support/time.js';
 import type { EndedAttempt } from './commit/evict.js';
 import { Commit } from './commit/commit.js';
-import type { CommitServices } from './commit/types.js';
+import type { CommitServices, ShareFinder } from './commit/types.js';
 import { RetryCommit } from './commit/errors.js';
-import { dropGuardedWrite, listGuardedWrites } from './commit/guarded-writes.js';
-import { Content } from './content.js';
+import { prepareGuardedPaths } from './guarded-paths.js';
 
 export interface LockablePath {
   share: CommitServices;
@@ -25,11 +24,9 @@ export interface LockablePath {
 export interface PathLockOptions extends SlotOptions {
   /** Refuse a path whose folder is not there. */
   needsFolder?: boolean;
-  /** Finds a share that an earlier holder was writing in, if it is not one of the paths' own. */
+  /** For a lock on names alone, which has no share to find the others through. */
   findShare?: ShareFinder;
 }
-
-export type ShareFinder = (shareId: string) => Promise<CommitServices | undefined>;
 
 /** A lock that belongs to no share. */
 export interface LockName {
@@ -51,7 +48,7 @@ export function lockTarget(share: ShareRoot, relative: string): LockTarget {
 
 /**
  * Locks paths for a caller that reads and writes them itself. By the time this resolves, nothing that an earlier holder
- * wrote through pathlock can still land, and this host sees the paths as the server has them.
+ * wrote through pathlock can still land, and this host sees the paths, and what they guard, as the server has them.
  */
 export async function lockPaths(
   locks: LockManager,
@@ -77,7 +74,7 @@ export async function lockPaths(
       const prepare = (): Promise<string[]> =>
         Promise.all(paths.map((each, index) => prepareLocked(each, locked[index]!, held, options)));
       const shares = paths.map(({ share }) => share);
-      const guarded = evictGuardedWrites(locks, shares, held.guardingKeys(), options.findShare);
+      const guarded = prepareGuardedPaths(locks, shares, held, options.findShare);
       const [hadGuarded, found] = await unlessAborted(Promise.all([guarded, prepare()]), signal);
       names = hadGuarded ? await unlessAborted(prepare(), signal) : found;
       if (names.every((name, index) => name === locked[index]) && !held.lost) {
@@ -123,36 +120,4 @@ async function prepareLocked(
     }
   }
   return relative;
-}
-
-/** Evicts what earlier holders of some keys were writing to other paths. Resolves to whether there was anything. */
-export async function evictGuardedWrites(
-  locks: LockManager,
-  shares: CommitServices[],
-  keys: Key[],
-  findShare?: ShareFinder,
-): Promise<boolean> {
-  const writes = keys.length > 0 ? await listGuardedWrites(locks, keys) : [];
-  for (const { id, shareId, path: relative, folderIno } of writes) {
-    const share = shares.find(({ info }) => info.id === shareId) ?? (await findShare?.(shareId));
-    if (!share) continue;
-    const { io, recovery, database } = share;
-    const [, name] = splitPath(relative);
-    try {
-      await recovery.inFolderOf({ id, relative, folderIno }, async (place) => {
-        if (place) await recovery.end({ id, place, name });
-      });
-      // The new holder is about to read that file, perhaps with a program that knows nothing of backups or caches.
-      const opened = await io.call('openLatest', { path: relative });
-      if (opened.kind === 'file') await new Content(io, relative, opened.content).close();
-      if (opened.kind === 'interrupted')
-        await Commit.repair(share, undefined, { relative, key: keyOf(shareId, relative) });
-    } catch (error) {
-      // A user who may not evict there may not write there either, and so has no update to lose.
-      if (isErrno(error, ...READ_ONLY)) continue;
-      throw fileError('WRITE_FAILED', 'stop an earlier write to', childOf(share.info.root, relative), error);
-    }
-    await dropGuardedWrite(database, id);
-  }
-  return writes.length > 0;
 }

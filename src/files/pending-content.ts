@@ -18,6 +18,10 @@ export class PendingContent {
     this.#loadedBase = commit.base?.bytes;
   }
 
+  get exists(): boolean {
+    return this.#extendsBase || this.#pieces.length > 0;
+  }
+
   get isLoaded(): boolean {
     return !this.#extendsBase || this.#loadedBase !== undefined;
   }

@@ -66,6 +66,7 @@ export class Spool {
     return {
       kind: 'rewrite',
       appends: kind === 'append',
+      ignoresBase: kind === 'replace',
       apply: async ({ copyBase, write, signal }) => {
         if (kind === 'append') await copyBase();
         for await (const chunk of this.chunks()) {

@@ -3,14 +3,15 @@ import type { LockManager } from '../locks/lock-manager.js';
 import { splitPath } from '../share/paths.js';
 import { atEndOfTick, ignore, onAbort } from '../support/async.js';
 import { fileError } from '../support/errno.js';
+import { hasCode } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
 import { Commit } from './commit/commit.js';
 import type { CommitRequest, CommitServices } from './commit/types.js';
 import { RetryCommit } from './commit/errors.js';
 import type { RecordFolders } from './commit/record-folders.js';
-import { purposeFor } from './edit.js';
+import { isBlind, purposeFor } from './edit.js';
 import { IntentsRefused, type PendingEdit, EditBatch } from './edit-batch.js';
-import { evictGuardedWrites } from './path-locks.js';
+import { findStaleView, prepareGuardedPaths } from './guarded-paths.js';
 import type { Sweeper } from './sweeper.js';
 
 export interface WriteServices extends CommitServices {
@@ -23,6 +24,7 @@ export interface WriteServices extends CommitServices {
 export type QueuedFile = Pick<CommitRequest, 'given' | 'relative' | 'key' | 'guards'> & { real: string };
 
 const MAX_RETRIES = 10;
+const OUTAGE_RETRY_MS = 50;
 
 /** The edits that wait for one file in this process, and the batches that apply them. */
 export class FileWriteQueue {
@@ -63,30 +65,30 @@ export class FileWriteQueue {
     try {
       held = await this.#lock();
       if (!held) return undefined;
+      if (request.guards?.length) await this.#refuseStaleWrites();
       const [first] = this.#waiting.keys();
-      const purpose = first && purposeFor(first);
-      // The callers' functions may read files that an earlier holder was writing under this lock. An append has none.
-      const keys = request.given === undefined ? [] : held.guardingKeys();
-      const evictGuarded = (): Promise<boolean> => evictGuardedWrites(this.#services.locks, [this.#services], keys);
-      let evicting = purpose === 'append' || keys.length === 0 ? undefined : evictGuarded();
-      evicting?.catch(ignore);
+      if (!first) return undefined;
+      const purpose = purposeFor(first);
+      // The callers' functions may read files that an earlier holder has written under this lock. An append has none.
+      const guardsPaths = request.given !== undefined && held.guardingKeys().all.length > 0;
+      const prepareGuarded = (): Promise<boolean> => prepareGuardedPaths(this.#services.locks, [this.#services], held!);
+      let preparing = purpose === 'append' || !guardsPaths ? undefined : prepareGuarded();
+      preparing?.catch(ignore);
       // The note lets an agent finish the append of a dead writer. A rule's append needs none, since its job is
       // retried.
       const noting =
-        purpose === 'append' &&
-        !first!.options.log &&
-        this.#services.recordFolders.note(splitPath(request.relative)[0]);
+        purpose === 'append' && !first.options.log && this.#services.recordFolders.note(splitPath(request.relative)[0]);
       const staged = await Commit.stage(this.#services, held, {
         ...request,
         purpose,
-        makeFolder: first?.options.makeFolder ?? false,
-        isRetry: (first?.retries ?? 0) > 0,
-        checksPathLater: first?.retries === 0,
+        makeFolder: first.options.makeFolder ?? false,
+        isRetry: first.retries > 0,
+        checksPathLater: first.retries === 0,
       });
       if (typeof staged === 'string') return staged;
       commit = staged;
-      if (commit.purpose !== 'append' && keys.length > 0) evicting ??= evictGuarded();
-      await evicting?.catch((error: unknown) => Promise.reject(held?.lost ? new RetryCommit(held.lost) : error));
+      if (commit.purpose !== 'append' && guardsPaths) preparing ??= prepareGuarded();
+      await preparing?.catch((error: unknown) => Promise.reject(held?.lost ? new RetryCommit(held.lost) : error));
       if (noting) await noting;
       batch = new EditBatch(commit, held);
       await batch.run((accepts) => this.#takeNext(accepts));
@@ -105,7 +107,7 @@ export class FileWriteQueue {
     return undefined;
   }
 
-  /** Resolves to nothing if every caller has given up meanwhile. */
+  /** Resolves to nothing if every caller has given up meanwhile, or the database is away. */
   async #lock(): Promise<HeldLocks | undefined> {
     const [first] = this.#waiting.keys();
     // If the first caller cannot give up, the wait for the lock never has to be cancelled.
@@ -116,14 +118,31 @@ export class FileWriteQueue {
         outer: first?.enclosingLocks,
         signal: allGaveUp?.signal,
         heldFor: 'change',
-        outlastsOutage: Boolean(first?.options.timeout),
         onWait: () => this.#startWaiting(),
       });
     } catch (error) {
       if (allGaveUp?.signal.aborted) return undefined;
-      throw error;
+      if (!hasCode(error, 'DATABASE_UNREACHABLE')) throw error;
+      // An edit with a timeout waits out an outage for that long, and its own deadline ends the wait.
+      this.#reject(({ options }) => !options.timeout, error);
+      if (this.#waiting.size > 0) await pause(OUTAGE_RETRY_MS);
+      return undefined;
     } finally {
       this.#allGaveUp = undefined;
+    }
+  }
+
+  /** This has to come before the staging, which refreshes this host's view. */
+  async #refuseStaleWrites(): Promise<void> {
+    const blind = [...this.#waiting.keys()].find(isBlind);
+    const refusal = blind && (await findStaleView(this.#services, this.#file.relative, blind.enclosingLocks));
+    if (refusal) this.#reject(isBlind, refusal);
+  }
+
+  #reject(isAffected: (edit: PendingEdit) => boolean, error: unknown): void {
+    for (const edit of [...this.#waiting.keys()].filter(isAffected)) {
+      this.#remove(edit);
+      edit.reject(error);
     }
   }
 

@@ -19,3 +19,10 @@ export function changedButNotReturned(): PathlockError {
     'Return the changed value.',
   );
 }
+
+export function notADocument(returned: unknown): PathlockError {
+  return invalidArgument(
+    `the function returned ${returned === null ? 'null' : `a ${typeof returned}`} in place of the whole document`,
+    'Return the document: push(), delete and assignments give something else. To replace it on purpose, use write.',
+  );
+}

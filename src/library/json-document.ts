@@ -1,7 +1,7 @@
-import { invalidArgument, messageOf, PathlockError } from '../support/errors.js';
+import { messageOf, PathlockError } from '../support/errors.js';
 import { isUnsafe, parseExactly } from '../support/json.js';
 import { changedButNotReturned } from './formats.js';
-import { isContainer, isSameJson, JsonRewriter } from './json-rewriter.js';
+import { isSameJson, JsonRewriter } from './json-rewriter.js';
 
 /** A JSON file on its way through `updateJson`. */
 export class JsonDocument {
@@ -30,12 +30,6 @@ export class JsonDocument {
     if (after === undefined) {
       if (!isSameJson(before, this.value)) throw changedButNotReturned();
       return undefined;
-    }
-    if (isContainer(before) && !isContainer(after)) {
-      throw invalidArgument(
-        `the function returned ${after === null ? 'null' : `a ${typeof after}`} in place of the whole document`,
-        'Return the document: push(), delete and assignments give something else. To replace it on purpose, use write.',
-      );
     }
     return this.#bom + new JsonRewriter(this.#text).rewrite(before, after);
   }

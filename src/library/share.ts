@@ -9,8 +9,9 @@ import { keyNumber } from '../share/key.js';
 import { absoluteFrom } from '../share/paths.js';
 import { linkedController, unlessAborted, untilAborted } from '../support/async.js';
 import { asBuffer, toBytes } from '../support/bytes.js';
-import { changedButNotReturned, toText } from './formats.js';
+import { changedButNotReturned, notADocument, toText } from './formats.js';
 import { JsonDocument } from './json-document.js';
+import { isContainer } from './json-rewriter.js';
 import { LockingHandle } from './locking-handle.js';
 import type { Awaitable, Data, Share, ShareOptions, WaitOptions } from './types.js';
 import { updateTexts } from './update-texts.js';
@@ -76,6 +77,7 @@ class ShareHandle extends LockingHandle implements Share {
     const apply = (text: string | undefined): Awaitable<string | undefined> => {
       const document = new JsonDocument(text, path);
       return andThen(change(document.value as Value | undefined), (after) => {
+        if (after !== undefined && isContainer(document.value) && !isContainer(after)) throw notADocument(after);
         left = (after === undefined ? document.value : after) as Value | undefined;
         return document.textFor(after);
       });

@@ -48,7 +48,7 @@ export class HeldLocks implements Lease {
   get lost(): PathlockError | undefined {
     for (const { target, grant } of this.#keys) {
       const cause = grant.connection.session.lost;
-      if (cause) return lockLost(target.path, cause.message, cause);
+      if (cause) return lockLost(target.path, cause);
     }
     return this.#outerLoss;
   }
@@ -95,6 +95,14 @@ export class HeldLocks implements Lease {
     return this.#keys.reduce((soonest, { grant }) => Math.min(soonest, grant.connection.session.validUntil), Infinity);
   }
 
+  whyLost(): PathlockError {
+    const validUntil = ({ grant }: HeldKey): number => grant.connection.session.validUntil;
+    const { target, grant } = this.#keys.reduce((soonest, key) =>
+      validUntil(key) < validUntil(soonest) ? key : soonest,
+    );
+    return lockLost(target.path, grant.connection.session.whyOverdue());
+  }
+
   sockets(): number[] {
     return this.#sessions().flatMap((session) => session.socketDescriptor ?? []);
   }
@@ -104,12 +112,11 @@ export class HeldLocks implements Lease {
     await Promise.all(this.#sessions().map((session) => session.confirmAlive().catch(() => session.destroy())));
   }
 
-  /** The keys under which an earlier holder may have been writing to other paths. An enclosing lock has dealt with its own. */
-  guardingKeys(): Key[] {
-    return this.#keys.flatMap(({ target, outer, grant }) => {
-      const isExclusive = !this.#shared || target.slot !== undefined;
-      return isExclusive && !outer && grant.mayHaveGuardedWrites ? target.key : [];
-    });
+  /** The keys under which an earlier holder may have written to other paths. An enclosing lock has dealt with its own. */
+  guardingKeys(): { all: Key[]; exclusive: Key[] } {
+    const targets = this.#keys.flatMap(({ target, outer, grant }) => (!outer && grant.mayGuardPaths ? target : []));
+    const exclusive = targets.filter(({ slot }) => !this.#shared || slot !== undefined);
+    return { all: targets.map(({ key }) => key), exclusive: exclusive.map(({ key }) => key) };
   }
 
   isInsideRewriteOf(key: Key): boolean {
@@ -189,9 +196,10 @@ export class HeldLocks implements Lease {
   }
 }
 
-function lockLost(path: string, why: string, cause?: unknown): PathlockError {
-  return new PathlockError('LOCK_LOST', `lost the lock on ${path}: ${why}`, {
-    hint: 'Someone else may hold it now. Try again, and if this host often stalls, raise PATHLOCK_LEASE on all hosts.',
+function lockLost(path: string, why: string | PathlockError): PathlockError {
+  const cause = typeof why === 'string' ? undefined : why;
+  return new PathlockError('LOCK_LOST', `lost the lock on ${path}: ${typeof why === 'string' ? why : why.message}`, {
+    hint: `Someone else may hold it now. ${cause?.hint ?? 'Take it again, and start over.'}`,
     path,
     cause,
   });

@@ -33,8 +33,6 @@ export interface AcquireOptions extends WaitOptions {
   shared?: boolean | undefined;
   /** When the lock is released: when the caller chooses, when its function ends, or once a change is made. */
   heldFor?: (typeof HOLD_KINDS)[number];
-  /** Keep trying while the database is away. The default is to do so only with a timeout. */
-  outlastsOutage?: boolean;
   /** The locks that the caller is inside of. The default is those of the current async context. */
   outer?: OuterLock[] | undefined;
 }
@@ -191,14 +189,14 @@ export class LockManager {
   }
 
   /** A full server is waited for like a busy lock: its connections may all be those of other waiters. */
-  async #connected(deadline: WaitDeadline, { timeout, outlastsOutage }: AcquireOptions): Promise<MainSession> {
+  async #connected(deadline: WaitDeadline, { timeout }: AcquireOptions): Promise<MainSession> {
     for (; ; await pause(OVERFLOW_RETRY_MS, deadline.start())) {
       const signal = deadline.start();
       try {
         return await unlessAborted(this.#main.get(), signal);
       } catch (error) {
         const isFull = sqlState(error) === TOO_MANY_CONNECTIONS && timeout !== 0;
-        if (!hasCode(error, 'DATABASE_UNREACHABLE') || !(isFull || (outlastsOutage ?? timeout))) throw error;
+        if (!hasCode(error, 'DATABASE_UNREACHABLE') || !(isFull || timeout)) throw error;
       }
     }
   }

@@ -14,10 +14,11 @@ export const PATH_LOCKS_SQL = `pg_locks where locktype = 'advisory' and objsubid
 
 // Each step is a letter and a key. `j` joins readers on this session: PostgreSQL would let it pass a waiting writer.
 const stepsSql = (join: string): string => `
+  with steps as (
+    select left(step, 1) as action, ('x' || substr(step, 2))::bit(64)::bigint as key, position
+    from string_to_table($1, ',') with ordinality as steps (step, position))
   select pg_backend_pid() as pid, to_json(array(
-    select position::int
-    from (select left(step, 1) as action, ('x' || substr(step, 2))::bit(64)::bigint as key, position
-          from string_to_table($1, ',') with ordinality as steps (step, position)) as steps
+    select position::int from steps
     where not case action
       when 'x' then pg_try_advisory_lock(key)
       when 'X' then pg_advisory_unlock(key)
@@ -25,7 +26,7 @@ const stepsSql = (join: string): string => `
       when 'S' then pg_advisory_unlock_shared(key)
       ${join}
     end)) as refused,
-    case when strpos($1, 'x') > 0 then pathlock.may_have_guarded_writes() end as guarded`;
+    case when $1 ~ '[xsj]' then pathlock.may_guard_paths(array(select key from steps where action in ('x', 's', 'j'))) end as guarded`;
 const STEPS = { name: 'lock steps', text: stepsSql('') };
 /** A second form of the statement, because the subquery makes it half as slow again even when no step uses it. */
 const STEPS_WITH_JOINS = {
@@ -70,7 +71,7 @@ export class MainSession {
     if (reply)
       return {
         connection: this.connection,
-        mayHaveGuardedWrites: reply.guarded !== false,
+        mayGuardPaths: reply.guarded !== false,
         unlock: () => this.#unlock(key, shared),
       };
     if (shared) this.#countReader(key, -1);

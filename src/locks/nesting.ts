@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Key } from '../share/key.js';
 import { isRunning, valuesOfVariable } from '../support/command/process-tree.js';
 
-const HELD_VARIABLE = 'PATHLOCK_HELD';
+export const HELD_VARIABLE = 'PATHLOCK_HELD';
 
 /** A lock that the running code is inside of, in this process or in an ancestor. */
 export interface OuterLock {

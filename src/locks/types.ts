@@ -14,8 +14,8 @@ export interface Grant {
   connection: Connection;
   /** It is on a waiting session of its own, not on the main one. */
   waited?: true;
-  /** False if, at the grant, no write was noted under any lock. That saves looking for those under this one. */
-  mayHaveGuardedWrites: boolean;
+  /** False if, at the grant, no write to another path was on record under this lock. That saves looking for them. */
+  mayGuardPaths: boolean;
   /** Never rejects: a lock that cannot be unlocked goes with its session. */
   unlock(): Promise<void>;
 }

@@ -7,8 +7,9 @@ import { type Crowd, findCrowd } from './crowding.js';
 import type { Grant } from './types.js';
 import { WaiterQueue } from './waiter-queue.js';
 
-const WAIT = { name: 'wait', text: 'select pg_advisory_lock($1), pathlock.may_have_guarded_writes() as guarded' };
-const WAIT_SHARED = { name: 'wait shared', text: 'select pg_advisory_lock_shared($1)' };
+const GUARDED = 'pathlock.may_guard_paths(array[$1::bigint]) as guarded';
+const WAIT = { name: 'wait', text: `select pg_advisory_lock($1::bigint), ${GUARDED}` };
+const WAIT_SHARED = { name: 'wait shared', text: `select pg_advisory_lock_shared($1::bigint), ${GUARDED}` };
 const UNLOCK = { name: 'unlock', text: 'select pg_advisory_unlock_all()' };
 
 const MAX_WAITING = 8;
@@ -69,7 +70,7 @@ export class WaitPool {
     const waiting = session.block<{ guarded?: boolean }>(shared ? WAIT_SHARED : WAIT, [keyNumber(key)]);
     try {
       const [reply] = await unlessAborted(waiting, signal);
-      return { connection, waited: true, mayHaveGuardedWrites: reply?.guarded !== false, unlock };
+      return { connection, waited: true, mayGuardPaths: reply?.guarded !== false, unlock };
     } catch (error) {
       const timer = setTimeout(() => session.destroy(), CANCEL_TIMEOUT_MS);
       await cancel(waiting, session, main);

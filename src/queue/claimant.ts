@@ -5,6 +5,7 @@ import { LOCK_CLASS } from '../db/migrations.js';
 import type { Session } from '../db/session.js';
 import { SessionSlot } from '../db/session-slot.js';
 import { ignore } from '../support/async.js';
+import type { Lease } from '../support/command/guard.js';
 import { PathlockError } from '../support/errors.js';
 import { CHANNEL } from './limits.js';
 import { END_BLOCKED_SESSIONS } from './statements.js';
@@ -77,10 +78,24 @@ export class Claimants {
     setMaxListeners(0, lost.signal);
     session.onLoss((cause) => {
       clearInterval(timer);
-      const hint = 'The job goes to another consumer, and this run of it does not count as finished.';
-      lost.abort(new PathlockError('LOCK_LOST', `lost the claim on the job: ${cause.message}`, { hint, cause }));
+      lost.abort(claimLost(cause));
       for (const { wake } of this.#listeners) wake();
     });
     return { session, worker, id, signal: lost.signal, hasSuspect: false };
   }
+}
+
+/** For a command that must not outlive a claimant's claims. */
+export function leaseOf({ session }: Claimant, leaseMs: number): Lease {
+  return {
+    leaseMs,
+    validUntil: () => session.validUntil,
+    whyLost: () => claimLost(session.whyOverdue()),
+    sockets: () => [session.socketDescriptor ?? []].flat(),
+  };
+}
+
+function claimLost(cause: PathlockError): PathlockError {
+  const hint = 'The job goes to another consumer, and this run of it does not count as finished.';
+  return new PathlockError('LOCK_LOST', `lost the claim on the job: ${cause.message}`, { hint, cause });
 }

@@ -1,4 +1,5 @@
-import { evictGuardedWrites, lockTarget } from '../files/path-locks.js';
+import { prepareGuardedPaths } from '../files/guarded-paths.js';
+import { lockTarget } from '../files/path-locks.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import { inheritedLocks, runInScope } from '../locks/nesting.js';
 import { acquireWithSlots } from '../locks/slots.js';
@@ -26,7 +27,7 @@ export async function withJobLock<T>(
     const { kind, program } = rule.config.action;
     if (kind === 'run' || kind === 'batch') await held.outwaitEarlierHolders(shutdown);
     // An earlier run's program may have been writing other files through pathlock.
-    if (program) await evictGuardedWrites(locks, [share], held.guardingKeys());
+    if (program) await prepareGuardedPaths(locks, [share], held);
     return await runInScope(
       () => [...held.asOuterLocks(), ...inheritedLocks()],
       () => job(held),

@@ -8,6 +8,7 @@ import { LockManager } from '../locks/lock-manager.js';
 import type { LockObserver } from '../locks/types.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { absoluteFrom } from '../share/paths.js';
+import { isInSnapshot } from '../share/snapshots.js';
 import { unlessAborted } from '../support/async.js';
 import { hasCode } from '../support/errors.js';
 import { knownRoots, refuseSecondFolder } from './share-folders.js';
@@ -78,10 +79,18 @@ export class Runtime {
     await database.assertBound(info);
     this.#searching.delete(path);
     const share =
-      this.#shares.get(info.root) ?? new OpenShare(info, { io, database, locks, onFenced: () => observer?.fenced() });
+      this.#shares.get(info.root) ??
+      new OpenShare(info, {
+        io,
+        database,
+        locks,
+        findShare: (id) => this.#findById(id),
+        onFenced: () => observer?.fenced(),
+      });
     this.#shares.set(info.root, share);
     if (share.io !== io) await io.close();
-    await this.check(share);
+    // A volume's snapshot may hold a whole share. That copy is there to be read, and must never take over.
+    if (!isInSnapshot(info.root)) await this.check(share);
     return share;
   }
 

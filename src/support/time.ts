@@ -9,9 +9,9 @@ export function now(): number {
   return process.uptime() * 1000;
 }
 
-/** Waits, but no longer than until `signal` aborts. */
-export async function pause(ms: number, signal?: AbortSignal): Promise<void> {
-  await delay(Math.min(Math.max(ms, 0), MAX_TIMER_MS), undefined, { signal }).catch(() => undefined);
+/** Waits, but no longer than until `signal` aborts. With `ref` off, the wait does not keep the process alive. */
+export async function pause(ms: number, signal?: AbortSignal, { ref = true } = {}): Promise<void> {
+  await delay(Math.min(Math.max(ms, 0), MAX_TIMER_MS), undefined, { signal, ref }).catch(() => undefined);
 }
 
 /** Stops this thread. */

@@ -15,7 +15,7 @@ test('a file with any name is written, appended to, read and removed', async ({ 
   const { file } = await served(world);
   const name = 'a b?c#d%20;é\n.txt';
   expect(await file('GET', name)).toMatchObject({ status: 404, code: 'CANNOT_OPEN' });
-  expect(await file('PUT', name, 'one\n')).toMatchObject({ status: 204, headers: { etag: etagOf('one\n') } });
+  expect(await file('PUT', name, 'one\n')).toMatchObject({ status: 201, headers: { etag: etagOf('one\n') } });
   const { ino } = fs.statSync(world.path(name));
   await file('POST', name, 'two\n');
   expect(fs.statSync(world.path(name)).ino, 'appended in place').toBe(ino);
@@ -29,7 +29,7 @@ test('a file with any name is written, appended to, read and removed', async ({ 
 test.for(['PUT', 'POST', 'PATCH', 'DELETE'])('%s honours If-Match', async (method, { world }) => {
   const { file } = await served(world);
   const send = (etag) => file(method, 'f', method === 'DELETE' ? '' : '{"b":2}', { ...MERGE, 'if-match': etag });
-  expect((await send('*')).status, 'absent').toBe(412);
+  expect((await send('*')).status, 'absent').toBe(method === 'DELETE' ? 404 : 412);
   world.write('f', '{"a":1}');
   expect(await send(etagOf('other'))).toMatchObject({ status: 412, code: 'CONFLICT' });
   expect(world.read('f')).toBe('{"a":1}');
@@ -39,13 +39,16 @@ test.for(['PUT', 'POST', 'PATCH', 'DELETE'])('%s honours If-Match', async (metho
 
 test('of writes that race on one condition, exactly one wins', async ({ world }) => {
   await world.serve();
-  for (const headers of [() => ({ 'if-none-match': '*' }), () => ({ 'if-match': etagOf(world.read('f')) })]) {
+  for (const [won, headers] of [
+    [201, () => ({ 'if-none-match': '*' })],
+    [204, () => ({ 'if-match': etagOf(world.read('f')) })],
+  ]) {
     const [condition, round] = [headers(), Math.random()];
     const answers = await Promise.all(
       range(20).map((index) => connect(world).file('PUT', 'f', `${round} ${index}`, condition)),
     );
-    expect(answers.map(({ status }) => status).sort()).toEqual([204, ...Array(19).fill(412)]);
-    expect(world.read('f')).toBe(`${round} ${answers.findIndex(({ status }) => status === 204)}`);
+    expect(answers.map(({ status }) => status).sort()).toEqual([won, ...Array(19).fill(412)]);
+    expect(world.read('f')).toBe(`${round} ${answers.findIndex(({ status }) => status === won)}`);
   }
 });
 
@@ -84,7 +87,6 @@ describe('PATCH', () => {
       [400, [null], OPERATIONS],
       [400, removal, OPERATIONS],
       [400, '{"a":', MERGE],
-      [400, 'null', MERGE],
       [400, `${'['.repeat(100_000)}${']'.repeat(100_000)}`, MERGE],
       [415, '{}', { 'content-type': 'application/json' }],
     ])

@@ -11,7 +11,7 @@ test('an edit commits or leaves its file, and delays only that file', async ({ w
   const first = await one.edit('f');
   expect(first.headers['pathlock-exists']).toBe('false');
   expect(await other.file('PUT', 'f', 'x', {}, '?timeout=0.05')).toMatchObject({ status: 423, code: 'TIMEOUT' });
-  expect((await other.file('PUT', 'g', 'x', {}, '?timeout=0')).status).toBe(204);
+  expect((await other.file('PUT', 'g', 'x', {}, '?timeout=0')).status).toBe(201);
   expect((await other.file('PUT', 'f', 'x', { 'pathlock-locks': first.hold })).code).toBe('NESTED_LOCK');
   expect((await one.call('POST', `${first.hold}/commit`, 'new')).status).toBe(204);
   expect(await one.call('POST', `${first.hold}/commit`, 'twice')).toMatchObject(LOST);
@@ -20,9 +20,9 @@ test('an edit commits or leaves its file, and delays only that file', async ({ w
 });
 
 describe.for([
-  ['closes its connection', undefined, (client) => client.close()],
-  ['falls silent', SHORT_LEASE, () => {}],
-])('a client that %s', ([, options, leave]) => {
+  ['closes its connection', undefined, (client) => client.close(), 'its connection has closed'],
+  ['falls silent', SHORT_LEASE, () => {}, 'its client has not renewed it in time'],
+])('a client that %s', ([, options, leave, cause]) => {
   test('loses its edit, and its late commit is refused', async ({ world }) => {
     await world.serve(options);
     const client = connect(world);
@@ -37,10 +37,12 @@ describe.for([
     await world.serve(options);
     const client = connect(world);
     const { hold } = await client.lock('n.lock');
-    expect((await client.file('PUT', 'n', 'in time', { 'pathlock-locks': hold })).status).toBe(204);
+    expect((await client.file('PUT', 'n', 'in time', { 'pathlock-locks': hold })).status).toBe(201);
     leave(client);
     await (await world.open()).lock('n.lock');
-    expect(await connect(world).file('PUT', 'n', 'late', { 'pathlock-locks': hold })).toMatchObject(LOST);
+    const late = await connect(world).file('PUT', 'n', 'late', { 'pathlock-locks': hold });
+    expect(late).toMatchObject(LOST);
+    expect(late.json.detail).toBe(`the hold has ended: ${cause}`);
     expect(world.read('n')).toBe('in time');
   });
 
@@ -110,7 +112,7 @@ test('a lock is passed to a child process, and a lock of a parent to the server'
   const { json: env } = await call('POST', `${(await lock('f')).hold}/env`);
   expect((await world.cli(['write', 'f'], { input: 'child', env })).status).toBe(0);
   const parents = (await (await world.open()).lock('g')).env.PATHLOCK_HELD;
-  expect((await file('PUT', 'g', 'served', { 'pathlock-locks': parents })).status).toBe(204);
+  expect((await file('PUT', 'g', 'served', { 'pathlock-locks': parents })).status).toBe(201);
 });
 
 test("a child of an earlier holder cannot pass for the next client's", async ({ world }) => {
@@ -176,7 +178,7 @@ test('locks past the limits are refused at once, and plain writes go on', async 
   const { hold } = await lockMany(first, 'a', 256);
   expect(await first.lock('f')).toMatchObject({ status: 429, code: 'OVER_LIMIT' });
   expect([(await lockMany(second, 'b', 244)).status, (await second.lock('f')).status]).toEqual([201, 429]);
-  expect((await second.file('PUT', 'f', 'x')).status).toBe(204);
+  expect((await second.file('PUT', 'f', 'x')).status).toBe(201);
   await first.call('DELETE', hold);
   expect((await second.call('POST', '/v1/locks', { names: ['gpu'], slots: 256 })).status).toBe(429);
   expect((await second.lock('f')).status).toBe(201);

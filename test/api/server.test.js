@@ -78,7 +78,7 @@ test('on SIGTERM it ends the waits, and lets a holder finish', async ({ world })
   server.kill('SIGTERM');
   expect(await waiting).toMatchObject({ status: 503, code: 'CLOSED' });
   expect((await waiter.file('GET', 'f')).status).toBe(503);
-  expect((await holder.file('PUT', 'f', 'last', { 'pathlock-locks': hold })).status).toBe(204);
+  expect((await holder.file('PUT', 'f', 'last', { 'pathlock-locks': hold })).status).toBe(201);
   expect([(await holder.call('DELETE', hold)).status, await server.exited]).toEqual([204, 0]);
 });
 
@@ -103,7 +103,7 @@ test('an agent with no rules serves its group, and waits for a share that comes 
   const { file, call } = connect(world);
   expect(await file('PUT', 'f', 'early')).toMatchObject({ status: 503, code: 'NOT_A_SHARE' });
   fs.renameSync(world.path('../marker'), world.path('.pathlock'));
-  expect((await file('PUT', 'f', 'x')).status).toBe(204);
+  expect((await file('PUT', 'f', 'x')).status).toBe(201);
   await until('status shows it', async () => (await call('GET', '/v1/status')).json.agents.length === 1);
   expect(await agent.kill('SIGTERM')).toBe(0);
   expect((await world.once(config)).status, 'a single pass needs rules').toBe(78);

@@ -48,26 +48,117 @@ test('shells that each open the file take turns', async ({ world }) => {
   expect(world.read('n')).toBe('6\n');
 });
 
+test('writes in a section go ahead under its lock, and are fenced by it', async ({ world }) => {
+  const gate = world.gate();
+  const script = `exec 9>f; L 9; echo own | ${CLI} write f; echo early | ${CLI} write n
+    ${gate.wait}; echo late | ${CLI} write n; echo "late write: $?"`;
+  const holder = shell(world, script, { env: { PATHLOCK_LEASE: '10m' } });
+  await gate.reached();
+  // The keeper would stop the script first, unless it is as slow as on a host that has just woken.
+  const keeper = await keeperOf(world);
+  process.kill(keeper, 'SIGSTOP');
+  world.defer(() => process.kill(keeper, 'SIGCONT'));
+  await world.terminateHolders();
+  gate.open();
+  expect([(await holder.prints(/late write: (\d+)/))[1], world.read('f'), world.read('n')]).toEqual([
+    '76',
+    'own\n',
+    'early\n',
+  ]);
+});
+
 test('the lock stays on its path when the file is replaced', async ({ world }) => {
   expect((await shell(world, 'exec 9>f; echo > g; mv g f; L 9; probe').done).stdout).toBe('1 ');
 });
 
-describe('the shell is stopped before a successor starts', () => {
-  const keeperOf = async (world) => {
-    const [{ name }] = await world.sql(`select application_name as name from pg_stat_activity where pid = $1`, [
-      (await world.advisoryLocks()).find(({ granted }) => granted).pid,
-    ]);
-    return Number(name.split(':')[1]);
-  };
-  test.for(['SIGKILL', 'SIGSTOP', 'SIGTERM'])('if the keeper gets %s', async (signal, { world }) => {
-    const env = { PATHLOCK_LEASE: '3s' };
-    const holder = shell(world, `exec 9>f; L 9; trap '' TERM; sleep 60 & echo "pids $$ $!"; wait`, { env });
-    const pids = (await holder.prints(/pids (.*)\n/))[1].split(' ');
+async function keeperOf(world, { granted = true } = {}) {
+  const [{ name }] = await world.sql(`select application_name as name from pg_stat_activity where pid = $1`, [
+    (await world.advisoryLocks()).find((lock) => lock.granted === granted).pid,
+  ]);
+  return Number(name.split(':')[1]);
+}
+
+const childrenOf = (pid) => fs.readFileSync(`/proc/${pid}/task/${pid}/children`, 'latin1').match(/\d+/g) ?? [];
+const parentOf = (pid) => Number(/PPid:\s*(\d+)/.exec(fs.readFileSync(`/proc/${pid}/status`, 'latin1'))[1]);
+
+describe('all that have the descriptor are stopped before a successor starts', () => {
+  // Each worker has left the shell's family and session, and answers TERM by starting another.
+  const SCRIPT = `
+    exec 9>f; L 9; trap '' TERM; echo $$ >> pids
+    export WORKER='trap "setsid -f sh -c \\"\\$WORKER\\"" TERM; echo $$ >> pids; while :; do sleep 60 & wait; done'
+    for _ in 1 2 3 4 5 6 7 8; do setsid -f env --default-signal sh -c "$WORKER"; done
+    sleep 60`;
+  async function holding(world) {
+    shell(world, SCRIPT, { env: { PATHLOCK_LEASE: '5s' } });
+    await until('all are at work', () => world.lines('pids').length === 9);
     const keeper = await keeperOf(world);
-    world.defer(() => isAlive(keeper) && process.kill(keeper, 'SIGKILL'));
-    process.kill(keeper, signal);
+    world.defer(() => [keeper, ...world.lines('pids')].filter(isAlive).map((pid) => process.kill(pid, 'SIGKILL')));
+    return keeper;
+  }
+  const survivors = async (world) => (await (await world.open()).lock('f'), world.lines('pids').filter(isAlive));
+
+  test.for(['SIGKILL', 'SIGSTOP', 'SIGTERM'])('if the keeper gets %s', async (signal, { world }) => {
+    process.kill(await holding(world), signal);
+    expect(await survivors(world)).toEqual([]);
+  });
+
+  test('if the guard is killed, and then the keeper', async ({ world }) => {
+    const keeper = await holding(world);
+    const [guard] = childrenOf(keeper);
+    process.kill(guard, 'SIGKILL');
+    await until('there is a new guard', () => childrenOf(keeper).some((pid) => pid !== guard));
+    process.kill(keeper, 'SIGKILL');
+    expect(await survivors(world)).toEqual([]);
+  });
+});
+
+test('the lock lasts while the descriptor passes from one brief process to the next', async ({ world }) => {
+  const relay = `[ -e stop ] || sh -c "$0" "$0" &`;
+  await shell(world, `exec 9>f; L 9; sh -c '${relay}' '${relay}' >/dev/null 2>&1`).done;
+  world.defer(() => world.write('stop', ''));
+  expect((await world.cli(['lock', '-w', '1.5', 'f', 'true'])).status).toBe(1);
+  world.write('stop', '');
+  await (await world.open()).lock('f');
+});
+
+describe('a script that does not get its lock never reaches its section', () => {
+  test.for([
+    "trap 'echo cleaning' EXIT INT TERM; exec 9>f; L 9",
+    "trap '' TERM; exec 9>f; L 9",
+    'trap : TERM; exec 9>f; ( L 9 )',
+    'trap : TERM; exec 9>f; L 9 | cat',
+    `trap : TERM; exec 9>f; ${CLI} lock 9 & wait`,
+  ])('%s', async (script, { world }) => {
+    const env = { PATHLOCK_DATABASE_URL: `postgres://app@/db?host=${world.top}` };
+    const { status } = await shell(world, `${script}; echo > section`, { env }).done;
+    expect([status, world.read('section')]).toEqual(['SIGKILL', undefined]);
+  });
+
+  test('and its trap on EXIT still runs', async ({ world }) => {
+    const { stdout } = await shell(world, "trap 'echo cleaned' EXIT; exec 9>../outside; L 9; echo unlocked").done;
+    expect(stdout).toBe('cleaned\n');
+  });
+
+  test.for([
+    ['the keeper', 'SIGKILL', (keeper) => keeper, ''],
+    ['the waiting command', 'SIGTERM', parentOf, ''],
+    // The shell wakes at once, so it can only be stopped a moment into its section.
+    ['the waiting command', 'SIGKILL', parentOf, 'sleep 30;'],
+  ])('if %s gets %s', async ([, signal, pick, start], { world }) => {
     await (await world.open()).lock('f');
-    expect(pids.filter(isAlive)).toEqual([]);
+    const waiter = shell(world, `trap : TERM; exec 9>f; L 9; ${start} echo > section`);
+    await world.waiters(1);
+    process.kill(pick(await keeperOf(world, { granted: false })), signal);
+    expect([await waiter.exited, world.read('section')]).toEqual(['SIGKILL', undefined]);
+  });
+
+  test('while a shell at its prompt lives on, and drops the rest of the line', async ({ world }) => {
+    const terminal = world.spawn(['python3', '-c', 'import pty; pty.spawn(["bash", "--norc"])']);
+    terminal.process.stdin.write(`exec 9>../outside; ${CLI} lock 9; echo > section\n`);
+    await terminal.prints('not in a share');
+    terminal.process.stdin.write('echo "still $((1 + 1))"; exit\n');
+    await terminal.prints('still 2');
+    expect(world.read('section')).toBeUndefined();
   });
 });
 

@@ -94,6 +94,60 @@ test('after a clean restart too, an unfenced lock waits out a lease, even under 
   );
 });
 
+test.for([
+  [
+    'a failover',
+    async (world, primary) => {
+      const standby = await primary.standby();
+      world.defer(() => standby.destroy());
+      // The standby has been running for longer than a lease when it takes over.
+      await sql(standby.adminUrl(), 'select pg_sleep(2)');
+      await standby.promote();
+      return world.url.replace(`:${primary.port}`, `:${standby.port}`);
+    },
+  ],
+  [
+    'a crash that the postmaster survives',
+    async (world, primary) => {
+      const [{ pid }] = await sql(
+        primary.adminUrl(),
+        `select pid from pg_stat_activity where backend_type = 'walwriter'`,
+      );
+      process.kill(pid, 'SIGKILL');
+      const hasRestarted = `select from pg_stat_activity where backend_type = 'walwriter' and pid <> ${pid}`;
+      await until('it is back', async () => (await sql(primary.adminUrl(), hasRestarted).catch(() => [])).length);
+      return world.url;
+    },
+  ],
+])('where unlogged tables outlive %s, a lock still waits out a lease', async ([, upset], { world }) => {
+  const primary = await ownCluster(world);
+  await world.sql('alter table pathlock.epoch set logged');
+  const url = await upset(world, primary);
+  const [{ asked }] = await sql(url, 'select now()::text as asked');
+  const waited = `psql -XAt ${url} -c "select now() - '${asked}' >= interval '2 s'"`;
+  const env = { PATHLOCK_LEASE: '2s', PATHLOCK_DATABASE_URL: url };
+  expect((await world.cli(['lock', 'f', 'sh', '-c', waited], { env })).stdout).toBe('t\n');
+});
+
+test('a primary that is retired as read-only loses its holders, and is passed over', async ({ world }) => {
+  const retired = await ownCluster(world);
+  const successor = await retired.standby();
+  world.defer(() => successor.destroy());
+  const both = world.url.replace(/127[^/]+/, `127.0.0.1:${retired.port},127.0.0.1:${successor.port}`);
+  const share = await world.open({ database: both, lease: 2000 });
+  const holder = world.start(['lock', 'f', 'sh', '-c', 'echo held; exec sleep 60']);
+  await holder.prints('held');
+  await sql(retired.adminUrl(), 'alter system set default_transaction_read_only = on');
+  await sql(retired.adminUrl(), 'select pg_reload_conf()');
+  await successor.promote();
+  expect(await holder.done).toMatchObject({ status: 76, stderr: expect.stringContaining('has become read-only') });
+
+  await share.lock('f', { timeout: 30_000 });
+  const locksOn = async (server) =>
+    (await sql(server.adminUrl(), `select from pg_locks where locktype = 'advisory'`)).length;
+  expect([await locksOn(retired), await locksOn(successor)]).toEqual([0, 1]);
+});
+
 test('an agent that starts before its database waits for it', async ({ world }) => {
   const cluster = await ownCluster(world);
   await cluster.stop();

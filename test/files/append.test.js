@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import { describe, expect } from 'vitest';
 import { keyOf } from '../../dist/share/key.js';
 import { isRoot } from '../support/cluster.js';
-import { range, test, until } from '../support/world.js';
+import { test, until } from '../support/world.js';
 
 const inodeOf = (world, file) => fs.statSync(world.path(file)).ino;
 const HALFWAY = { call: 'write', path: '/log$', torn: true };
@@ -156,42 +156,6 @@ test.runIf(isRoot)("a member of the file's group appends in place, and leaves it
   }
   expect(await world.startAs(5002, ['append', 'team/log'], { input: 'new\n', groups: [5100] }).exited).toBe(0);
   expect(fs.statSync(world.path('team/log'))).toMatchObject({ ino: inode, uid: 5001, size: 8 });
-});
-
-describe('append --lines', () => {
-  test('commits each whole line as it comes, and ends the last', async ({ world }) => {
-    const {
-      process: { stdin },
-      exited,
-    } = world.start(['append', '--lines', 'log']);
-    stdin.write('one\ntw');
-    await until('the first is there', () => world.read('log') === 'one\n');
-    await world.cli(['append', 'log'], { input: 'other\n' });
-    stdin.end('o\nthree');
-    expect(await exited).toBe(0);
-    expect(world.read('log')).toBe('one\nother\ntwo\nthree\n');
-  });
-
-  test('keeps the lines of several fast services whole and in order', async ({ world }) => {
-    const linesOf = (name) => range(200_000).map((index) => `${name} ${index}`);
-    await Promise.all(
-      [...'abc'].map((name) => world.cli(['append', '--lines', 'log'], { input: linesOf(name).join('\n') })),
-    );
-    const lines = world.lines('log');
-    for (const name of 'abc')
-      expect(lines.filter((line) => line[0] === name).join() === linesOf(name).join(), name).toBe(true);
-  });
-
-  test('appends what it has read before it obeys SIGTERM', async ({ world }) => {
-    const lock = await (await world.open()).lock('log');
-    const writer = world.start(['append', '--lines', 'log']);
-    writer.process.stdin.write('read\n');
-    await world.waiters(1);
-    const exited = writer.kill('SIGTERM');
-    await lock.release();
-    await exited;
-    expect(world.read('log')).toBe('read\n');
-  });
 });
 
 test('a log that another program appends to all the time can be read', async ({ world }) => {

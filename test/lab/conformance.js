@@ -157,6 +157,20 @@ test('a file that one client has moved away is absent to the other', async () =>
   assert.equal(await b.read(file), undefined);
 });
 
+// No lease is broken by this, so a CIFS client keeps its handles of the old version. So it is after a rename by an older client.
+test('a file that is replaced on the server itself is seen at once', { skip: !SERVER }, async (t) => {
+  const c = await openShare(`${process.env.C ?? process.env.B}/share`, options);
+  t.after(() => c.close());
+  for (const share of [b, c]) {
+    const file = `${newFolder()}/f`;
+    for (const round of range(6)) {
+      fs.writeFileSync(`${SERVER}/${file}.new`, `version ${round}`);
+      fs.renameSync(`${SERVER}/${file}.new`, `${SERVER}/${file}`);
+      assert.equal(await share.read(file), `version ${round}`);
+    }
+  }
+});
+
 test('a write in place, by a program that takes no lock, is seen', async () => {
   const file = `${newFolder()}/f`;
   await a.write(file, 'old');
@@ -190,6 +204,63 @@ test('a command under pathlock lock sees the latest version', async () => {
     })
     .then(({ done }) => done);
   assert.match(stdout, /\nnew$/);
+});
+
+/** Counts in a file with plain reads, on each client in turn, and gives what each try led to. */
+async function countUnder(lock, file, store) {
+  const outcomes = [];
+  for (const share of [b, a, b, a]) {
+    peek(`${share.root}/${file}`);
+    const other = share === a ? b : a;
+    peek(`${other.root}/${file}`);
+    const count = async () => {
+      const read = Number(fs.readFileSync(`${share.root}/${file}`));
+      // A backup keeps the old version alive, which is what lets a client go on reading it.
+      fs.linkSync(`${share.root}/${file}`, `${share.root}/${file}.${outcomes.length}`);
+      await store(share, String(read + 1));
+      return read + 1;
+    };
+    outcomes.push(await share.withLock(lock, count).catch((error) => error.code));
+  }
+  return outcomes;
+}
+
+test('a plain read under a lock on another path is fresh', async () => {
+  const [file, lock] = [`${newFolder()}/n`, `${newFolder()}/job`];
+  await a.withLock(lock, () => a.write(file, '0'));
+  assert.deepEqual(await countUnder(lock, file, (share, text) => share.write(file, text)), [1, 2, 3, 4]);
+});
+
+test('a plain read under NAME.lock is fresh, though plain programs write NAME', async () => {
+  const file = `${newFolder()}/n`;
+  await a.write(file, '0');
+  const store = ({ root }, text) => {
+    fs.writeFileSync(`${root}/${file}.new`, text, { flush: true });
+    // CIFS cannot rename over a file that another client keeps open.
+    if (setup === 'cifs') fs.renameSync(`${root}/${file}`, `${root}/${file}.old${text}`);
+    fs.renameSync(`${root}/${file}.new`, `${root}/${file}`);
+  };
+  assert.deepEqual(await countUnder(`${file}.lock`, file, store), [1, 2, 3, 4]);
+});
+
+test('a write is refused if a plain read under its lock was stale', async (t) => {
+  const stores = {
+    write: (file, text) => b.write(file, text),
+    move: (file, text) => (fs.writeFileSync(`${B}/${file}.new`, text), b.move(`${file}.new`, file)),
+  };
+  for (const [name, store] of Object.entries(stores)) {
+    const [file, lock] = [`${newFolder()}/n`, `${newFolder()}/job`];
+    await a.write(file, '1');
+    await b.read(file);
+    fs.linkSync(`${A}/${file}`, `${A}/${file}.backup`);
+    peek(`${B}/${file}`);
+    await a.write(file, '5');
+    const count = () => b.withLock(lock, () => store(file, String(Number(fs.readFileSync(`${B}/${file}`)) + 1)));
+    await count().catch(
+      (error) => (assert.match(error.message, /earlier version/), t.diagnostic(`${name} was refused`), count()),
+    );
+    assert.equal(stored(file), '6', name);
+  }
 });
 
 test('a file that is open on either client can be replaced, and is never lost', async () => {

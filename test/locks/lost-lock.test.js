@@ -65,6 +65,25 @@ test("a write from inside an update is evicted by that file's next update", asyn
   });
 });
 
+test("a write to another share from inside an update is evicted by that file's next update", async ({ world }) => {
+  const other = `${world.top}/other`;
+  await world.cli(['init', other]);
+  world.write(`${other}/n`, '0');
+  const write = async ({ share, openShare, given }) => {
+    const second = await openShare(given);
+    await share.update('index', () => second.write('n', 'late')).catch(() => {});
+  };
+  const late = world.script(write, { given: other, faults: FREEZE_AT_RENAME });
+  await late.stopped();
+  await world.terminateHolders();
+  const share = await world.open();
+  await share.update('index', async () => {
+    void late.kill('SIGCONT');
+    await world.waiters(1);
+    expect(world.read(`${other}/n`)).toBe('0');
+  });
+});
+
 test("a child's write to another path is refused once its parent's lock is lost", async ({ world }) => {
   world.write('n', 'old');
   const lock = await (await world.open()).lock('n.lock');

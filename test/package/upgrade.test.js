@@ -1,11 +1,11 @@
 import fs from 'node:fs';
 import { beforeAll, describe, expect } from 'vitest';
 import { CLI } from '../support/child.js';
-import { buildFirstRelease } from '../support/first-release.js';
+import { buildRelease } from '../support/releases.js';
 import { newDatabase, range, test as base, until } from '../support/world.js';
 
 let OLD;
-beforeAll(() => void (OLD = buildFirstRelease()));
+beforeAll(() => void (OLD = buildRelease('0.1.0')));
 
 /** The share and its database are made by the first release. */
 const test = base.extend({
@@ -194,4 +194,28 @@ test('a rule of the first release keeps its last success, and pause names the ag
   const { rules, warnings } = JSON.parse((await world.cli(['status', '--json'])).stdout);
   expect([rules, warnings]).toMatchObject([[{ agents: 1, lastSuccessMs: expect.any(Number) }], []]);
   expect((await world.cli(['rule', 'pause', 'rule0'])).stdout).toContain(`(pid ${old.pid}) is too old`);
+});
+
+base('what 0.2.0 has stored opens whole, and it works on beside this release', async ({ world }) => {
+  const released = buildRelease('0.2.0');
+  const old = (args, options) => world.spawn([process.execPath, released, ...args], { input: '', ...options }).done;
+  world.url = world.env.PATHLOCK_DATABASE_URL = await newDatabase();
+  fs.rmSync(world.path('.pathlock'), { recursive: true });
+  await old(['init', world.root]);
+  const config = world.config({ mergeInto: 'ledger', onSuccess: 'keep' });
+  world.write('in/a', 'merged once\n');
+  await old(once(config));
+  await old(['queue', 'push', 'jobs', 'kept']);
+  expect(await world.sql('select version from pathlock.meta')).toEqual([{ version: 5 }]);
+
+  await world.settled(config);
+  expect([world.lines('ledger'), (await world.cli(['queue', 'pop', 'jobs'])).stdout]).toEqual([
+    ['merged once'],
+    'kept\n',
+  ]);
+  const written = await old(['lock', 'job', process.execPath, released, 'write', 'state'], { input: 'by 0.2.0' });
+  expect([written.status, world.read('state')]).toEqual([0, 'by 0.2.0']);
+  expect(await world.sql('select path from pathlock.guarded_paths'), 'for the next holder').toEqual([
+    { path: 'state' },
+  ]);
 });

@@ -6,7 +6,7 @@ export const NO_LOCK = {
   unlocksInOrder: true,
   validUntil: () => Infinity,
   confirm: async () => {},
-  guardingKeys: () => [],
+  guardingKeys: () => ({ all: [], exclusive: [] }),
   outwaitEarlierHolders() {},
   isInsideRewriteOf: () => false,
   asOuterLocks: () => [],

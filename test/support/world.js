@@ -195,13 +195,13 @@ export class World {
     this.defer(() => spawnSync('umount', ['--lazy', target]));
   }
 
-  /** Runs a function in a process of its own. It gets an open `share`, `openQueue`, `fs` and `given`. */
+  /** Runs a function in a process of its own. It gets an open `share`, `openQueue`, `openShare`, `fs` and `given`. */
   script(main, { given, ...options } = {}) {
     const program = `
       import fs from 'node:fs';
       import { openQueue, openShare } from ${JSON.stringify(`${PROJECT}/dist/index.js`)};
       const share = await openShare(${JSON.stringify(this.root)});
-      const result = await (${main})({ share, openQueue, fs, given: ${JSON.stringify(given)} });
+      const result = await (${main})({ share, openQueue, openShare, fs, given: ${JSON.stringify(given)} });
       if (result !== undefined) console.log(JSON.stringify(result));
       await share.close();`;
     return this.spawn([process.execPath, '--input-type=module', '-e', program], options);

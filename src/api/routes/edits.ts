@@ -1,13 +1,11 @@
-import { z } from 'zod';
 import { updateTexts } from '../../library/update-texts.js';
 import { outerLocks } from '../../locks/nesting.js';
 import type { WaitOptions } from '../../locks/wait-deadline.js';
 import { deferred } from '../../support/async.js';
 import { invalidArgument, PathlockError } from '../../support/errors.js';
-import { parseKeepingNumbers } from '../../support/json.js';
 import { type Exchange, heldReply, jsonReply, NO_CONTENT, type Reply } from '../exchange.js';
 import type { Hold, Holds, Reservation } from '../holds.js';
-import { changeJson } from '../json-patch.js';
+import { runTask } from '../json/run-task.js';
 import { LIMITS } from '../limits.js';
 import type { ApiServices, Route } from '../route.js';
 import { BYTES_TYPE, refuseTooMuchText, severalPaths } from './files.js';
@@ -33,15 +31,15 @@ async function editOne(exchange: Exchange, { shares, holds }: ApiServices): Prom
   const format = exchange.query('format') ?? 'bytes';
   if (format !== 'bytes' && format !== 'json')
     throw invalidArgument(`there is no format ${format}`, 'Give bytes or json.');
-  return begin<Buffer | undefined, Buffer>(exchange, holds, {
+  return begin<Buffer | undefined, Uint8Array>(exchange, holds, {
     paths: [given],
     update: (apply, options) =>
       share.editor.edit(given, { kind: 'transform', apply, maxBytes: LIMITS.wholeBytes }, options),
     show: (body) => ({ headers: { ...BYTES_TYPE, 'pathlock-exists': String(body !== undefined) }, body }),
     async receive(commit, before) {
       if (format === 'bytes') return commit.bytes();
-      const value = await commit.json(parseKeepingNumbers);
-      return changeJson(before, given, () => value);
+      const change = { kind: 'value', body: await commit.jsonBytes(), content: before, path: given } as const;
+      return runTask('change', change, commit.connection);
     },
   });
 }
@@ -49,12 +47,12 @@ async function editOne(exchange: Exchange, { shares, holds }: ApiServices): Prom
 async function editSeveral(exchange: Exchange, { shares, holds }: ApiServices): Promise<Reply> {
   const { share, paths } = await shares.findAll((await exchange.jsonOf(severalPaths)).paths);
   await refuseTooMuchText(share, paths);
-  const result = z.strictObject({ texts: z.array(z.string().nullable()).length(paths.length) });
   return begin<(string | undefined)[], (string | null)[]>(exchange, holds, {
     paths,
     update: (change, options) => updateTexts(share, paths, change, options),
     show: (texts) => jsonReply({ texts }),
-    receive: async (commit) => (await commit.jsonOf(result)).texts,
+    receive: async (commit) =>
+      runTask('texts', { body: await commit.jsonBytes(), count: paths.length }, commit.connection),
   });
 }
 

@@ -1,32 +1,38 @@
 import { z } from 'zod';
-import { type EditOptions, refuseOverSize } from '../../files/edit.js';
+import { type Change, type EditOptions, refuseOverSize } from '../../files/edit.js';
 import { MAX_FILES } from '../../files/edit-all.js';
-import { etagOf, listsEtag, preconditionFor, readInto } from '../../files/etag.js';
+import { conditionError, etagOf, failedCondition, preconditionFor, readInto } from '../../files/etag.js';
 import { moveFile, removeFile } from '../../files/move-remove.js';
 import type { OpenShare } from '../../files/open-share.js';
 import { Spool } from '../../files/spool.js';
 import { toText } from '../../library/formats.js';
-import { parseKeepingNumbers } from '../../support/json.js';
 import { type Exchange, JSON_TYPE, jsonReply, NO_CONTENT, type Reply } from '../exchange.js';
-import { changeJson, PATCHERS } from '../json-patch.js';
+import { runTask } from '../json/run-task.js';
+import type { ChangeKind } from '../json/tasks.js';
 import { IN_MEMORY_BYTES, LIMITS } from '../limits.js';
 import { notFound, Problem } from '../problems.js';
 import type { ApiServices, Route } from '../route.js';
+import type { ServedPath } from '../served-shares.js';
 
 export const BYTES_TYPE = { 'content-type': 'application/octet-stream' };
 export const severalPaths = z.strictObject({ paths: z.array(z.string()).min(1).max(MAX_FILES) });
 const fromAndTo = z.strictObject({ from: z.string(), to: z.string() });
 
 const query = ['timeout'];
-const url = '/v1/files/*';
+const file = { url: '/v1/files/*', isConditional: true } as const;
+
+const PATCH_KINDS = new Map<string, ChangeKind>([
+  ['application/merge-patch+json', 'merge'],
+  ['application/json-patch+json', 'operations'],
+]);
 
 export const fileRoutes: Route[] = [
-  { method: 'GET', url, answer: read },
-  { method: 'HEAD', url, answer: read },
-  { method: 'PUT', url, query, answer: (exchange, services) => store('replace', exchange, services) },
-  { method: 'POST', url, query, answer: (exchange, services) => store('append', exchange, services) },
-  { method: 'PATCH', url, query, answer: patch },
-  { method: 'DELETE', url, query, answer: remove },
+  { method: 'GET', ...file, answer: read },
+  { method: 'HEAD', ...file, answer: read },
+  { method: 'PUT', ...file, query, answer: (exchange, services) => store('replace', exchange, services) },
+  { method: 'POST', ...file, query, answer: (exchange, services) => store('append', exchange, services) },
+  { method: 'PATCH', ...file, query, answer: patch },
+  { method: 'DELETE', ...file, query, answer: remove },
   { method: 'POST', url: '/v1/reads', query, answer: readSeveral },
   { method: 'POST', url: '/v1/moves', query, answer: move },
 ];
@@ -35,10 +41,11 @@ async function read(exchange: Exchange, { shares }: ApiServices): Promise<Reply>
   const { share, given } = await shares.find(exchange.path);
   const body = new Spool(IN_MEMORY_BYTES);
   try {
-    const etag = await exchange.underLocks(() => readInto(share, given, body));
-    if (etag === undefined) throw notFound(given);
-    if (!listsEtag(exchange.header('if-none-match') ?? '', etag))
-      return { status: 200, headers: { ...BYTES_TYPE, etag }, body };
+    const version = await exchange.underLocks(() => readInto(share, given, body));
+    if (!version) throw notFound(given);
+    const [{ etag }, failed] = [version, failedCondition(exchange.conditions, version)];
+    if (!failed) return { status: 200, headers: { ...BYTES_TYPE, etag }, body };
+    if (failed !== 'ifNoneMatch') throw conditionError(given, failed, true);
     await body.clear();
     return { status: 304, headers: { etag } };
   } catch (error) {
@@ -53,8 +60,8 @@ async function store(kind: 'replace' | 'append', exchange: Exchange, { shares }:
   const body = new Spool(IN_MEMORY_BYTES);
   try {
     await exchange.readInto(body);
-    await conditionally(exchange, given, (options) => share.editor.edit(given, body.asChange(kind), options));
-    return kind === 'append' ? NO_CONTENT : { status: 204, headers: { etag: await etagOf(body.chunks()) } };
+    const status = (await changeFile(exchange, { share, given }, body.asChange(kind))) === 'created' ? 201 : 204;
+    return kind === 'append' ? { status } : { status, headers: { etag: await etagOf(body.chunks()) } };
   } finally {
     await body.clear();
   }
@@ -62,19 +69,25 @@ async function store(kind: 'replace' | 'append', exchange: Exchange, { shares }:
 
 async function patch(exchange: Exchange, { shares }: ApiServices): Promise<Reply> {
   const { share, given } = await shares.find(exchange.path);
-  const patcher = PATCHERS.get(exchange.header('content-type')?.split(';')[0]!.trim().toLowerCase() ?? '');
-  if (!patcher) {
-    const hint = `Set Content-Type to ${[...PATCHERS.keys()].join(' or ')}.`;
-    throw new Problem(415, 'INVALID_ARGUMENT', 'the request does not say which kind of patch it is', hint);
+  const kind = PATCH_KINDS.get(exchange.header('content-type')?.split(';')[0]!.trim().toLowerCase() ?? '');
+  if (!kind) {
+    const types = [...PATCH_KINDS.keys()];
+    const [hint, headers] = [`Set Content-Type to ${types.join(' or ')}.`, { 'accept-patch': types.join(', ') }];
+    throw new Problem(415, 'INVALID_ARGUMENT', 'the request does not say which kind of patch it is', hint, headers);
   }
-  const value = await exchange.json(parseKeepingNumbers);
-  let body: Buffer = Buffer.alloc(0);
-  const apply = (current: Buffer | undefined): Buffer =>
-    (body = changeJson(current, given, (document) => patcher(document, value)));
-  await conditionally(exchange, given, (options) =>
-    share.editor.edit(given, { kind: 'transform', apply, maxBytes: LIMITS.wholeBytes }, options),
+  const { signal } = exchange.connection;
+  const change = { kind, body: await exchange.jsonBytes() };
+  const mayGrow = await runTask('checkPatch', change, { signal });
+  let result: Uint8Array | Promise<Uint8Array> = new Uint8Array();
+  const apply = (content: Buffer | undefined): Uint8Array | Promise<Uint8Array> =>
+    (result = runTask('change', { ...change, content, path: given }, { signal, mayGrow }));
+  const outcome = await changeFile(
+    exchange,
+    { share, given },
+    { kind: 'transform', apply, maxBytes: LIMITS.wholeBytes },
   );
-  return { status: 200, headers: { ...JSON_TYPE, etag: await etagOf([body]) }, body };
+  const body = await Promise.resolve(result);
+  return { status: outcome === 'created' ? 201 : 200, headers: { ...JSON_TYPE, etag: await etagOf([body]) }, body };
 }
 
 async function remove(exchange: Exchange, { shares }: ApiServices): Promise<Reply> {
@@ -103,7 +116,18 @@ export async function refuseTooMuchText({ io }: OpenShare, paths: string[]): Pro
   refuseOverSize(paths.length > 1 ? `${paths[0]} with the other files` : paths[0]!, bytes, LIMITS.wholeBytes);
 }
 
+async function changeFile(
+  exchange: Exchange,
+  { share, given }: ServedPath,
+  change: Change,
+): Promise<'created' | 'changed'> {
+  let existed = true;
+  const onApply = (exists: boolean): void => void (existed = exists);
+  await conditionally(exchange, given, (options) => share.editor.edit(given, change, { ...options, onApply }));
+  return existed ? 'changed' : 'created';
+}
+
 function conditionally<T>(exchange: Exchange, path: string, edit: (options: EditOptions) => Promise<T>): Promise<T> {
-  const conditions = { ifMatch: exchange.header('if-match'), ifNoneMatch: exchange.header('if-none-match') };
-  return exchange.underLocks((options) => edit({ ...options, precondition: preconditionFor(path, conditions) }));
+  const precondition = preconditionFor(path, exchange.conditions);
+  return exchange.underLocks((options) => edit({ ...options, precondition }));
 }

@@ -3,9 +3,9 @@ import { checkRetry, Postpone, WorkerGone } from '../../queue/job.js';
 import { checkQueueName, MAX_MESSAGE_BYTES } from '../../queue/limits.js';
 import { prepareJson } from '../../queue/producer.js';
 import { deferred, linkedController } from '../../support/async.js';
-import { compactJson } from '../../support/json.js';
 import { type Exchange, heldReply, JSON_TYPE, jsonReply, NO_CONTENT, type Reply } from '../exchange.js';
 import type { Hold, Reservation } from '../holds.js';
+import { runTask } from '../json/run-task.js';
 import type { ApiServices, Route } from '../route.js';
 
 export const queueRoutes: Route[] = [
@@ -21,7 +21,7 @@ async function count(exchange: Exchange, { runtime }: ApiServices): Promise<Repl
 async function push(exchange: Exchange, { queues }: ApiServices): Promise<Reply> {
   const queue = queueOf(exchange);
   const options = { delay: exchange.duration('delay'), dedupKey: exchange.query('dedupKey') };
-  const json = await exchange.json((text) => (JSON.parse(text), compactJson(text)), MAX_MESSAGE_BYTES);
+  const json = await runTask('message', { body: await exchange.jsonBytes(MAX_MESSAGE_BYTES) }, exchange.connection);
   return jsonReply({ id: (await queues.push(queue, prepareJson(json, options))) ?? null });
 }
 

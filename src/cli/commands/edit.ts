@@ -22,7 +22,7 @@ export async function edit(path: string, flags: Flags): Promise<void> {
   const original = new Spool();
   let etag: string | undefined;
   await withShare(path, flags, async (share, file) => {
-    etag = await readInto(share, file, original);
+    etag = (await readInto(share, file, original))?.etag;
     if (etag === undefined && !fs.existsSync(dirname(file))) throw missingFolder(file, dirname(file));
   });
   const folder = fs.mkdtempSync(join(os.tmpdir(), 'pathlock-edit-'));

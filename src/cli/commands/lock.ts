@@ -8,9 +8,7 @@ import { Keyboard } from '../keyboard.js';
 import type { LockFlags } from '../lock/flags.js';
 import { underLock } from '../lock/under-lock.js';
 import { say } from '../output.js';
-import { ENDING_SIGNALS, trapSignals } from '../signals.js';
-
-const FORWARDED_SIGNALS = [...ENDING_SIGNALS, 'SIGQUIT', 'SIGUSR1', 'SIGUSR2'] as const;
+import { ENDING_SIGNALS, PASSED_SIGNALS, trapSignals, unlessIgnored } from '../signals.js';
 
 export async function lock(words: string[], flags: LockFlags): Promise<number> {
   const status = await lockAsAsked(words, flags);
@@ -28,17 +26,18 @@ async function lockAsAsked(words: string[], flags: LockFlags): Promise<number> {
 
   const argv = commandFrom([...(flags.command === undefined ? [] : ['-c', flags.command]), ...rest]);
   labelProcess('pathlock lock', argv[1] === '-c' && /sh$/.test(argv[0]!) ? argv[2] : argv[0]);
-  if (flags.unlock) return run(argv, undefined);
-  const signal = trapSignals().stop;
+  const heeded = unlessIgnored(PASSED_SIGNALS);
+  if (flags.unlock) return run(argv, undefined, heeded);
+  const signal = trapSignals(ENDING_SIGNALS.filter((each) => heeded.includes(each))).stop;
   return underLock(path, flags, signal, async (held) => {
     if (flags.verbose) await say(`pathlock: executing ${argv[0]}`);
     signal.throwIfAborted();
-    return run(argv, held);
+    return run(argv, held, heeded);
   });
 }
 
 /** A signal is passed on. If it ends the command, the command's descendants are stopped before the lock goes. */
-async function run(argv: string[], held: HeldLocks | undefined): Promise<number> {
+async function run(argv: string[], held: HeldLocks | undefined, signals: NodeJS.Signals[]): Promise<number> {
   const env = { ...process.env, ...heldEnvironment([...(held?.asOuterLocks() ?? []), ...outerLocks()]) };
   if (held?.slot !== undefined) env.PATHLOCK_SLOT = String(held.slot);
   const keyboard = new Keyboard();
@@ -55,7 +54,7 @@ async function run(argv: string[], held: HeldLocks | undefined): Promise<number>
     if (interrupted && command.hasExited) return command.stop();
     if (!((signal === 'SIGINT' || signal === 'SIGQUIT') && (await keyboard.sentLastSignal()))) command.forward(signal);
   };
-  for (const signal of FORWARDED_SIGNALS) process.on(signal, () => void pass(signal));
+  for (const signal of signals) process.on(signal, () => void pass(signal));
   const status = await command.exited;
   const lost = held?.lost;
   if (interrupted || lost) await command.stop();

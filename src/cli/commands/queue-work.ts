@@ -1,5 +1,5 @@
 import type { Database } from '../../db/database.js';
-import { Claimants } from '../../queue/claimant.js';
+import { Claimants, leaseOf } from '../../queue/claimant.js';
 import { consume, type ConsumeOptions } from '../../queue/consumer.js';
 import { type Job, Postpone, USUAL_KEEP_DONE_MS, USUAL_RETRY } from '../../queue/job.js';
 import { checkQueueName } from '../../queue/limits.js';
@@ -125,7 +125,7 @@ async function runCommand(
   claimants: Claimants,
   { hurry, timeoutMs }: { hurry: AbortSignal; timeoutMs: number | undefined },
 ): Promise<void> {
-  const { session } = await claimants.get();
+  const lease = leaseOf(await claimants.get(), leaseMs);
   const ended = linkedController(job.signal, hurry);
   const expire = (): void => ended.abort(new Error(`timed out after ${formatDuration(timeoutMs!)}`));
   const timer = timeoutMs && timeoutMs <= MAX_TIMER_MS ? setTimeout(expire, timeoutMs) : undefined;
@@ -134,7 +134,7 @@ async function runCommand(
       stdio: ['pipe', 'inherit', 'pipe'],
       env: { ...process.env, PATHLOCK_JOB_ID: String(job.id), PATHLOCK_ATTEMPT: String(job.attempt) },
       signal: ended.signal,
-      lease: { leaseMs, validUntil: () => session.validUntil, sockets: () => [session.socketDescriptor ?? []].flat() },
+      lease,
     });
     let printed = '';
     command.stdin?.end(job.message);

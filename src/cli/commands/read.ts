@@ -18,9 +18,9 @@ export async function read(path: string, { etagTo, ...flags }: WaitFlags & { eta
   await saveEtag('');
   await withShare(path, flags, async (share, file, { signal }) => {
     const content = new Spool();
-    const etag = await unlessAborted(readInto(share, file, content), signal);
-    if (etag === undefined) throw absent(share, file);
+    const version = await unlessAborted(readInto(share, file, content), signal);
+    if (!version) throw absent(share, file);
     await unlessAborted(writeAll(content.chunks()), signal);
-    await saveEtag(`${etag}\n`);
+    await saveEtag(`${version.etag}\n`);
   });
 }

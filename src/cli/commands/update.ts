@@ -1,17 +1,20 @@
+import fs from 'node:fs';
 import { type Change, refuseEmptying } from '../../files/edit.js';
 import { editAll } from '../../files/edit-all.js';
 import { preconditionFor } from '../../files/etag.js';
 import { editFromStream, Spool } from '../../files/spool.js';
 import { absoluteFrom } from '../../share/paths.js';
-import { unlessAborted } from '../../support/async.js';
+import { onAbort, unlessAborted } from '../../support/async.js';
 import { Command } from '../../support/command/command.js';
 import { outputOf } from '../../support/command/filter.js';
 import { fileError } from '../../support/errno.js';
 import { invalidArgument } from '../../support/errors.js';
-import { appendLines } from '../append-lines.js';
 import { copiesChange } from '../copies-change.js';
 import { filterChange, type FilterFlags } from '../filter-change.js';
+import { LineAppender } from '../lines/append-lines.js';
+import { joinLockedSections } from '../lock/section.js';
 import { writeAll } from '../output.js';
+import { trapSignals } from '../signals.js';
 import { type WaitFlags, withShare } from '../with-share.js';
 
 interface Flags extends WaitFlags, FilterFlags {
@@ -34,13 +37,20 @@ export async function update(path: string, argv: string[], flags: Flags): Promis
 
 export function append(path: string, argv: string[], flags: Flags): Promise<void> {
   refuseStrayWords(argv);
-  return withShare(path, flags, ({ editor }, file, options) => {
-    const input = inputFrom(argv, options.signal);
-    if (!flags.lines) return editFromStream(editor, file, 'append', input, options);
-    // A service goes on for longer than any outage, and its lines have nowhere else to go.
-    const waiting = { timeout: flags.timeout ?? Infinity };
-    return appendLines(input, (bytes) => editor.edit(file, { kind: 'append', bytes }, waiting), options.signal);
-  });
+  if (flags.lines) return appendLines(path, argv, flags);
+  return withShare(path, flags, ({ editor }, file, options) =>
+    editFromStream(editor, file, 'append', inputFrom(argv, options.signal), options),
+  );
+}
+
+async function appendLines(path: string, argv: string[], flags: Flags): Promise<void> {
+  await joinLockedSections();
+  const signals = trapSignals();
+  const isPiped = (stdin: fs.Stats): boolean => stdin.isFIFO() || stdin.isSocket();
+  const fedBy = argv.length > 0 ? 'command' : isPiped(fs.fstatSync(0)) ? 'stdin' : 'nobody';
+  // The command is asked to stop, and what it prints meanwhile is still read.
+  const passStop = (command: Command): unknown => onAbort(signals.stop, () => command.forward('SIGTERM'));
+  return new LineAppender(path, { fedBy, read: (signal) => inputFrom(argv, signal, passStop) }, flags).run(signals);
 }
 
 export function write(path: string, argv: string[], flags: Flags): Promise<void> {
@@ -62,6 +72,7 @@ export function write(path: string, argv: string[], flags: Flags): Promise<void>
         : 'Nothing was written. Add --allow-empty if that is intended.';
     const empty: Change = {
       kind: 'rewrite',
+      ignoresBase: true,
       apply: ({ base }) =>
         Promise.resolve(flags.allowEmpty || (refuseEmptying(path, base?.stat.size ?? 0, 0, hint), true)),
     };
@@ -84,9 +95,20 @@ async function* prepend(first: Uint8Array, rest: AsyncIterable<Uint8Array>): Asy
 }
 
 /** What a command prints, or else stdin. Unlike a pipe, the first ends in an error if the command fails. */
-async function* inputFrom(argv: string[], signal: AbortSignal | undefined): AsyncGenerator<Uint8Array, void> {
-  const start = (stop: AbortSignal): Promise<Command> =>
-    Command.start(argv, { stdio: ['inherit', 'pipe', 'inherit'], signal: stop, interactive: true });
+async function* inputFrom(
+  argv: string[],
+  signal: AbortSignal | undefined,
+  onStart?: (command: Command) => unknown,
+): AsyncGenerator<Uint8Array, void> {
+  const start = async (stop: AbortSignal): Promise<Command> => {
+    const command = await Command.start(argv, {
+      stdio: ['inherit', 'pipe', 'inherit'],
+      signal: stop,
+      interactive: true,
+    });
+    onStart?.(command);
+    return command;
+  };
   if (argv.length > 0) return yield* outputOf(start, [], signal);
   try {
     yield* process.stdin as AsyncIterable<Buffer>;

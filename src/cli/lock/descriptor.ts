@@ -1,5 +1,5 @@
 import fs from 'node:fs';
-import { hasExited, liveProcesses, type Process, VANISHED } from '../../support/command/process-tree.js';
+import { allPids, hasExited, liveProcesses, type Process, VANISHED } from '../../support/command/process-tree.js';
 import { ignoring, isErrno } from '../../support/errno.js';
 import { messageOf, PathlockError } from '../../support/errors.js';
 import { loadLibc } from '../libc.js';
@@ -19,16 +19,25 @@ export interface Sharer extends Process {
 
 type Fcntl = (descriptor: number, command: number, argument: number) => number;
 
+export async function loadFcntl(): Promise<Fcntl> {
+  const fcntl = (await loadLibc()).func('int fcntl(int, int, ...)');
+  return (descriptor, command, argument) => fcntl(descriptor, command, 'long', argument) as number;
+}
+
+/** A pid that all who share an open file can read and set. It is meant for SIGIO, which a file never sends. */
+export function ownerOf(fcntl: Fcntl, descriptor: number): number {
+  return fcntl(descriptor, F_GETOWN, 0);
+}
+
 /** An open file that this process has inherited. */
 export class Descriptor {
   readonly number: number;
   readonly #fcntl: Fcntl;
   readonly #dup2: (from: number, to: number) => unknown;
 
-  private constructor(number: number, libc: Awaited<ReturnType<typeof loadLibc>>) {
-    const fcntl = libc.func('int fcntl(int, int, ...)');
+  private constructor(number: number, libc: Awaited<ReturnType<typeof loadLibc>>, fcntl: Fcntl) {
     this.number = number;
-    this.#fcntl = (descriptor, command, argument) => fcntl(descriptor, command, 'long', argument) as number;
+    this.#fcntl = fcntl;
     this.#dup2 = libc.func('int dup2(int, int)');
   }
 
@@ -43,7 +52,7 @@ export class Descriptor {
       const hint = 'Install pathlock with its optional packages, or write: pathlock lock PATH COMMAND';
       throw new PathlockError('BAD_CONFIG', `locking a descriptor needs koffi: ${messageOf(cause)}`, { hint, cause });
     });
-    return new Descriptor(number, libc);
+    return new Descriptor(number, libc, await loadFcntl());
   }
 
   /** Where it was opened. An update may have replaced the file since, and the lock is on the path. */
@@ -52,9 +61,8 @@ export class Descriptor {
     return ignoring(['ENOENT'], () => fs.lstatSync(link)) ? link : link.replace(/ \(deleted\)$/, '');
   }
 
-  /** A pid that all who share the open file can read and set. It is meant for SIGIO, which a file never sends. */
   get owner(): number {
-    return this.#fcntl(this.number, F_GETOWN, 0);
+    return ownerOf(this.#fcntl, this.number);
   }
 
   set owner(pid: number) {
@@ -73,27 +81,37 @@ export class Descriptor {
     for (const output of [1, 2]) this.#dup2(nowhere, output);
   }
 
-  /** The other processes that have this open file, as far as this user may look. The oldest comes first. */
-  findSharers(): Sharer[] {
+  /**
+   * The other processes that have this open file, as far as this user may look. The oldest comes first. A process can pass
+   * the file to a child and exit while /proc is being read, so none is proved only by a listing with no new process in it.
+   */
+  findSharers(isLeftOut: (each: Process) => boolean): Sharer[] {
     const link = this.#link;
-    const candidates = liveProcesses().flatMap((running) => {
-      const descriptors =
-        running.pid === process.pid ? [] : (ignoring(VANISHED, () => fs.readdirSync(`/proc/${running.pid}/fd`)) ?? []);
-      return descriptors.map((descriptor) => ({ ...running, descriptor })).filter((each) => linkOf(each) === link);
-    });
-    return candidates
-      .filter((each) => this.isSharedBy(each))
-      .sort((a, b) => Number(a.started) - Number(b.started) || a.pid - b.pid);
+    const examined = new Set([process.pid]);
+    for (let pids; (pids = allPids().filter((pid) => !examined.has(pid))).length > 0;) {
+      for (const pid of pids) examined.add(pid);
+      const sharers = liveProcesses(pids).flatMap((running) => {
+        const descriptors = ignoring(VANISHED, () => fs.readdirSync(`/proc/${running.pid}/fd`)) ?? [];
+        const candidates = descriptors.map((descriptor) => ({ ...running, descriptor }));
+        return candidates.find((each) => linkOf(each) === link && !isLeftOut(each) && this.isSharedBy(each)) ?? [];
+      });
+      if (sharers.length > 0) return sharers.sort((a, b) => Number(a.started) - Number(b.started) || a.pid - b.pid);
+    }
+    return [];
   }
 
   /** A sharer that can no longer be looked into, as after it has changed its user, counts until it exits. */
   isSharedBy({ pid, descriptor }: Sharer): boolean {
     const flags = this.#fcntl(this.number, F_GETFL, 0);
     const follows = (set: number): boolean => {
-      this.#fcntl(this.number, F_SETFL, set);
       try {
-        const theirs = /^flags:\s*(\d+)/m.exec(fs.readFileSync(`/proc/${pid}/fdinfo/${descriptor}`).toString())?.[1];
-        return theirs !== undefined && (parseInt(theirs, 8) & O_NONBLOCK) === (set & O_NONBLOCK);
+        // Another of pathlock's processes may be changing the flag too, so an answer counts only if ours has stayed.
+        for (;;) {
+          if (this.#fcntl(this.number, F_SETFL, set) < 0) return false;
+          const theirs = /^flags:\s*(\d+)/m.exec(fs.readFileSync(`/proc/${pid}/fdinfo/${descriptor}`).toString())?.[1];
+          if (theirs !== undefined && (parseInt(theirs, 8) & O_NONBLOCK) === (set & O_NONBLOCK)) return true;
+          if (this.#fcntl(this.number, F_GETFL, 0) === set) return false;
+        }
       } catch (error) {
         if (!isErrno(error, ...VANISHED)) throw error;
         return isErrno(error, 'EACCES', 'EPERM') && !hasExited(pid);

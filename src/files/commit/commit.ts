@@ -13,7 +13,7 @@ import { pathOf } from '../fs/folder.js';
 import { newSharedFlag, raiseFlag } from '../io/shared-buffer.js';
 import { StagedWriter } from '../staged-writer.js';
 import { hasLanded } from './doubt.js';
-import { CannotRetire, conflict, outcomeUnknown, RetryCommit } from './errors.js';
+import { CannotRetire, conflict, OutcomeUnknown, RetryCommit } from './errors.js';
 import type { EndedAttempt } from './evict.js';
 import { dropGuardedWrite, noteGuardedWrite } from './guarded-writes.js';
 import { newAttemptId, type Purpose, purposeOf } from './layout.js';
@@ -149,7 +149,7 @@ export class Commit {
     if (result.kind === 'overtaken') this.#state = 'needs verdict';
     if (result.kind === 'changed' || result.kind === 'overtaken')
       throw new RetryCommit(conflict(pathOf(staged), 'a program that takes no lock keeps changing or moving it'));
-    if (result.kind === 'unsynced') throw outcomeUnknown(pathOf(staged), fromWire(result.error), staged);
+    if (result.kind === 'unsynced') throw new OutcomeUnknown(pathOf(staged), fromWire(result.error), staged);
     if (result.kind === 'doubtful') await this.#resolveDoubt(fromWire(result.error), byLink);
     else if (!log) this.#state = 'closed';
     // If the outcome cannot be recorded, closing the commit records a verdict from its receipt instead.
@@ -282,7 +282,7 @@ export class Commit {
         if (!hasCode(error, 'SHARE_HUNG')) throw error;
         // The rename may still come. Its note has to stay until then, and `onLate` closes the commit.
         [this.#state, this.#isNoted] = ['closed', false];
-        throw outcomeUnknown(pathOf(staged), error, staged);
+        throw new OutcomeUnknown(pathOf(staged), error, staged);
       });
       if (result.kind !== 'late') return result;
       await answered;

@@ -3,7 +3,7 @@ import { isSameContent, isSameFile } from '../../share/file-stat.js';
 import { isErrno } from '../../support/errno.js';
 import { pathOf } from '../fs/folder.js';
 import type { CommitServices } from './types.js';
-import { outcomeUnknown } from './errors.js';
+import { OutcomeUnknown } from './errors.js';
 import { purposeOf } from './layout.js';
 import type { Staged } from './steps.js';
 
@@ -42,6 +42,6 @@ export async function hasLanded(
     if (landed) await io.call('syncFile', { folder, name });
     return landed;
   } catch (cause) {
-    throw outcomeUnknown(pathOf(staged), cause, staged);
+    throw new OutcomeUnknown(pathOf(staged), cause, staged);
   }
 }

@@ -1,5 +1,7 @@
 import { messageOf, PathlockError } from '../../support/errors.js';
 import { isRecord } from './layout.js';
+import type { AttemptPlace } from './members.js';
+import type { Staged } from './steps.js';
 
 /** The commit certainly did not land, and a fresh one may. `reason` is for when the caller stops trying. */
 export class RetryCommit extends Error {
@@ -21,10 +23,19 @@ export function conflict(path: string, why: string): PathlockError {
   });
 }
 
-export function outcomeUnknown(path: string, cause: unknown, { id }: { id: string }): PathlockError {
-  const hint = isRecord(id)
-    ? 'It may be committed, and then lands once the cause is mended. Before you repeat it, look at the file under pathlock lock.'
-    : 'The file is whole, in its old or its new version. Look at it before you repeat the update.';
-  const message = `cannot tell whether the update of ${path} took effect: ${messageOf(cause)}`;
-  return new PathlockError('OUTCOME_UNKNOWN', message, { hint, path, cause });
+/** It says enough about its attempt for the caller to find out later. */
+export class OutcomeUnknown extends PathlockError {
+  readonly attempt: AttemptPlace;
+  /** The target's size before, which is where an append would be. */
+  readonly baseSize: number;
+
+  constructor(path: string, cause: unknown, { id, relative, folder, base }: Staged) {
+    const hint = isRecord(id)
+      ? 'It may be committed, and then lands once the cause is mended. Before you repeat it, look at the file under pathlock lock.'
+      : 'The file is whole, in its old or its new version. Look at it before you repeat the update.';
+    const message = `cannot tell whether the update of ${path} took effect: ${messageOf(cause)}`;
+    super('OUTCOME_UNKNOWN', message, { hint, path, cause });
+    this.attempt = { id, relative, folderIno: folder.stat.exactIno };
+    this.baseSize = base?.size ?? 0;
+  }
 }

@@ -68,11 +68,16 @@ export class Recovery {
     }
   }
 
+  /** Ends an attempt wherever its folder is now, and gives its verdict. */
+  verdictOn(search: FolderSearch): Promise<FinalVerdict> {
+    return this.inFolderOf(search, (place) => this.#endIn(place, search));
+  }
+
   /** A commit has landed only on proof: a verdict that says so, or its own file at the target. */
   outcomeOf({ id, target, base, staged, folderIno }: CommitIntent): Promise<CommitOutcome> {
     const [, name] = splitPath(target);
     return this.inFolderOf({ id, relative: target, folderIno }, async (place) => {
-      const verdict = place ? await this.end({ id, place, name }) : await recallVerdict(this.#database, id);
+      const verdict = await this.#endIn(place, { id, relative: target });
       if (verdict !== 'gone') return verdict === 'published' ? 'landed' : 'did not land';
       const current = place && (await this.#io.call('statLatest', { place, name }));
       if (!current) return 'unknown';
@@ -82,5 +87,9 @@ export class Recovery {
       await this.#io.call('syncFile', { folder: place, name });
       return 'landed';
     });
+  }
+
+  #endIn(place: Folder | undefined, { id, relative }: { id: string; relative: string }): Promise<FinalVerdict> {
+    return place ? this.end({ id, place, name: splitPath(relative)[1] }) : recallVerdict(this.#database, id);
   }
 }

@@ -5,11 +5,15 @@ import type { IoThreadPool } from '../io/pool.js';
 import type { StageRequest } from './steps.js';
 import type { CommitIntent, Recovery } from './recovery.js';
 
+/** Finds another share on this host by its id. */
+export type ShareFinder = (shareId: string) => Promise<CommitServices | undefined>;
+
 export interface CommitServices {
   info: ShareRoot;
   io: IoThreadPool;
   database: Database;
   recovery: Recovery;
+  findShare?: ShareFinder | undefined;
   /** Called when the fence has stopped a commit of ours. */
   onFenced?: (() => void) | undefined;
 }

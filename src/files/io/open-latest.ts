@@ -1,6 +1,6 @@
-import { isFolder, isRegular, type LiveStat } from '../../share/file-stat.js';
+import { isRegular, type LiveStat } from '../../share/file-stat.js';
 import { keyOf } from '../../share/key.js';
-import { childOf, splitPath } from '../../share/paths.js';
+import { splitPath } from '../../share/paths.js';
 import { GONE, ignoring, isErrno, MISSING, READ_ONLY, rootErrno } from '../../support/errno.js';
 import { backupsIn } from '../commit/backups.js';
 import { type EndedAttempt, evictAll, hasNewVerdict } from '../commit/evict.js';
@@ -10,6 +10,7 @@ import { type Opened, openContent } from '../fs/content-io.js';
 import { driverOf } from '../fs/drivers.js';
 import { type Folder, reopenFolder, statAt } from '../fs/folder.js';
 import type { Phase, Phased } from './phases.js';
+import { refreshEntry } from './plain-view.js';
 
 // Reading without the fence: for readers, for a rule's inputs, and for the holder of a lock.
 
@@ -94,7 +95,6 @@ export function prepareLocked(phase: Phase, { relative, given, evicts, ended }: 
   const [folderPath, name] = splitPath(relative);
   const folder = phase.folder(folderPath);
   if (!folder) return { kind: 'no folder' };
-  const driver = driverOf(folder);
   const file = { key: keyOf(phase.share.id, relative), name };
   const found = evicts ? sharedStaging(phase, folder) : undefined;
   let attempts: EndedAttempt[] = [];
@@ -106,12 +106,10 @@ export function prepareLocked(phase: Phase, { relative, given, evicts, ended }: 
   }
   if (hasNewVerdict(attempts, ended)) return { kind: 'evicted others', attempts };
 
-  if (name !== '') driver.refreshFile(folder, name, () => driver.refreshFolder(folder));
-  if (name === '' || !driver.refreshRenewsStat) driver.recheckName(folder, name);
-  const stat = statAt(folder, name);
-  const lockedFolder = stat && isFolder(stat) ? phase.folder(childOf(folderPath, name)) : undefined;
-  if (lockedFolder) driverOf(lockedFolder).refreshFolder(lockedFolder);
-  else if (stat && isRegular(stat)) driver.refreshForOthers(folder, name);
+  const stat = refreshEntry(phase, folder, name);
+  // By custom `n.lock` stands for `n`, which its holders may write with any program, so that nothing is on record.
+  if (/.\.lock$/i.test(name))
+    ignoring([...GONE, 'EACCES'], () => refreshEntry(phase, folder, name.slice(0, -'.lock'.length)));
   return { kind: !stat && found && mayBeHidden(namesOf(found.listing, file)) ? 'hidden' : 'ready' };
 }
 

@@ -44,10 +44,12 @@ import { checkFolderAccess, listEntries } from './inspection.js';
 import { openLatest, prepareLocked } from './open-latest.js';
 import { openWhole } from './open-whole.js';
 import type { Phase, Phased } from './phases.js';
+import { cacheId, refreshPath, wasCachedStale } from './plain-view.js';
 
 /** The calls of updates, reads and rules. Each runs synchronously, on a thread of that share's own. */
 export const operations = {
   ...{ openLatest, openWhole, prepareLocked, statLatest },
+  ...{ cacheId, refreshPath, wasCachedStale },
   ...{ stage, seal, sealForIntent, publish, discard, isFolderInPlace },
   ...{ recheckName, readOnceStaged, attributesOf, askAccess, renewFolderStat },
   ...{ prepareDetach, detach, checkDetached, detachReadyMarker, archiveOrDelete, reattach, checkRestore, bringBack },

@@ -8,6 +8,7 @@ import { endsWithin, ignore, onAbort } from '../async.js';
 import { errnoOf } from '../errno.js';
 import { hasCode, messageOf, PathlockError } from '../errors.js';
 import { Guard, type Lease, lossGraceMs } from './guard.js';
+import { withInheritance } from './inheritance.js';
 import { makePipes, type Pipe } from './pipes.js';
 import { hasTerminal, RUN_VARIABLE, sendSignal, stopTree } from './process-tree.js';
 
@@ -21,7 +22,10 @@ export interface CommandOptions {
   signal?: AbortSignal;
   /** Stops them too if this process dies or freezes. */
   lease?: Lease;
-  /** Leave the command on our terminal, if there is one. Otherwise it gets a session and process group of its own. */
+  /**
+   * The command is the caller's own, and stays on our terminal, if there is one. Otherwise it gets a session and process
+   * group of its own. It also inherits what it would from the caller.
+   */
   interactive?: boolean;
 }
 
@@ -61,7 +65,7 @@ export class Command {
       options.signal?.throwIfAborted();
       const ends = options.stdio.map((kind, index) => (kind === 'pipe' ? endsOf(pipes[index], index) : undefined));
       const run = randomUUID();
-      const guard = options.lease && new Guard(options.lease, run);
+      const guard = options.lease && new Guard(options.lease, { run });
       const failure = guard?.startFailure;
       if (failure) await failure;
       const command = new Command(argv, options, ends, { run, guard });
@@ -75,24 +79,22 @@ export class Command {
   }
 
   private constructor(
-    [program = '', ...args]: readonly string[],
+    argv: readonly string[],
     options: CommandOptions,
     ends: ReturnType<typeof endsOf>[],
     { run, guard }: { run: string; guard: Guard | undefined },
   ) {
-    const { cwd, env = process.env } = options;
+    const { cwd, env = process.env, interactive } = options;
     this.#run = run;
-    this.program = program;
-    this.#ownGroup = !options.interactive || !hasTerminal();
+    this.program = argv[0] ?? '';
+    this.#ownGroup = !interactive || !hasTerminal();
     try {
       const runs = [process.env[RUN_VARIABLE], this.#run].filter(Boolean).join(',');
       const stdio = options.stdio.map((kind, index) => ends[index]?.theirs ?? kind);
-      this.#child = spawn(program, args, {
-        stdio,
-        cwd,
-        detached: this.#ownGroup,
-        env: { ...env, [RUN_VARIABLE]: runs },
-      });
+      const direct = { argv, env: { ...env, [RUN_VARIABLE]: runs } };
+      const launch = interactive ? withInheritance(direct) : direct;
+      const [program = '', ...args] = launch.argv;
+      this.#child = spawn(program, args, { stdio, cwd, detached: this.#ownGroup, env: launch.env });
     } catch (error) {
       guard?.dismiss();
       throw error;
@@ -142,7 +144,7 @@ export class Command {
       () => void (hasCode(signal?.reason, 'LOCK_LOST') ? stopForLoss() : this.stop()),
     );
     const { pid } = this.#child;
-    if (pid !== undefined) guard?.watch(() => pid);
+    if (pid !== undefined) guard?.watch(pid);
     try {
       const status = await new Promise<number>((resolve, reject) => {
         this.#child.on('error', (error) => reject(cannotRun(this.program, error)));
@@ -151,14 +153,8 @@ export class Command {
       const interrupted = guard?.hasFired;
       await (interrupted ? stopForLoss() : this.#stopping);
       signal?.throwIfAborted();
-      if (!interrupted) return status;
-      throw new PathlockError(
-        'LOCK_LOST',
-        `lost the lock while ${this.program} ran: pathlock was stalled for most of its lease`,
-        {
-          hint: 'The command was stopped. Run it again, and if this host often stalls, raise PATHLOCK_LEASE on all hosts.',
-        },
-      );
+      if (interrupted) throw lease!.whyLost();
+      return status;
     } finally {
       stopListening();
     }

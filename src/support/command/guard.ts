@@ -1,6 +1,7 @@
-import { spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { ignore } from '../async.js';
+import type { PathlockError } from '../errors.js';
 import { bundledProgram } from '../package.js';
 import { now } from '../time.js';
 import { sendSignal } from './process-tree.js';
@@ -10,6 +11,8 @@ export interface Lease {
   readonly leaseMs: number;
   /** When, on the `now` clock, the claim can no longer be trusted unless it is renewed. */
   validUntil(): number;
+  /** What to report if that time has passed. */
+  whyLost(): PathlockError;
   /** The connections that hold it. */
   sockets(): number[];
 }
@@ -21,12 +24,19 @@ export function lossGraceMs({ leaseMs }: Lease): number {
 
 /** Short enough that a killed holder is replaced within a second. */
 const ORPHAN_GRACE_MS = 400;
+const RESTART_MS = 100;
 
-// Each line is the command's pid and the seconds that the lease has left. End of input means that the owner died,
+/** Where a guard has the open file that it was given. */
+export const GUARDED_DESCRIPTOR = 3;
+
+/** What a guard stops: a command by the mark that its descendants bear, or every process that has an open file. */
+export type Guarded = { run: string } | { descriptor: number; env: Record<string, string> };
+
+// Each line is the seconds that the lease has left, and the command's pid. End of input means that the owner died,
 // and a timer that runs out means that it froze. A shell costs a millisecond to start; Node is started only to kill.
 const SCRIPT = `
-trap 'exec "$1" "$2" "$3" "$4" $pid' USR1
-while read -r next seconds; do
+trap 'exec "$@" $pid' USR1
+while read -r seconds next; do
   pid=$next
   [ -z "$timer" ] || kill "$timer"
   (sleep "$seconds" && kill -USR1 $$) & timer=$!
@@ -35,25 +45,21 @@ kill -USR1 $$`;
 
 /**
  * A process that stops a command when this one cannot, because it was killed or frozen. It holds copies of the lease's
- * sockets, so the server does not free the lock before the command is gone.
+ * sockets, so the server does not free the lock before the command is gone. If it is killed itself, it is replaced.
  */
 export class Guard {
   readonly #lease: Lease;
-  readonly #shell;
-  #timer: NodeJS.Timeout | undefined;
+  readonly #guarded: Guarded;
+  #shell: ChildProcess;
+  #commandPid: number | undefined;
+  #renewing: NodeJS.Timeout | undefined;
+  #restarting: NodeJS.Timeout | undefined;
   #firesAt = Infinity;
 
-  constructor(lease: Lease, run: string) {
-    const graceMs = Math.min(lossGraceMs(lease), ORPHAN_GRACE_MS);
-    const args = [process.execPath, bundledProgram('reaper'), run, String(graceMs)];
+  constructor(lease: Lease, guarded: Guarded) {
     this.#lease = lease;
-    this.#shell = spawn('/bin/sh', ['-c', SCRIPT, 'pathlock-guard', ...args], {
-      detached: true,
-      cwd: '/',
-      env: { PATH: `/usr/bin:/bin:${process.env.PATH ?? ''}` },
-      stdio: ['pipe', 'ignore', 'ignore', ...lease.sockets()],
-    });
-    this.#shell.on('error', ignore).stdin?.on('error', ignore);
+    this.#guarded = guarded;
+    this.#shell = this.#start();
   }
 
   /** If its shell could not be started, a promise that rejects with the cause. */
@@ -66,21 +72,61 @@ export class Guard {
     return now() >= this.#firesAt;
   }
 
-  /** `pid` gives the process to stop, with its descendants. */
-  watch(pid: () => number): void {
-    const renew = (): void => {
-      if (this.hasFired) return;
-      this.#firesAt = this.#lease.validUntil();
-      const seconds = Math.max(this.#firesAt - now(), 0) / 1000;
-      this.#shell.stdin?.write(`${pid()} ${seconds.toFixed(3)}\n`);
-    };
-    renew();
-    this.#timer = setInterval(renew, this.#lease.leaseMs / 10);
+  /** The process group of its shell and timers. */
+  get group(): number | undefined {
+    return this.#shell.pid;
+  }
+
+  /** Starts its timer. `commandPid` is the process to stop, with its descendants. */
+  watch(commandPid?: number): void {
+    this.#commandPid = commandPid;
+    this.#renew();
+    this.#renewing = setInterval(() => this.#renew(), this.#lease.leaseMs / 10);
   }
 
   dismiss(): void {
-    clearInterval(this.#timer);
-    if (this.#shell.pid !== undefined) sendSignal(-this.#shell.pid, 'SIGKILL');
-    this.#shell.unref();
+    clearInterval(this.#renewing);
+    clearTimeout(this.#restarting);
+    this.#shell.removeAllListeners('exit').unref();
+    this.#killGroup();
+  }
+
+  #start(): ChildProcess {
+    const [lease, guarded, startedAt] = [this.#lease, this.#guarded, now()];
+    const graceMs = String(Math.min(lossGraceMs(lease), ORPHAN_GRACE_MS));
+    const [reaper, descriptors] =
+      'run' in guarded
+        ? [[bundledProgram('reaper'), guarded.run, graceMs], []]
+        : [[bundledProgram('descriptor-reaper'), graceMs, String(process.pid)], [guarded.descriptor]];
+    const shell = spawn('/bin/sh', ['-c', SCRIPT, 'pathlock-guard', process.execPath, ...reaper], {
+      detached: true,
+      cwd: '/',
+      env: { ...('env' in guarded && guarded.env), PATH: `/usr/bin:/bin:${process.env.PATH ?? ''}` },
+      stdio: ['pipe', 'ignore', 'ignore', ...descriptors, ...lease.sockets()],
+    });
+    shell.on('error', ignore).stdin?.on('error', ignore);
+    // The pause keeps a shell that cannot fork from being started over and over.
+    return shell.on(
+      'exit',
+      () => (this.#restarting = setTimeout(() => this.#restart(), Math.max(startedAt + RESTART_MS - now(), 0))),
+    );
+  }
+
+  #restart(): void {
+    if (this.hasFired) return;
+    this.#killGroup();
+    this.#shell = this.#start();
+    this.#renew();
+  }
+
+  #renew(): void {
+    if (this.hasFired) return;
+    this.#firesAt = this.#lease.validUntil();
+    const seconds = Math.max(this.#firesAt - now(), 0) / 1000;
+    this.#shell.stdin?.write(`${seconds.toFixed(3)} ${this.#commandPid ?? ''}\n`);
+  }
+
+  #killGroup(): void {
+    if (this.group !== undefined) sendSignal(-this.group, 'SIGKILL');
   }
 }
