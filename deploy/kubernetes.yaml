@@ -60,7 +60,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: agent
-          image: pathlock:0.2.0
+          image: pathlock:0.3.0
           env:
             - name: PATHLOCK_DATABASE_URL
               valueFrom:
