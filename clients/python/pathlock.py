@@ -13,6 +13,7 @@ import collections
 import contextlib
 import contextvars
 import enum
+import functools
 import hashlib
 import http.client
 import itertools
@@ -445,7 +446,7 @@ def _chunks_of(source: Any) -> Iterator[bytes]:
         if _position_of(source) > 0:
             hint = "Call seek(0) first. To write only the rest, give iter(lambda: file.read(65536), b'')."
             raise _invalid("the file object is not at its start, so some or all of its content would be left out", hint)
-        for chunk in iter(lambda: source.read(_CHUNK_BYTES), b"") if hasattr(source, "read") else source:
+        for chunk in iter(functools.partial(source.read, _CHUNK_BYTES), b"") if hasattr(source, "read") else source:
             if not isinstance(chunk, (bytes, bytearray, memoryview)):
                 hint = 'Open it in binary mode, as with "rb", or give its text as a str.'
                 raise _invalid(f"the stream gives {type(chunk).__name__} and not bytes", hint)
@@ -725,10 +726,13 @@ class Share(Client):
         def change_json(content: bytes | None) -> bytes | None:
             nonlocal left
             value = _parse(content, path)
+            members = _members_of(value)
             left = change(value)
             if left is not None:
-                if isinstance(value, (dict, list)) and not isinstance(left, (dict, list, tuple)):
-                    raise _wrong_result(left, "the whole document")
+                # pop and setdefault return a member, and so does a function that ends in one of them.
+                is_member = any(left is member for member in members + _members_of(value))
+                if isinstance(value, (dict, list)) and (is_member or not isinstance(left, (dict, list, tuple))):
+                    raise _wrong_result(left, "the whole document, or a copy of the part that is to replace it")
                 return _encode(left)
             left = _parse(content, path)
             if value != left:
@@ -894,6 +898,10 @@ def _texts_left(
         if not _utf8(new) and old and not allow_empty:
             raise _would_empty(path)
     return [old if new is None else None if new is REMOVE else new for old, new in zip(before, results)]
+
+
+def _members_of(value: object) -> list[object]:
+    return list(value.values() if isinstance(value, dict) else value if isinstance(value, list) else ())
 
 
 def _retrying(edit: Callable[[], _Result]) -> _Result:

@@ -38,8 +38,6 @@ export function refuseUnheededHeaders(headers: IncomingHttpHeaders, { method, is
       'the body is wrapped in a form',
       `${hint} With curl, use -T and not -F.`,
     );
-  if (method === 'PUT' && !transfer && headers['content-length'] === undefined)
-    throw new Problem(411, 'INVALID_ARGUMENT', 'the request has no body', 'To empty the file, send Content-Length: 0.');
 }
 
 /** A file's bytes are stored as they come, but JSON has to be read. */

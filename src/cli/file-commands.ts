@@ -80,7 +80,10 @@ export function declareFileCommands(program: Command): void {
     .argument('<path>')
     .argument('[command...]')
     .addOption(wait())
-    .option('--lines', 'append whole lines as they arrive, and wait out any failure unless -w is given');
+    .option(
+      '--lines',
+      'append whole lines as they arrive, also from a command that fails, and wait out any failure unless -w is given',
+    );
   declare(
     program,
     'write',

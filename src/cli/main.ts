@@ -22,6 +22,8 @@ async function main(): Promise<void> {
     await buildProgram(process.argv[2]).parseAsync();
   } catch (error) {
     process.exitCode = report(error);
+    if (error instanceof CommanderError && error.exitCode !== 0 && process.argv[2] === 'lock')
+      await (await import('./lock/lock-descriptor.js')).stopScriptAfterMistake(process.argv.slice(3));
   }
   if (stuckThreads.size > 0) setTimeout(exitInSpiteOfStuckThreads, LINGER_MS);
   else setTimeout(exitOnceFlushed, LINGER_MS).unref();
@@ -35,7 +37,10 @@ function refuseMangledArguments(): void {
     isUtf8(ignoring(['ENOENT'], () => fs.readFileSync('/proc/self/cmdline')) ?? new Uint8Array())
   )
     return;
-  throw invalidArgument(`the argument ${mangled} is not UTF-8`, 'Rename the file, for instance with convmv.');
+  throw invalidArgument(
+    `the argument ${mangled} is not UTF-8`,
+    'If it names a file, rename that, for instance with convmv. A command can get such bytes in a variable.',
+  );
 }
 
 function report(error: unknown): number {

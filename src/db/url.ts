@@ -39,7 +39,7 @@ function decode(text: string, from: string): string {
 
 function malformed(
   from: string,
-  hint = 'Write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any @ / or % in the password percent-encoded.',
+  hint = 'Write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any @ / or % in the password percent-encoded. A service is postgres://?service=NAME.',
 ): PathlockError {
   return new PathlockError('BAD_CONFIG', `the database in ${from} is not a valid PostgreSQL URL`, { hint });
 }

@@ -1,4 +1,5 @@
 import type { HeldLocks } from '../locks/held-locks.js';
+import { hasOutlivedLock } from '../locks/nesting.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { PathlockError } from '../support/errors.js';
 import type { CommitLog } from './commit/types.js';
@@ -84,9 +85,22 @@ export function refuseEmptying(path: string, bytesIn: number, bytesOut: number, 
 
 export function nestedWrite(path: string): PathlockError {
   return new PathlockError('NESTED_LOCK', `cannot write ${path} from inside an update of it`, {
-    hint: 'Return the new content instead. To make several changes under one lock, use withLock or pathlock lock.',
+    hint: 'Return the new content instead. To make several changes under one lock, take the lock on the file, and read and write it inside that.',
     path,
   });
+}
+
+/** For a change that destroys content unseen. What its caller read under the lock may have been replaced since. */
+export function refuseAfterLock(path: string): void {
+  if (!hasOutlivedLock()) return;
+  throw new PathlockError(
+    'LOCK_LOST',
+    `cannot replace ${path}: the lock that this process was started under has ended`,
+    {
+      hint: 'Have the command under the lock wait for this process. If it is meant to outlive the lock, unset PATHLOCK_HELD.',
+      path,
+    },
+  );
 }
 
 export function refuseOverSize(path: string, bytes: number, maxBytes: number): void {

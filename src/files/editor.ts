@@ -5,7 +5,7 @@ import { keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom, childOf } from '../share/paths.js';
 import { PathlockError } from '../support/errors.js';
-import { type Change, type EditOptions, nestedWrite } from './edit.js';
+import { type Change, type EditOptions, isBlind, nestedWrite, refuseAfterLock } from './edit.js';
 import type { PendingEdit } from './edit-batch.js';
 import { likelyRelative } from './path-locks.js';
 import { FileWriteQueue, type WriteServices } from './write-queue.js';
@@ -34,6 +34,7 @@ export class Editor {
           path: given,
         });
       }
+      if (!options.fromRule && isBlind({ change, options })) refuseAfterLock(given);
       const deadline = new WaitDeadline(options, this.#services.locks);
       const context = new AsyncResource('pathlock.edit');
       const edit: PendingEdit = { change, options, deadline, enclosingLocks, context, retries: 0, resolve, reject };

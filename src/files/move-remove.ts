@@ -3,13 +3,14 @@ import { outerLocks } from '../locks/nesting.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { absoluteFrom, childOf } from '../share/paths.js';
 import { PathlockError } from '../support/errors.js';
-import { Absent, type EditOptions } from './edit.js';
+import { Absent, type EditOptions, refuseAfterLock } from './edit.js';
 import { type ChangeOfAll, editAll } from './edit-all.js';
 import { findStaleView } from './guarded-paths.js';
 import type { OpenShare } from './open-share.js';
 
 /** Gives a file another name, in the place of any file that has it. */
 export async function moveFile(share: OpenShare, from: string, to: string, options: WaitOptions): Promise<void> {
+  refuseAfterLock(to);
   await refuseSymlink(share, from);
   await refuseStaleTarget(share, to);
   const change: ChangeOfAll = {

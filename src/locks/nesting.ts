@@ -60,6 +60,12 @@ export function outerLocks(): OuterLock[] {
     : locks.filter(({ owner, ownerPid }) => (owner ? !owner.released : isRunning(ownerPid)));
 }
 
+/** Whether the calling code relies on an exclusive lock that this process was started inside of, and that has ended. */
+export function hasOutlivedLock(): boolean {
+  const { inherited } = nesting();
+  return inherited.some(({ shared, ownerPid }) => !shared && !isRunning(ownerPid)) && outerLocks().length === 0;
+}
+
 /** Those that this process was started inside of. */
 export function inheritedLocks(): OuterLock[] {
   return nesting().inherited.filter(({ ownerPid }) => isRunning(ownerPid));

@@ -28,7 +28,8 @@ test('a file with any name is written, appended to, read and removed', async ({ 
 
 test.for(['PUT', 'POST', 'PATCH', 'DELETE'])('%s honours If-Match', async (method, { world }) => {
   const { file } = await served(world);
-  const send = (etag) => file(method, 'f', method === 'DELETE' ? '' : '{"b":2}', { ...MERGE, 'if-match': etag });
+  const send = (etag) =>
+    file(method, 'f', method === 'DELETE' ? '' : '{"b":2}', { ...(method === 'PATCH' && MERGE), 'if-match': etag });
   expect((await send('*')).status, 'absent').toBe(method === 'DELETE' ? 404 : 412);
   world.write('f', '{"a":1}');
   expect(await send(etagOf('other'))).toMatchObject({ status: 412, code: 'CONFLICT' });

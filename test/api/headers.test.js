@@ -27,7 +27,7 @@ test('a body that a header makes a part, or wraps, is refused', async ({ world }
   ]) {
     const answers = [await call('POST', `${hold}/commit`, body, headers)];
     for (const method of ['PUT', 'POST', 'PATCH'])
-      answers.push(await file(method, 'f', body, { ...MERGE, ...headers }));
+      answers.push(await file(method, 'f', body, { ...(method === 'PATCH' && MERGE), ...headers }));
     expect(
       answers.map((answer) => answer.status),
       JSON.stringify(headers),
@@ -44,12 +44,23 @@ test('JSON in another charset is refused, while a file may have any', async ({ w
   expect((await file('PUT', 'f', Buffer.of(0xe9), latin('text/plain'))).status).toBe(201);
 });
 
-test('a PUT with no body at all does not empty the file', async ({ world }) => {
+test('a patch that is sent with another method is not stored', async ({ world }) => {
+  const { file } = await served(world);
+  world.write('f', OLD);
+  for (const method of ['PUT', 'POST']) expect((await file(method, 'f', '{"new":2}', MERGE)).status, method).toBe(415);
+  expect(world.read('f')).toBe(OLD);
+});
+
+test.for([
+  ['no body', '\r\n', '411', OLD],
+  ['a stream that is empty', 'Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n', '411', OLD],
+  ['a length of 0', 'Content-Length: 0\r\n\r\n', '204', ''],
+])('a PUT empties a file only on purpose: %s', async ([, rest, status, left], { world }) => {
   const { socket } = await world.serve();
   world.write('f', OLD);
   const connection = net.connect(socket);
-  connection.write(`PUT /v1/files${world.root}/f HTTP/1.1\r\nConnection: close\r\n\r\n`);
-  expect([(await text(connection)).slice(9, 12), world.read('f')]).toEqual(['411', OLD]);
+  connection.write(`PUT /v1/files${world.root}/f HTTP/1.1\r\nConnection: close\r\n${rest}`);
+  expect([(await text(connection)).slice(9, 12), world.read('f')]).toEqual([status, left]);
 });
 
 test('conditions are judged as RFC 9110 has it', async ({ world }) => {
@@ -96,7 +107,9 @@ test.for([
   ['PATCH', 200],
 ])('of many %s requests for a new file, the one that creates it gets 201', async ([method, later], { world }) => {
   await world.serve();
-  const answers = await Promise.all(range(10).map(() => connect(world).file(method, 'f', '{}', MERGE)));
+  const answers = await Promise.all(
+    range(10).map(() => connect(world).file(method, 'f', '{}', method === 'PATCH' ? MERGE : {})),
+  );
   expect(answers.map(({ status }) => status).sort()).toEqual([201, ...Array(9).fill(later)].sort());
 });
 

@@ -72,6 +72,7 @@ test('no mistaken argument changes a file, and each is a PathlockError', async (
       'share.update_json("j.json", lambda state: {"a": {1}})',
       'share.update_json("j.json", lambda state: {"a": float("nan")})',
       'share.update_json("j.json", lambda state: state.pop("a"))',
+      'share.update_json("j.json", lambda state: state.setdefault("list", []))',
       'share.update_all("f", lambda texts: ["x"])',
       'share.update_all(["f"], lambda texts: "x")',
       'share.update_all(["f"], lambda texts: [])',

@@ -84,6 +84,15 @@ describe('after SIGTERM', () => {
 });
 
 describe('it outlasts', () => {
+  test('the signals that make a service reload', async ({ world }) => {
+    const writer = start(world, { args: ['-w', '0.5', 'log'] });
+    writer.process.stdin.write('before\n');
+    await shows(world, 'before\n');
+    for (const name of ['SIGHUP', 'SIGUSR1', 'SIGUSR2']) await signal(writer, name);
+    writer.process.stdin.end('after\n');
+    expect([await writer.done, world.read('log')]).toEqual([{ status: 0, stdout: '', stderr: '' }, 'before\nafter\n']);
+  });
+
   test('a database that is away when it starts', async ({ world }) => {
     const proxy = await Proxy.to(world.url);
     world.defer(() => proxy.close());

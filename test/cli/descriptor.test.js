@@ -126,6 +126,8 @@ describe('a script that does not get its lock never reaches its section', () => 
     "trap 'echo cleaning' EXIT INT TERM; exec 9>f; L 9",
     "trap '' TERM; exec 9>f; L 9",
     'trap : TERM; exec 9>f; ( L 9 )',
+    'trap : TERM; exec 9>f; L --exclu 9',
+    'trap : TERM; exec 9>f; L -F 9',
     'trap : TERM; exec 9>f; L 9 | cat',
     `trap : TERM; exec 9>f; ${CLI} lock 9 & wait`,
   ])('%s', async (script, { world }) => {

@@ -15,6 +15,7 @@ describe('the command gets what it would get from flock', () => {
     ['ignored signals', `trap '' INT QUIT USR2 PIPE; "$@" ${STATE}`],
     ['nohup', `nohup "$@" ${STATE} </dev/null`],
     ['a start in the background', `"$@" ${STATE} & wait`],
+    ['descriptors', `exec 3>&1 10>&1 200>&1; "$@" bash -c 'for n in 3 10 200; do echo $n >&$n; done'`],
     ['limits', `( ulimit -Sn 333; ulimit -St 999; exec "$@" ${STATE} )`],
     ['bytes that are not UTF-8', `CITY=$'K\\xf6ln \\\\c %s\\n\\n' "$@" ${ENVIRONMENT}`],
     ['names that no shell takes', `env 'app.key= $HOME "x"' $'caf\\xe9=\\xff' IFS=, "$@" ${ENVIRONMENT}`],

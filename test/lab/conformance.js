@@ -83,6 +83,16 @@ function closeStale(descriptor) {
   }
 }
 
+/** A plain rename. From a recent CIFS client, an older Samba fails the first try at a file that another client has read. */
+function rename(from, to) {
+  try {
+    fs.renameSync(from, to);
+  } catch (error) {
+    if (setup !== 'cifs' || error.code !== 'EIO') throw error;
+    fs.renameSync(from, to);
+  }
+}
+
 /** Fills a client's caches, as any program there might. */
 function peek(file) {
   for (const look of [
@@ -153,7 +163,7 @@ test('a file that one client has moved away is absent to the other', async () =>
   const archive = newFolder();
   assert.equal(await b.read(file), 'old');
   peek(`${B}/${file}`);
-  fs.renameSync(`${A}/${file}`, `${A}/${archive}/f`);
+  rename(`${A}/${file}`, `${A}/${archive}/f`);
   assert.equal(await b.read(file), undefined);
 });
 
@@ -237,7 +247,7 @@ test('a plain read under NAME.lock is fresh, though plain programs write NAME', 
   const store = ({ root }, text) => {
     fs.writeFileSync(`${root}/${file}.new`, text, { flush: true });
     // CIFS cannot rename over a file that another client keeps open.
-    if (setup === 'cifs') fs.renameSync(`${root}/${file}`, `${root}/${file}.old${text}`);
+    if (setup === 'cifs') rename(`${root}/${file}`, `${root}/${file}.old${text}`);
     fs.renameSync(`${root}/${file}.new`, `${root}/${file}`);
   };
   assert.deepEqual(await countUnder(`${file}.lock`, file, store), [1, 2, 3, 4]);

@@ -93,6 +93,14 @@ test("a child's write to another path is refused once its parent's lock is lost"
   expect([(await write('late')).status, world.read('n')]).toEqual([76, 'in time']);
 });
 
+test('a child that outlives its lock may still update a file, but not replace it unseen', async ({ world }) => {
+  for (const name of ['n', 'other']) world.write(name, 'kept\n');
+  const env = { PATHLOCK_HELD: (await world.cli(['lock', 'n.lock', 'printenv', 'PATHLOCK_HELD'])).stdout.trim() };
+  const statusOf = async (...args) => (await world.cli(args, { env, input: 'late\n' })).status;
+  const blind = [await statusOf('write', 'n'), await statusOf('rm', 'n'), await statusOf('mv', 'other', 'n')];
+  expect([blind, await statusOf('append', 'n'), world.read('n')]).toEqual([[76, 76, 76], 0, 'kept\nlate\n']);
+});
+
 test('a lock in another database does not keep a write from landing', async ({ world }) => {
   const other = await world.constructor.create();
   world.defer(() => other.destroy());

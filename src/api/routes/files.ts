@@ -57,9 +57,19 @@ async function read(exchange: Exchange, { shares }: ApiServices): Promise<Reply>
 /** The body is read to its end first, so that a slow client holds no lock, and one that is cut off writes nothing. */
 async function store(kind: 'replace' | 'append', exchange: Exchange, { shares }: ApiServices): Promise<Reply> {
   const { share, given } = await shares.find(exchange.path);
+  if (patchKindOf(exchange))
+    throw new Problem(
+      415,
+      'INVALID_ARGUMENT',
+      'the body is a patch, and not content',
+      'Send it with the method PATCH.',
+    );
   const body = new Spool(IN_MEMORY_BYTES);
   try {
     await exchange.readInto(body);
+    // A pipeline whose first command has failed looks just like this.
+    if (kind === 'replace' && body.size === 0 && exchange.header('content-length') === undefined)
+      throw new Problem(411, 'INVALID_ARGUMENT', 'the body is empty', 'To empty the file, send Content-Length: 0.');
     const status = (await changeFile(exchange, { share, given }, body.asChange(kind))) === 'created' ? 201 : 204;
     return kind === 'append' ? { status } : { status, headers: { etag: await etagOf(body.chunks()) } };
   } finally {
@@ -69,7 +79,7 @@ async function store(kind: 'replace' | 'append', exchange: Exchange, { shares }:
 
 async function patch(exchange: Exchange, { shares }: ApiServices): Promise<Reply> {
   const { share, given } = await shares.find(exchange.path);
-  const kind = PATCH_KINDS.get(exchange.header('content-type')?.split(';')[0]!.trim().toLowerCase() ?? '');
+  const kind = patchKindOf(exchange);
   if (!kind) {
     const types = [...PATCH_KINDS.keys()];
     const [hint, headers] = [`Set Content-Type to ${types.join(' or ')}.`, { 'accept-patch': types.join(', ') }];
@@ -88,6 +98,10 @@ async function patch(exchange: Exchange, { shares }: ApiServices): Promise<Reply
   );
   const body = await Promise.resolve(result);
   return { status: outcome === 'created' ? 201 : 200, headers: { ...JSON_TYPE, etag: await etagOf([body]) }, body };
+}
+
+function patchKindOf(exchange: Exchange): ChangeKind | undefined {
+  return PATCH_KINDS.get(exchange.header('content-type')?.split(';')[0]!.trim().toLowerCase() ?? '');
 }
 
 async function remove(exchange: Exchange, { shares }: ApiServices): Promise<Reply> {

@@ -5,7 +5,7 @@ import { invalidArgument } from '../../support/errors.js';
 import { labelProcess } from '../../support/process-label.js';
 import { stuckThreads } from '../../support/stuck-threads.js';
 import { Keyboard } from '../keyboard.js';
-import type { LockFlags } from '../lock/flags.js';
+import { type LockFlags, refuseCombination } from '../lock/flags.js';
 import { underLock } from '../lock/under-lock.js';
 import { say } from '../output.js';
 import { ENDING_SIGNALS, PASSED_SIGNALS, trapSignals, unlessIgnored } from '../signals.js';
@@ -18,12 +18,12 @@ export async function lock(words: string[], flags: LockFlags): Promise<number> {
 }
 
 async function lockAsAsked(words: string[], flags: LockFlags): Promise<number> {
-  refuseCombination(flags);
   if (flags.keeper) return (await import('../lock/keeper.js')).keep(flags);
   const [path, rest] = flags.name === undefined ? [words[0], words.slice(1)] : [undefined, words];
   if (rest.length === 0 && /^\d+$/.test(path ?? ''))
     return (await import('../lock/lock-descriptor.js')).lockDescriptor(Number(path), flags);
 
+  refuseCombination(flags);
   const argv = commandFrom([...(flags.command === undefined ? [] : ['-c', flags.command]), ...rest]);
   labelProcess('pathlock lock', argv[1] === '-c' && /sh$/.test(argv[0]!) ? argv[2] : argv[0]);
   const heeded = unlessIgnored(PASSED_SIGNALS);
@@ -60,20 +60,6 @@ async function run(argv: string[], held: HeldLocks | undefined, signals: NodeJS.
   if (interrupted || lost) await command.stop();
   if (lost) throw lost;
   return status;
-}
-
-function refuseCombination({ fork, shared, slots, oncePer, force, name, command }: LockFlags): void {
-  if (!fork)
-    throw invalidArgument(
-      '-F is not supported: pathlock has to stay alive to keep the lock and its lease',
-      'Leave it out: signals and the exit code are passed through.',
-    );
-  if (command !== undefined && name === undefined)
-    throw invalidArgument('-c has to come after the path', "Write: pathlock lock PATH -c 'COMMAND'");
-  if ((shared || slots) && oncePer !== undefined)
-    throw invalidArgument('--once-per needs an exclusive lock', 'Leave out -s and --slots.');
-  if (force && oncePer === undefined)
-    throw invalidArgument('--force is for --once-per', 'Leave it out. It never takes a lock from its holder.');
 }
 
 function commandFrom(words: string[]): string[] {

@@ -4,8 +4,8 @@ import { editAll } from '../../files/edit-all.js';
 import { preconditionFor } from '../../files/etag.js';
 import { editFromStream, Spool } from '../../files/spool.js';
 import { absoluteFrom } from '../../share/paths.js';
-import { onAbort, unlessAborted } from '../../support/async.js';
-import { Command } from '../../support/command/command.js';
+import { ignore, onAbort, unlessAborted } from '../../support/async.js';
+import { Command, CommandFailed } from '../../support/command/command.js';
 import { outputOf } from '../../support/command/filter.js';
 import { fileError } from '../../support/errno.js';
 import { invalidArgument } from '../../support/errors.js';
@@ -24,6 +24,8 @@ interface Flags extends WaitFlags, FilterFlags {
   ifMatch?: string;
   ifAbsent?: boolean;
 }
+
+const RELOADING_SIGNALS = ['SIGHUP', 'SIGUSR1', 'SIGUSR2'] as const;
 
 export async function update(path: string, argv: string[], flags: Flags): Promise<void> {
   const copy = flags.print ? new Spool() : undefined;
@@ -45,12 +47,22 @@ export function append(path: string, argv: string[], flags: Flags): Promise<void
 
 async function appendLines(path: string, argv: string[], flags: Flags): Promise<void> {
   await joinLockedSections();
-  const signals = trapSignals();
+  // A service reloads on these, which may be sent to all the processes of its unit.
+  for (const signal of RELOADING_SIGNALS) process.on(signal, ignore);
+  const signals = trapSignals(['SIGTERM', 'SIGINT', 'SIGQUIT']);
   const isPiped = (stdin: fs.Stats): boolean => stdin.isFIFO() || stdin.isSocket();
   const fedBy = argv.length > 0 ? 'command' : isPiped(fs.fstatSync(0)) ? 'stdin' : 'nobody';
-  // The command is asked to stop, and what it prints meanwhile is still read.
-  const passStop = (command: Command): unknown => onAbort(signals.stop, () => command.forward('SIGTERM'));
-  return new LineAppender(path, { fedBy, read: (signal) => inputFrom(argv, signal, passStop) }, flags).run(signals);
+  const passSignals = (command: Command): void => {
+    for (const signal of RELOADING_SIGNALS) process.on(signal, () => command.forward(signal));
+    // The command is asked to stop, and what it prints meanwhile is still read.
+    onAbort(signals.stop, () => command.forward('SIGTERM'));
+  };
+  const read = (signal: AbortSignal): AsyncIterable<Uint8Array> => inputFrom(argv, signal, passSignals);
+  await new LineAppender(path, { fedBy, read }, flags).run(signals).catch((error: unknown) => {
+    throw error instanceof CommandFailed
+      ? new CommandFailed(argv[0]!, error.status, 'Its lines have been appended.')
+      : error;
+  });
 }
 
 export function write(path: string, argv: string[], flags: Flags): Promise<void> {
@@ -98,7 +110,7 @@ async function* prepend(first: Uint8Array, rest: AsyncIterable<Uint8Array>): Asy
 async function* inputFrom(
   argv: string[],
   signal: AbortSignal | undefined,
-  onStart?: (command: Command) => unknown,
+  onStart?: (command: Command) => void,
 ): AsyncGenerator<Uint8Array, void> {
   const start = async (stop: AbortSignal): Promise<Command> => {
     const command = await Command.start(argv, {

@@ -11,7 +11,7 @@ import { pause } from '../../support/time.js';
 import { note } from '../output.js';
 import { PASSED_SIGNALS, trapSignals, unlessIgnored } from '../signals.js';
 import { Descriptor } from './descriptor.js';
-import { type LockFlags, timeoutOf } from './flags.js';
+import { type LockFlags, refuseCombination, timeoutOf } from './flags.js';
 import { KEPT_DESCRIPTOR, UNLOCK_SIGNAL } from './keeper.js';
 import { keeperTitle, titleOf } from './keeper-title.js';
 import { isPromptingShell, killWaiters } from './stop-sharers.js';
@@ -28,6 +28,7 @@ export async function lockDescriptor(number: number, flags: LockFlags): Promise<
   let descriptor: Descriptor | undefined;
   try {
     descriptor = await Descriptor.open(number);
+    refuseCombination(flags);
     const keeper = descriptor.owner;
     const kept = titleOf(keeper);
     if (!flags.unlock && kept === keeperTitle(flags)) return (status = 0);
@@ -44,19 +45,27 @@ export async function lockDescriptor(number: number, flags: LockFlags): Promise<
   }
 }
 
+/** After a mistake in the options of `pathlock lock`. It acts if they ask to wait for a descriptor's lock. */
+export async function stopScriptAfterMistake(args: string[]): Promise<void> {
+  const isWaitingOption = (word: string): boolean => /^-/.test(word) && !/^(-[^-]*[nwu]|--[ntwu])/.test(word);
+  if (!/^\d+$/.test(args.at(-1) ?? '') || !args.slice(0, -1).every(isWaitingOption)) return;
+  const number = Number(args.at(-1));
+  await stopScript(number, await Descriptor.open(number).catch(() => undefined));
+}
+
 /** Returns only once nothing that has the descriptor can go on. */
 async function stopScript(number: number, descriptor: Descriptor | undefined): Promise<void> {
   const sharers = descriptor?.findSharers(() => false) ?? callerWith(number);
-  // A shell drops the rest of a typed line when one of its commands dies of SIGINT.
-  if (sharers.some(isPromptingShell))
-    process.once('exit', () => process.removeAllListeners('SIGINT').kill(process.pid, 'SIGINT'));
-  if (sharers.every(isPromptingShell)) return;
+  const parent = sharers.find(({ pid }) => pid === process.ppid);
+  // A shell at its prompt drops the rest of the line when one of its commands dies of SIGINT.
+  if (parent && isPromptingShell(parent))
+    return void process.once('exit', () => process.removeAllListeners('SIGINT').kill(process.pid, 'SIGINT'));
+  if (sharers.length === 0) return;
   note(
     `stopping the shell that has descriptor ${number}, since it has no lock. With -w or -n it gets the exit code instead`,
   );
   // A shell that is waiting for us runs no trap on TERM until we end, so it can be given time for a trap on EXIT. That is
   // not so if it has started us in the background, which it does with SIGINT ignored.
-  const parent = sharers.find((each) => each.pid === process.ppid && !isPromptingShell(each));
   const graceMs = isIgnoredByCaller('SIGINT') ? 0 : EXIT_TRAP_MS;
   if (descriptor) await killWaiters(descriptor, ({ pid }) => graceMs > 0 && pid === parent?.pid);
   if (parent) await stopTree({ findRoots: () => liveProcesses([parent.pid]), sparesDescendants: true }, graceMs);

@@ -8,7 +8,7 @@ import { endsWithin, ignore, onAbort } from '../async.js';
 import { errnoOf } from '../errno.js';
 import { hasCode, messageOf, PathlockError } from '../errors.js';
 import { Guard, type Lease, lossGraceMs } from './guard.js';
-import { withInheritance } from './inheritance.js';
+import { inheritedStdio, withInheritance } from './inheritance.js';
 import { makePipes, type Pipe } from './pipes.js';
 import { hasTerminal, RUN_VARIABLE, sendSignal, stopTree } from './process-tree.js';
 
@@ -90,7 +90,8 @@ export class Command {
     this.#ownGroup = !interactive || !hasTerminal();
     try {
       const runs = [process.env[RUN_VARIABLE], this.#run].filter(Boolean).join(',');
-      const stdio = options.stdio.map((kind, index) => ends[index]?.theirs ?? kind);
+      const standard = options.stdio.map((kind, index) => ends[index]?.theirs ?? kind);
+      const stdio = [...standard, ...(interactive ? inheritedStdio() : [])];
       const direct = { argv, env: { ...env, [RUN_VARIABLE]: runs } };
       const launch = interactive ? withInheritance(direct) : direct;
       const [program = '', ...args] = launch.argv;

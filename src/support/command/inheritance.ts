@@ -3,9 +3,9 @@ import { constants } from 'node:os';
 import which from 'which';
 import { ignoredSignalsIn, procFile } from './process-tree.js';
 
-// A command that flock runs inherits the caller's ignored signals, limits and environment. Through Node it would lose the
-// ignored signals, the limit on open files, and any byte that is not UTF-8. This file finds out what those were, and has a
-// shell put them back and then turn into the command.
+// A command that flock runs inherits the caller's descriptors, ignored signals, limits and environment. Through Node it
+// would lose some of each. This file finds out what they were, and has a shell put back what Node cannot pass on, and then
+// turn into the command.
 
 interface Inheritance {
   ignoredSignals: number[];
@@ -25,12 +25,17 @@ const { SIGHUP, SIGCHLD } = constants.signals;
 const KEPT_BY_SHELL = /^(?!(IFS|OPTIND|PPID)=)[A-Za-z_]\w*=/;
 
 let inheritance: Inheritance | undefined;
+let descriptors: number[] = [];
 
 /** Reads the notes of cli/launcher.sh, and gives this process the environment that it was started with. */
 export function adoptLauncherNotes(): void {
   let encoded = '';
   for (let part = 1; process.env[`PATHLOCK_CALLER_${part}`]; part++) encoded += process.env[`PATHLOCK_CALLER_${part}`];
   if (encoded === '') return;
+  descriptors = (process.env.PATHLOCK_CALLER_FDS ?? '')
+    .split(' ')
+    .map(Number)
+    .filter((number) => number > 2);
   const notes = Buffer.from(encoded, 'base64');
   const cut = notes.lastIndexOf(0) + 1;
   const entries = entriesIn(notes.toString('latin1', 0, cut));
@@ -39,6 +44,12 @@ export function adoptLauncherNotes(): void {
   for (const [name, value] of original) if (process.env[name] !== value) process.env[name] = value;
   const statusAndLimits = notes.toString('latin1', cut);
   inheritance = inheritanceFrom(ignoredSignalsIn(statusAndLimits), statusAndLimits, entries);
+}
+
+/** What follows stdin, stdout and stderr in the `stdio` of a command, to give it the caller's other descriptors. */
+export function inheritedStdio(): (number | 'ignore')[] {
+  const length = Math.max(2, ...descriptors) - 2;
+  return Array.from({ length }, (_, index) => (descriptors.includes(index + 3) ? index + 3 : 'ignore'));
 }
 
 export function isIgnoredByCaller(signal: NodeJS.Signals): boolean {
