@@ -86,7 +86,7 @@ def _checking(what: str, hint: str) -> Iterator[None]:
         raise
     except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise _invalid(f"{what}: {error}", hint) from error
-    except OSError as error:
+    except Exception as error:
         raise PathlockError("CANNOT_OPEN", f"{what}: {error}", hint) from error
 
 
@@ -407,7 +407,10 @@ def _find_command() -> list[str]:
 
 def _query(**given: object) -> str:
     fields = {name: value for name, value in given.items() if value is not None}
-    return f"?{urlencode(fields)}" if fields else ""
+    if not fields:
+        return ""
+    with _checking("an option is not valid", "Give a number of seconds, or valid Unicode."):
+        return f"?{urlencode(fields)}"
 
 
 def _encode(value: object) -> bytes:
@@ -678,7 +681,7 @@ class Share(Client):
         """`data` may be a binary file of any size that is at its start, or an iterator of bytes."""
         url, body = self._url("files", path, timeout), _body_of(data)
         # Without intent, nothing may be written only where there is no file, or an empty one.
-        conditions = [{}] if body or allow_empty else [{"If-None-Match": "*"}, {"If-Match": _EMPTY_ETAG}]
+        conditions = [{}] if body or allow_empty is True else [{"If-None-Match": "*"}, {"If-Match": _EMPTY_ETAG}]
         for condition in conditions:
             try:
                 self._server.request("PUT", url, body, condition=condition)
@@ -753,7 +756,7 @@ class Share(Client):
                 return None
             if not isinstance(changed, (bytes, bytearray, memoryview)):
                 raise _wrong_result(changed, "bytes, or None to leave the file alone")
-            if content and not changed and not allow_empty:
+            if content and not changed and allow_empty is not True:
                 raise _would_empty(path)
             return bytes(changed)
 
@@ -895,7 +898,7 @@ def _texts_left(
             continue
         if not isinstance(new, str):
             raise _wrong_result(new, wanted)
-        if not _utf8(new) and old and not allow_empty:
+        if not _utf8(new) and old and allow_empty is not True:
             raise _would_empty(path)
     return [old if new is None else None if new is REMOVE else new for old, new in zip(before, results)]
 

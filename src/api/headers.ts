@@ -11,7 +11,6 @@ import type { Route } from './route.js';
 const PART_HEADERS = ['content-range', 'range', 'upload-offset', 'upload-complete', 'x-update-range'];
 const METHOD_HEADERS = ['x-http-method-override', 'x-http-method', 'x-method-override'];
 const CONDITION_HEADERS = ['if-match', 'if-none-match', 'if-unmodified-since'];
-const HTTP_DATE = /^[A-Z][a-z]+,? .* \d\d:\d\d:\d\d (GMT|\d{4})$/;
 
 export function refuseUnheededHeaders(headers: IncomingHttpHeaders, { method, isConditional }: Route): void {
   if (method === 'GET' || method === 'HEAD') return;
@@ -23,9 +22,10 @@ export function refuseUnheededHeaders(headers: IncomingHttpHeaders, { method, is
   refuseAny(METHOD_HEADERS, 'Send the request with the method that you mean.');
   if (!isConditional) refuseAny(CONDITION_HEADERS, 'Only the requests under /v1/files take conditions.');
 
-  const { 'content-encoding': coding, 'transfer-encoding': transfer, 'content-type': type = '' } = headers;
+  const { 'transfer-encoding': transfer, 'content-type': type = '' } = headers;
   const hint = 'Send the body as it is to be stored.';
-  if (coding && coding.toLowerCase() !== 'identity') {
+  const coding = headers['content-encoding'] ?? headers['content-transfer-encoding']?.toString();
+  if (coding && !/^(identity|binary|[78]bit)$/i.test(coding)) {
     const accepted = { 'accept-encoding': 'identity' };
     throw new Problem(415, 'INVALID_ARGUMENT', `the body cannot have the coding ${coding}`, hint, accepted);
   }
@@ -47,10 +47,11 @@ export function refuseOtherCharset({ 'content-type': type = '' }: IncomingHttpHe
     throw new Problem(415, 'INVALID_ARGUMENT', `JSON cannot be sent in ${charset}`, 'Send it in UTF-8.');
 }
 
-/** RFC 9110 has a date that is not valid passed over. One of its three forms names no zone, and means GMT too. */
+/** RFC 9110 has what is not a date passed over. A near miss, such as `date -R` prints, is honoured. With no zone it is GMT. */
 export function conditionsIn(headers: IncomingHttpHeaders): Conditions {
   const date = headers['if-unmodified-since'] ?? '';
-  const since = HTTP_DATE.test(date) ? Date.parse(date.replace(/( GMT)?$/, ' GMT')) : NaN;
+  const hasZone = /(GMT|UTC|Z|[+-]\d\d:?\d\d)$/.test(date);
+  const since = /\d:\d\d:\d\d/.test(date) ? Date.parse(hasZone ? date : `${date.replace(/(?<=\d)T/, ' ')} GMT`) : NaN;
   return {
     ifMatch: headers['if-match'],
     ifNoneMatch: headers['if-none-match'],

@@ -47,7 +47,7 @@ export function refuseUnsafeServer({ version, standby, readOnly, encoding }: Ser
     throw unsafe(
       label,
       'is read-only, as a retired primary is, and would grant locks that its successor has granted too',
-      'Connect to the primary. If this is the primary, turn default_transaction_read_only off for this role.',
+      'Connect to the primary. If this is the primary, turn default_transaction_read_only off where it was turned on.',
     );
   }
   if (encoding !== 'UTF8' && encoding !== 'SQL_ASCII') {

@@ -14,7 +14,7 @@ import { finishPlan } from './commit/finish.js';
 import type { AttemptPlace, Effect, Member } from './commit/members.js';
 import type { Staged } from './commit/steps.js';
 import type { Content } from './content.js';
-import { nestedWrite } from './edit.js';
+import { nestedWrite, refuseFolderPath } from './edit.js';
 import type { OpenShare } from './open-share.js';
 
 /** One file of a commit. What is written becomes its content, if its effect is `replace`. */
@@ -127,6 +127,7 @@ class CommitOfAll {
     const located = await Promise.all(
       paths.map(async (path) => {
         const given = absoluteFrom(info.root, path);
+        refuseFolderPath(given);
         const relative = await io.call('locate', given).catch(cannotWrite(given));
         return { given, relative, key: keyOf(info.id, relative) };
       }),

@@ -83,6 +83,11 @@ export function refuseEmptying(path: string, bytesIn: number, bytesOut: number, 
   });
 }
 
+export function refuseFolderPath(given: string): void {
+  if (!/\/\.?$/.test(given)) return;
+  throw new PathlockError('CANNOT_OPEN', `${given} names a folder`, { hint: 'Give the path of a file.', path: given });
+}
+
 export function nestedWrite(path: string): PathlockError {
   return new PathlockError('NESTED_LOCK', `cannot write ${path} from inside an update of it`, {
     hint: 'Return the new content instead. To make several changes under one lock, take the lock on the file, and read and write it inside that.',

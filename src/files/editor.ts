@@ -4,8 +4,7 @@ import { WaitDeadline } from '../locks/wait-deadline.js';
 import { keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom, childOf } from '../share/paths.js';
-import { PathlockError } from '../support/errors.js';
-import { type Change, type EditOptions, isBlind, nestedWrite, refuseAfterLock } from './edit.js';
+import { type Change, type EditOptions, isBlind, nestedWrite, refuseAfterLock, refuseFolderPath } from './edit.js';
 import type { PendingEdit } from './edit-batch.js';
 import { likelyRelative } from './path-locks.js';
 import { FileWriteQueue, type WriteServices } from './write-queue.js';
@@ -28,12 +27,7 @@ export class Editor {
     const retained = enclosingLocks.map(({ owner }) => owner?.retain());
     const done = new Promise<void>((resolve, reject) => {
       const given = absoluteFrom(this.#share.root, path);
-      if (/\/\.?$/.test(given)) {
-        throw new PathlockError('CANNOT_OPEN', `${given} names a folder`, {
-          hint: 'Give the path of a file.',
-          path: given,
-        });
-      }
+      refuseFolderPath(given);
       if (!options.fromRule && isBlind({ change, options })) refuseAfterLock(given);
       const deadline = new WaitDeadline(options, this.#services.locks);
       const context = new AsyncResource('pathlock.edit');

@@ -9,12 +9,14 @@ export class JsonDocument {
   readonly value: unknown;
   readonly #text: string;
   readonly #bom: string;
+  readonly #parse: (text: string) => unknown;
 
-  constructor(text = '', path: string) {
+  constructor(text = '', path: string, parse = (json: string): unknown => parseExactly(json, isUnsafe)) {
+    this.#parse = parse;
     this.#bom = text.startsWith('\ufeff') ? '\ufeff' : '';
     this.#text = text.slice(this.#bom.length);
     try {
-      this.value = this.#text.trim() ? parseExactly(this.#text, isUnsafe) : undefined;
+      this.value = this.#text.trim() ? parse(this.#text) : undefined;
     } catch (cause) {
       const hint = 'Mend the file, or change it as text with update.';
       const message = `${path} cannot be read as JSON: ${messageOf(cause)}`;
@@ -26,7 +28,7 @@ export class JsonDocument {
   textFor(after: unknown): string | undefined {
     if (this.value === undefined)
       return after === undefined ? undefined : this.#bom + new JsonRewriter('').formatFile(after);
-    const before = parseExactly(this.#text, isUnsafe);
+    const before = this.#parse(this.#text);
     if (after === undefined) {
       if (!isSameJson(before, this.value)) throw changedButNotReturned();
       return undefined;

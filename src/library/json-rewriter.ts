@@ -1,6 +1,6 @@
 import { createScanner } from 'jsonc-parser';
 import { invalidArgument } from '../support/errors.js';
-import { depthChange, stringifyExactly, tokensOf } from '../support/json.js';
+import { depthChange, isSameScalar, NumberText, stringifyExactly, tokensOf } from '../support/json.js';
 
 type Container = Record<string, unknown> | unknown[];
 
@@ -193,7 +193,7 @@ function isMostlySame(before: unknown, after: unknown): boolean {
 /** Whether `given` would be written as the value that `before` was read from. The order of keys does not count. */
 export function isSameJson(before: unknown, given: unknown): boolean {
   const after = plain(given);
-  if (!isContainer(before) || !isContainer(after)) return before === after;
+  if (!isContainer(before) || !isContainer(after)) return isSameScalar(before, after);
   if (Array.isArray(before) || Array.isArray(after)) {
     if (!Array.isArray(before) || !Array.isArray(after) || before.length !== after.length) return false;
     return before.every((item, index) => isSameJson(item, itemValue(after[index])));
@@ -204,7 +204,11 @@ export function isSameJson(before: unknown, given: unknown): boolean {
 }
 
 export function isContainer(value: unknown): value is Container {
-  return typeof value === 'object' && value !== null;
+  return typeof value === 'object' && value !== null && !(value instanceof NumberText);
+}
+
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return isContainer(value) && !Array.isArray(value);
 }
 
 /** `JSON.stringify` would write these as `null` or `{}`. */

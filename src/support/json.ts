@@ -35,6 +35,30 @@ export class NumberText {
   }
 }
 
+/** Whether two scalars are the same. Numbers count by their exact values, however they are held or spelt. */
+export function isSameScalar(one: unknown, other: unknown): boolean {
+  if (one === other) return true;
+  if (typeof one === typeof other && !(one instanceof NumberText)) return false;
+  const value = exactValue(one);
+  return value !== undefined && value === exactValue(other);
+}
+
+/** A number's digits without the zeros around them, and its exponent. */
+function exactValue(scalar: unknown): string | undefined {
+  const isPlain = typeof scalar === 'number' || typeof scalar === 'bigint';
+  const text = scalar instanceof NumberText ? scalar.text : isPlain ? String(scalar) : '';
+  const [, sign, whole, fraction = '', exponent = '0'] = /^(-?)(\d+)(?:\.(\d+))?(?:e([+-]?\d+))?$/i.exec(text) ?? [];
+  if (whole === undefined) return undefined;
+  const digits = whole + fraction;
+  const [start, end] = [digits.search(/[1-9]/), digits.search(/[1-9]0*$/) + 1];
+  return start < 0 ? '0' : `${sign}${digits.slice(start, end)}e${Number(exponent) + whole.length - end}`;
+}
+
+/** For a document that is to be patched, in which two numbers that differ must not pass for the same. */
+export function parseWithoutRounding(text: string): unknown {
+  return /[\d.]{16}|\de[+-]?\d{3}/i.test(text) ? parseKeepingNumbers(text) : JSON.parse(text);
+}
+
 /** For a value that is to be written into a document with each number as it is spelt here. */
 export function parseKeepingNumbers(text: string): unknown {
   const plain: unknown = JSON.parse(text);

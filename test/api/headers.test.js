@@ -23,6 +23,7 @@ test('a body that a header makes a part, or wraps, is refused', async ({ world }
     [400, { 'x-http-method-override': 'DELETE' }],
     [415, { 'content-encoding': 'gzip' }, gzipSync('{"new":2}')],
     [415, { 'content-type': 'Multipart/Form-Data; boundary=x' }],
+    [415, { 'content-transfer-encoding': 'base64' }],
     [501, { 'transfer-encoding': 'gzip, chunked' }],
   ]) {
     const answers = [await call('POST', `${hold}/commit`, body, headers)];
@@ -79,6 +80,8 @@ test('conditions are judged as RFC 9110 has it', async ({ world }) => {
     [{ 'if-unmodified-since': earlier }, 412, 412],
     [{ 'if-unmodified-since': 'Sunday, 01-Mar-20 11:59:59 GMT' }, 412, 412],
     [{ 'if-unmodified-since': 'Sun Mar  1 11:59:59 2020' }, 412, 412],
+    [{ 'if-unmodified-since': 'Sun, 01 Mar 2020 12:59:59 +0100' }, 412, 412],
+    [{ 'if-unmodified-since': 'no date' }, 200, 204],
     [{ 'if-unmodified-since': same }, 200, 204],
     [{ 'if-unmodified-since': earlier, 'if-match': ETAG }, 200, 204],
   ]) {

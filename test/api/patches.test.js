@@ -54,6 +54,25 @@ test('what RFC 6901 and RFC 6902 make an error changes nothing', async ({ world 
   expect(world.read('f')).toBe(document);
 });
 
+test('numbers that round to the same double are told apart', async ({ world }) => {
+  const { file } = await served(world);
+  const [early, late] = ['1700000000.123456789', '1700000000.123456799'];
+  for (const [before, patch, status, after = before] of [
+    [`{"at":${early}}`, `{"at":${late}}`, 200, `{"at":${late}}`],
+    [`[${early},${late}]`, '[{"op":"remove","path":"/0"}]', 200, `[${late}]`],
+    [`[${early},${late}]`, '[{"op":"move","from":"/0","path":"/1"}]', 200, `[${late},${early}]`],
+    [`[${early}]`, `[{"op":"test","path":"/0","value":${late}}]`, 409],
+    [`[${early}]`, `[{"op":"test","path":"/0","value":${early}00e0}]`, 200],
+    ['[1e400]', '[{"op":"test","path":"/0","value":2e400}]', 409],
+    ['[1e23]', `[{"op":"test","path":"/0","value":1${'0'.repeat(23)}}]`, 200],
+    ['["1"]', '[{"op":"test","path":"/0","value":1}]', 409],
+  ]) {
+    world.write('f', before);
+    const answer = await file('PATCH', 'f', patch, patch[0] === '[' ? OPERATIONS : MERGE);
+    expect([answer.status, world.read('f')], patch).toEqual([status, after]);
+  }
+});
+
 test('any JSON value can be a document, or take the place of one', async ({ world }) => {
   const { file } = await served(world);
   for (const [before, patch, type, after] of [

@@ -86,12 +86,17 @@ test('no mistaken argument changes a file, and each is a PathlockError', async (
     ],
     WRITE_FAILED: [
       'share.write("f", "")',
+      'share.write("f", "", allow_empty="no")',
       'share.write("f", io.BytesIO())',
       'share.update("f", lambda text: "")',
       'share.update_bytes("f", lambda content: b"")',
       'share.update_all(["f"], lambda texts: [""])',
     ],
-    CANNOT_OPEN: ['share.write("f", failing(ConnectionResetError))'],
+    CANNOT_OPEN: [
+      'share.write("f", failing(ConnectionResetError))',
+      'share.write("f", failing(EOFError))',
+      'share.move("f", "new/")',
+    ],
   };
   const calls = Object.values(mistakes).flat();
   const program = `

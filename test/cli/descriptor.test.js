@@ -71,6 +71,20 @@ test('the lock stays on its path when the file is replaced', async ({ world }) =
   expect((await shell(world, 'exec 9>f; echo > g; mv g f; L 9; probe').done).stdout).toBe('1 ');
 });
 
+test('a descriptor whose file a network client has hidden is not locked under that name', async ({ world }) => {
+  const script = 'exec 9>f; mv f .nfs00000000001234560000000a; L -n 9; echo $?';
+  expect(await shell(world, script).done).toMatchObject({
+    stdout: '65\n',
+    stderr: expect.stringContaining('replaced'),
+  });
+});
+
+test("the keeper's own signal does not free the lock when someone else sends it", async ({ world }) => {
+  await shell(world, 'exec 9>f; L 9; echo held; read -r _').prints('held');
+  process.kill(await keeperOf(world), 'SIGUSR2');
+  expect((await world.cli(['lock', '-w', '0.5', 'f', 'true'])).status).toBe(1);
+});
+
 async function keeperOf(world, { granted = true } = {}) {
   const [{ name }] = await world.sql(`select application_name as name from pg_stat_activity where pid = $1`, [
     (await world.advisoryLocks()).find((lock) => lock.granted === granted).pid,

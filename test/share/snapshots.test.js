@@ -36,8 +36,9 @@ test('a new share is made above the snapshots of an old one', async ({ world }) 
 
 test("a crashed job's attempt is not looked for in a snapshot", async ({ world }) => {
   const config = world.config({ mergeInto: 'books/ledger', onSuccess: 'delete' });
+  world.write('books/ledger', 'first\n');
   world.write('in/a', 'order\n');
-  await world.once(config, { faults: [{ call: 'link|rename', path: 'books/ledger$', then: 'kill' }] });
+  await world.once(config, { faults: [{ call: 'rename', path: 'committed$', then: 'kill' }] });
   takeSnapshot(world, '.snapshot/daily.0');
   const snapshot = world.list('.snapshot');
   fs.rmSync(world.path('books'), { recursive: true });

@@ -1,7 +1,7 @@
+import { isObject, isSameJson } from '../../library/json-rewriter.js';
 import { invalidArgument, PathlockError } from '../../support/errors.js';
 import { depthChange, tokensOf } from '../../support/json.js';
 import { LIMITS } from '../limits.js';
-import { isEqual, isObject } from './values.js';
 
 // JSON Patch (RFC 6902), with its pointers (RFC 6901). A patch that no document could make valid is an invalid argument,
 // and one that does not fit this document is a conflict.
@@ -78,7 +78,7 @@ class Patching {
         if (path.length === operation.from.length && startsWith(path, operation.from)) return void this.#get(path);
         return this.#add(path, this.#remove(operation.from));
       case 'test':
-        if (!isEqual(this.#get(path), operation.value)) throw this.#conflict('the value there is another');
+        if (!isSameJson(this.#get(path), operation.value)) throw this.#conflict('the value there is another');
     }
   }
 

@@ -1,4 +1,4 @@
-import { isObject } from './values.js';
+import { isObject } from '../../library/json-rewriter.js';
 
 /** RFC 7396. Entries, unlike assignments, take `__proto__` for a key like any other. */
 export function mergePatch(document: unknown, patch: unknown): unknown {

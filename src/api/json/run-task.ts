@@ -17,10 +17,11 @@ let pool: Promise<Piscina> | undefined;
 /** `mayGrow` says that a small input does not make it a small task. */
 export function runTask<Name extends keyof Tasks>(
   name: Name,
-  input: Parameters<Tasks[Name]>[0] & { content?: Uint8Array | undefined },
+  input: Parameters<Tasks[Name]>[0],
   { signal, mayGrow = false }: { signal: AbortSignal; mayGrow?: boolean },
 ): ReturnType<Tasks[Name]> | Promise<ReturnType<Tasks[Name]>> {
-  const isSmall = !mayGrow && input.body.length + (input.content?.length ?? 0) <= INLINE_BYTES;
+  const parts = Object.values(input) as ({ length?: number } | undefined)[];
+  const isSmall = !mayGrow && parts.reduce((sum, part) => sum + (part?.length ?? 0), 0) <= INLINE_BYTES;
   return (isSmall ? tasks[name](input as never) : runOnThread(name, input, signal)) as ReturnType<Tasks[Name]>;
 }
 

@@ -1,13 +1,13 @@
 import { refuseOverSize } from '../../files/edit.js';
 import { toText } from '../../library/formats.js';
 import { JsonDocument } from '../../library/json-document.js';
+import { isObject } from '../../library/json-rewriter.js';
 import { invalidArgument, messageOf, PathlockError } from '../../support/errors.js';
-import { compactJson, depthChange, parseKeepingNumbers, tokensOf } from '../../support/json.js';
+import { compactJson, depthChange, parseKeepingNumbers, parseWithoutRounding, tokensOf } from '../../support/json.js';
 import { decodeUtf8, plural } from '../../support/text.js';
 import { LIMITS } from '../limits.js';
 import { applyOperations, operationsIn } from './json-patch.js';
 import { mergePatch } from './merge-patch.js';
-import { isObject } from './values.js';
 
 // The work on JSON whose cost the client decides. run-task.ts chooses the thread that each of these runs on.
 
@@ -32,7 +32,9 @@ export const tasks = {
   change({ kind, body, content, path }: JsonChange & { content: Uint8Array | undefined; path: string }): Uint8Array {
     const [text, given] = withBody(body, (json) => [json, parseKeepingNumbers(json)] as const);
     try {
-      const document = new JsonDocument(content && toText(content, path), path);
+      // A client that sends the whole value has rounded its numbers, and those that it has left alone keep their text.
+      const parse = kind === 'value' ? undefined : parseWithoutRounding;
+      const document = new JsonDocument(content && toText(content, path), path, parse);
       const changed = Buffer.from(document.textFor(CHANGES[kind](document.value, given, text))!);
       refuseOverSize(`the new content of ${path}`, changed.length, LIMITS.wholeBytes);
       return changed;
@@ -44,6 +46,8 @@ export const tasks = {
   },
 
   message: ({ body }: { body: Uint8Array }): string => withBody(body, (text) => (JSON.parse(text), compactJson(text))),
+
+  showTexts: (texts: (string | undefined)[]): Uint8Array => Buffer.from(`${JSON.stringify({ texts })}\n`),
 
   /** The result of an edit of `count` files. */
   texts({ body, count }: { body: Uint8Array; count: number }): (string | null)[] {

@@ -3,12 +3,12 @@ import { outerLocks } from '../../locks/nesting.js';
 import type { WaitOptions } from '../../locks/wait-deadline.js';
 import { deferred } from '../../support/async.js';
 import { invalidArgument, PathlockError } from '../../support/errors.js';
-import { type Exchange, heldReply, jsonReply, NO_CONTENT, type Reply } from '../exchange.js';
+import { type Exchange, heldReply, NO_CONTENT, type Reply } from '../exchange.js';
 import type { Hold, Holds, Reservation } from '../holds.js';
 import { runTask } from '../json/run-task.js';
 import { LIMITS } from '../limits.js';
 import type { ApiServices, Route } from '../route.js';
-import { BYTES_TYPE, refuseTooMuchText, severalPaths } from './files.js';
+import { BYTES_TYPE, refuseTooMuchText, severalPaths, textsReply } from './files.js';
 
 // An edit is an update whose function runs in the client. The first request is answered from inside the update, with the
 // content. The update then waits for the second request, which brings the result and is answered after the commit.
@@ -16,7 +16,7 @@ import { BYTES_TYPE, refuseTooMuchText, severalPaths } from './files.js';
 interface RemoteUpdate<Before, After> {
   paths: string[];
   update(change: (before: Before) => Promise<After | undefined>, options: WaitOptions): Promise<unknown>;
-  show(before: Before): Omit<Reply, 'status'>;
+  show(before: Before): Promise<Reply> | Omit<Reply, 'status'>;
   /** Reads the client's result. */
   receive(commit: Exchange, before: Before): Promise<After>;
 }
@@ -50,7 +50,7 @@ async function editSeveral(exchange: Exchange, { shares, holds }: ApiServices): 
   return begin<(string | undefined)[], (string | null)[]>(exchange, holds, {
     paths,
     update: (change, options) => updateTexts(share, paths, change, options),
-    show: (texts) => jsonReply({ texts }),
+    show: (texts) => textsReply(exchange, texts),
     receive: async (commit) =>
       runTask('texts', { body: await commit.jsonBytes(), count: paths.length }, commit.connection),
   });
@@ -63,13 +63,15 @@ function begin<Before, After>(exchange: Exchange, holds: Holds, remote: RemoteUp
   const askClient = async (reservation: Reservation, before: Before, lost: AbortSignal): Promise<After | undefined> => {
     if (hasBegun) throw mustStartAgain(remote.paths[0]!);
     hasBegun = true;
+    const locks = outerLocks();
+    // The lease starts only once the answer is ready.
+    const shown = await remote.show(before);
     const result = deferred<After | undefined>();
     const finish = (hold: Hold, after: After | undefined): Promise<Reply> => {
       hold.end();
       result.resolve(after);
       return updating.then(() => NO_CONTENT);
     };
-    const locks = outerLocks();
     const hold = reservation.open({
       endings: {
         commit: async (commit, hold) => finish(hold, await remote.receive(commit, before)),
@@ -79,7 +81,7 @@ function begin<Before, After>(exchange: Exchange, holds: Holds, remote: RemoteUp
       signals: [lost, locks[0]?.owner?.signal],
       onLoss: result.reject,
     });
-    begun.resolve(heldReply(hold, remote.show(before)));
+    begun.resolve(heldReply(hold, shown));
     return result.promise.finally(() => hold.users.idle());
   };
 

@@ -6,7 +6,7 @@ import { moveFile, removeFile } from '../../files/move-remove.js';
 import type { OpenShare } from '../../files/open-share.js';
 import { Spool } from '../../files/spool.js';
 import { toText } from '../../library/formats.js';
-import { type Exchange, JSON_TYPE, jsonReply, NO_CONTENT, type Reply } from '../exchange.js';
+import { type Exchange, JSON_TYPE, NO_CONTENT, type Reply } from '../exchange.js';
 import { runTask } from '../json/run-task.js';
 import type { ChangeKind } from '../json/tasks.js';
 import { IN_MEMORY_BYTES, LIMITS } from '../limits.js';
@@ -114,7 +114,14 @@ async function readSeveral(exchange: Exchange, { shares }: ApiServices): Promise
   const { share, paths } = await shares.findAll((await exchange.jsonOf(severalPaths)).paths);
   await refuseTooMuchText(share, paths);
   const contents = await exchange.underLocks((options) => share.readAll(paths, options));
-  return jsonReply({ texts: contents.map((bytes, index) => (bytes ? toText(bytes, paths[index]!) : null)) });
+  return textsReply(
+    exchange,
+    contents.map((bytes, index) => bytes && toText(bytes, paths[index]!)),
+  );
+}
+
+export async function textsReply({ connection }: Exchange, texts: (string | undefined)[]): Promise<Reply> {
+  return { status: 200, headers: JSON_TYPE, body: await runTask('showTexts', texts, connection) };
 }
 
 async function move(exchange: Exchange, { shares }: ApiServices): Promise<Reply> {

@@ -64,7 +64,7 @@ export class LineAppender {
     } catch (error) {
       this.#stopReading.abort(error);
       await this.#printWhatIsLeft();
-      throw this.#log.doubt ?? error;
+      throw this.#log.doubt?.error ?? error;
     } finally {
       await this.#log.close();
     }
@@ -128,7 +128,8 @@ export class LineAppender {
         const isOver = signal.aborted || now() - started >= (this.#timeout ?? Infinity) || error.code === 'TIMEOUT';
         if (isOver || this.#isMistake(error)) throw error;
         const cause = rootErrno(error) ?? error.code;
-        if (cause !== told) note(`will keep trying: ${error === this.#log.doubt ? error.message : explain(error)}`);
+        if (cause !== told)
+          note(`will keep trying: ${error === this.#log.doubt?.error ? error.message : explain(error)}`);
         told = cause;
       }
       await pause(delayMs, signal);
@@ -147,7 +148,9 @@ export class LineAppender {
   async #printWhatIsLeft(): Promise<void> {
     const left = Buffer.concat([this.#buffer.content, this.#overflow]);
     if (left.length === 0) return;
-    note(`the ${plural(left.length, 'byte')} that could not be appended are on stdout`);
+    const doubtful = this.#log.doubt?.bytes.length;
+    note(`the ${plural(left.length, 'byte')} that are left follow on stdout`);
+    if (doubtful) note(`the first ${plural(doubtful, 'byte')} of those may reach the file all the same`);
     await write(left).catch(ignore);
   }
 }

@@ -7,13 +7,18 @@ import { fileError } from '../../support/errno.js';
 import type { DatabaseFlags } from '../options.js';
 import { waitNotice } from '../waiting.js';
 
-/** The file that `append --lines` writes. Each call may be repeated after any error, and no line is appended twice. */
+/** An append that has failed in such a way that it may still land, as when the disk filled up during it. */
+interface Doubt {
+  error: OutcomeUnknown;
+  bytes: Buffer;
+}
+
+/** The file that `append --lines` writes. Each call may be repeated after any error. */
 export class LogFile {
   readonly #path: string;
   readonly #flags: DatabaseFlags;
   #opened: { runtime: Runtime; share: OpenShare } | undefined;
-  /** An append that has failed in such a way that it may still have landed, as when the disk filled up during it. */
-  #doubtful: { error: OutcomeUnknown; bytes: Buffer } | undefined;
+  #doubtful: Doubt | undefined;
 
   /** `path` is absolute. */
   constructor(path: string, flags: DatabaseFlags) {
@@ -21,9 +26,8 @@ export class LogFile {
     this.#flags = flags;
   }
 
-  /** The error of an append whose outcome is still unknown. */
-  get doubt(): OutcomeUnknown | undefined {
-    return this.#doubtful?.error;
+  get doubt(): Doubt | undefined {
+    return this.#doubtful;
   }
 
   async open(wait: WaitOptions): Promise<OpenShare> {

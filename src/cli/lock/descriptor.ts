@@ -12,6 +12,11 @@ const [F_SETFD, F_GETFL, F_SETFL, F_SETOWN, F_GETOWN] = [2, 3, 4, 8, 9];
 const FD_CLOEXEC = 1;
 const { O_NONBLOCK } = fs.constants;
 
+/** On CIFS, an update moves the old version into a folder of its own, under the same name. */
+const SET_ASIDE = /\/\.pathlock-stage\/[^/]+\.aside\//;
+/** What a network client, or a rule, calls a file that has lost its name while it is open. Nobody else would lock that. */
+const HIDDEN_NAME = /\/(\.nfs[0-9a-f]{8,}|\.__smb[0-9A-F]+|\.fuse_hidden[0-9a-f]+|\.pathlock-.*)$/;
+
 /** A process, with one of its descriptors. */
 export interface Sharer extends Process {
   descriptor: string;
@@ -58,7 +63,12 @@ export class Descriptor {
   /** Where it was opened. An update may have replaced the file since, and the lock is on the path. */
   get path(): string {
     const link = this.#link;
-    return ignoring(['ENOENT'], () => fs.lstatSync(link)) ? link : link.replace(/ \(deleted\)$/, '');
+    const named = ignoring(['ENOENT'], () => fs.lstatSync(link)) ? link : link.replace(/ \(deleted\)$/, '');
+    const path = named.replace(SET_ASIDE, '/');
+    if (!HIDDEN_NAME.test(path)) return path;
+    throw new PathlockError('BAD_DESCRIPTOR', `the descriptor's file has been replaced, and is now ${path}`, {
+      hint: 'Open it again, or better, lock a file that is never replaced, such as NAME.lock.',
+    });
   }
 
   get owner(): number {

@@ -26,7 +26,10 @@ const CHECK_EVERY_MS = 15;
 
 export async function keep(flags: LockFlags): Promise<number> {
   const descriptor = await Descriptor.open(KEPT_DESCRIPTOR);
-  const unlocked = trapSignals([UNLOCK_SIGNAL]).stop;
+  const unlocking = new AbortController();
+  const unlocked = unlocking.signal;
+  // Only `pathlock lock -u` takes our name off the open file, so the same signal from anyone else frees nothing.
+  process.on(UNLOCK_SIGNAL, () => descriptor.owner !== process.pid && unlocking.abort());
   const ended = trapSignals().stop;
   const waiting = linkedController(ended);
   // Two commands may ask for the lock on one open file at once. The keeper that the file names as its owner serves both.

@@ -33,7 +33,10 @@ export async function lockDescriptor(number: number, flags: LockFlags): Promise<
     const kept = titleOf(keeper);
     if (!flags.unlock && kept === keeperTitle(flags)) return (status = 0);
     // As with flock, a lock of another kind is given up before the new one is asked for.
-    if (kept !== undefined) sendSignal(keeper, UNLOCK_SIGNAL);
+    if (kept !== undefined) {
+      descriptor.owner = 0;
+      sendSignal(keeper, UNLOCK_SIGNAL);
+    }
     while (titleOf(keeper) !== undefined) await pause(POLL_MS);
     if (flags.unlock) return (status = 0);
     if (flags.oncePer !== undefined)
