@@ -47,7 +47,10 @@ export function refuseOtherCharset({ 'content-type': type = '' }: IncomingHttpHe
     throw new Problem(415, 'INVALID_ARGUMENT', `JSON cannot be sent in ${charset}`, 'Send it in UTF-8.');
 }
 
-/** RFC 9110 has what is not a date passed over. A near miss, such as `date -R` prints, is honoured. With no zone it is GMT. */
+/**
+ * What is not a date is passed over, as RFC 9110 requires. A near miss, such as `date -R` prints, is honoured. A date with
+ * no zone is in GMT.
+ */
 export function conditionsIn(headers: IncomingHttpHeaders): Conditions {
   const date = headers['if-unmodified-since'] ?? '';
   const hasZone = /(GMT|UTC|Z|[+-]\d\d:?\d\d)$/.test(date);

@@ -34,7 +34,7 @@ export async function etagOf(
   return `"${digest.digest('hex')}"`;
 }
 
-/** Copies the latest version of a file, so that a slow reader keeps nothing open on the share. Resolves to nothing if it is absent. */
+/** Copies the latest version of a file, if there is one, so that a slow reader keeps nothing open on the share. */
 export function readInto(share: OpenShare, path: string, spool: Spool): Promise<Version | undefined> {
   return share.readWith(path, async (content, length) => {
     await spool.clear();

@@ -26,7 +26,9 @@ const stepsSql = (join: string): string => `
       when 'S' then pg_advisory_unlock_shared(key)
       ${join}
     end)) as refused,
-    case when $1 ~ '[xsj]' then pathlock.may_guard_paths(array(select key from steps where action in ('x', 's', 'j'))) end as guarded`;
+    case when $1 ~ '[xsj]' then
+      pathlock.may_guard_paths(array(select key from steps where action in ('x', 's', 'j')))
+    end as guarded`;
 const STEPS = { name: 'lock steps', text: stepsSql('') };
 /** A second form of the statement, because the subquery makes it half as slow again even when no step uses it. */
 const STEPS_WITH_JOINS = {

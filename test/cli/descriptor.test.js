@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
+import { procFile } from '../../dist/support/command/process-tree.js';
 import { CLI, isAlive } from '../support/child.js';
 import { isRoot } from '../support/cluster.js';
 import { range, test, until } from '../support/world.js';
@@ -92,8 +93,8 @@ async function keeperOf(world, { granted = true } = {}) {
   return Number(name.split(':')[1]);
 }
 
-const childrenOf = (pid) => fs.readFileSync(`/proc/${pid}/task/${pid}/children`, 'latin1').match(/\d+/g) ?? [];
-const parentOf = (pid) => Number(/PPid:\s*(\d+)/.exec(fs.readFileSync(`/proc/${pid}/status`, 'latin1'))[1]);
+const childrenOf = (pid) => procFile(pid, `task/${pid}/children`).match(/\d+/g) ?? [];
+const parentOf = (pid) => Number(/PPid:\s*(\d+)/.exec(procFile(pid, 'status'))[1]);
 
 describe('all that have the descriptor are stopped before a successor starts', () => {
   // Each worker has left the shell's family and session, and answers TERM by starting another.
@@ -113,6 +114,16 @@ describe('all that have the descriptor are stopped before a successor starts', (
 
   test.for(['SIGKILL', 'SIGSTOP', 'SIGTERM'])('if the keeper gets %s', async (signal, { world }) => {
     process.kill(await holding(world), signal);
+    expect(await survivors(world)).toEqual([]);
+  });
+
+  test('if both the keeper and its guard are killed, as pkill -f does', async ({ world }) => {
+    const keeper = await holding(world);
+    const [guard] = childrenOf(keeper);
+    await until('its timer is running', () => childrenOf(guard).some((timer) => childrenOf(timer).length > 0));
+    process.kill(keeper, 'SIGSTOP');
+    const named = [guard, ...childrenOf(guard), keeper].filter((pid) => procFile(pid, 'cmdline').includes('pathlock'));
+    for (const pid of named) process.kill(pid, 'SIGKILL');
     expect(await survivors(world)).toEqual([]);
   });
 

@@ -50,23 +50,11 @@ describe("a displaced writer cannot land between the next holder's plain read an
   });
 });
 
-test("a write from inside an update is evicted by that file's next update", async ({ world }) => {
-  world.write('n', '0');
-  const late = world.script(({ share }) => share.update('index', () => share.write('n', 'late')).catch(() => {}), {
-    faults: FREEZE_AT_RENAME,
-  });
-  await late.stopped();
-  await world.terminateHolders();
-  const share = await world.open();
-  await share.update('index', async () => {
-    void late.kill('SIGCONT');
-    await world.waiters(1);
-    expect(world.read('n')).toBe('0');
-  });
-});
-
-test("a write to another share from inside an update is evicted by that file's next update", async ({ world }) => {
-  const other = `${world.top}/other`;
+test.for([
+  ['its share', '.'],
+  ['another share', '../other'],
+])("a write to %s from inside an update is evicted by that file's next update", async ([, folder], { world }) => {
+  const other = world.path(folder);
   await world.cli(['init', other]);
   world.write(`${other}/n`, '0');
   const write = async ({ share, openShare, given }) => {

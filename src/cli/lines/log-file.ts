@@ -34,7 +34,10 @@ export class LogFile {
     return (this.#opened ??= await Runtime.forPath(this.#path, this.#flags, wait)).share;
   }
 
-  /** Appends `bytes`, or settles the append that is in doubt, whose bytes they start with. Resolves to how many are in the file. */
+  /**
+   * Resolves to how many of `bytes` are now in the file. While an earlier append of the first of them is in doubt, this
+   * only finds out what has become of that one.
+   */
   async append(bytes: Buffer, wait: WaitOptions): Promise<number> {
     const share = await this.open(wait);
     if (this.#doubtful) {

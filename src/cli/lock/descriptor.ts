@@ -93,7 +93,8 @@ export class Descriptor {
 
   /**
    * The other processes that have this open file, as far as this user may look. The oldest comes first. A process can pass
-   * the file to a child and exit while /proc is being read, so none is proved only by a listing with no new process in it.
+   * the file to a child and exit while /proc is being read. So before it says that there is none, this lists the processes
+   * again until no new one has appeared.
    */
   findSharers(isLeftOut: (each: Process) => boolean): Sharer[] {
     const link = this.#link;

@@ -17,10 +17,12 @@ export interface GuardedView {
  */
 const LATEST_WRITES = 8;
 
+/** `offset 0` keeps PostgreSQL from turning the test into a join, which would read every row of the lock. */
 export async function listGuardedShares(locks: Queryable, keys: Key[]): Promise<{ key: Key; shareId: string }[]> {
   const text = `
     select ($2::text[])[position] as key, shares.share_id as "shareId"
-    from unnest($1::bigint[]) with ordinality as keys (key, position), (select distinct share_id from pathlock.share_folders) shares
+    from unnest($1::bigint[]) with ordinality as keys (key, position),
+      (select distinct share_id from pathlock.share_folders) shares
     where exists (select from pathlock.guarded_paths where (lock_key, share_id) = (keys.key, shares.share_id) offset 0)`;
   return locks.query({ name: 'list guarded shares', text }, [keys.map(keyNumber), keys]);
 }
@@ -33,7 +35,8 @@ export async function listUnrefreshed(
   const text = `
     with bounds as (
       select (select max(serial) from pathlock.guarded_paths where lock_key = $1 and share_id = $2) as latest,
-        coalesce((select serial from pathlock.guarded_refreshes where (lock_key, share_id, mount) = ($1, $2, $3)), 0) as seen)
+        (select coalesce(max(serial), 0) from pathlock.guarded_refreshes
+         where (lock_key, share_id, mount) = ($1, $2, $3)) as seen)
     select path, latest::text, bool_or(serial <= latest - ${LATEST_WRITES}) as "isEarlier"
     from bounds, pathlock.guarded_paths
     where lock_key = $1 and share_id = $2 and serial > least(seen, latest - ${LATEST_WRITES}) group by path, latest`;

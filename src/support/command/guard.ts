@@ -34,14 +34,14 @@ export type Guarded = { run: string } | { descriptor: number; env: Record<string
 
 // Each line is the seconds that the lease has left, and the command's pid. End of input means that the owner died,
 // and a timer that runs out means that it froze. A shell costs a millisecond to start; Node is started only to kill.
+// A timer has the sockets too, and no "pathlock" in its arguments, so it outlives a `pkill -f` of the owner and the guard.
 const SCRIPT = `
-trap 'exec "$@" $pid' USR1
 while read -r seconds next; do
-  pid=$next
-  [ -z "$timer" ] || kill "$timer"
-  (sleep "$seconds" && kill -USR1 $$) & timer=$!
+  pid=$next earlier=$timer
+  /bin/sh -c 'sleep "$1" && shift && exec "$GUARD_NODE" "$GUARD_REAPER" "$@"' timer "$seconds" "$@" $pid & timer=$!
+  [ -z "$earlier" ] || kill "$earlier"
 done
-kill -USR1 $$`;
+exec "$GUARD_NODE" "$GUARD_REAPER" "$@" $pid`;
 
 /**
  * A process that stops a command when this one cannot, because it was killed or frozen. It holds copies of the lease's
@@ -94,14 +94,24 @@ export class Guard {
   #start(): ChildProcess {
     const [lease, guarded, startedAt] = [this.#lease, this.#guarded, now()];
     const graceMs = String(Math.min(lossGraceMs(lease), ORPHAN_GRACE_MS));
-    const [reaper, descriptors] =
+    const { reaper, args, descriptors, env } =
       'run' in guarded
-        ? [[bundledProgram('reaper'), guarded.run, graceMs], []]
-        : [[bundledProgram('descriptor-reaper'), graceMs, String(process.pid)], [guarded.descriptor]];
-    const shell = spawn('/bin/sh', ['-c', SCRIPT, 'pathlock-guard', process.execPath, ...reaper], {
+        ? { reaper: bundledProgram('reaper'), args: [guarded.run, graceMs], descriptors: [], env: {} }
+        : {
+            reaper: bundledProgram('descriptor-reaper'),
+            args: [graceMs, String(process.pid)],
+            descriptors: [guarded.descriptor],
+            env: guarded.env,
+          };
+    const shell = spawn('/bin/sh', ['-c', SCRIPT, 'pathlock-guard', ...args], {
       detached: true,
       cwd: '/',
-      env: { ...('env' in guarded && guarded.env), PATH: `/usr/bin:/bin:${process.env.PATH ?? ''}` },
+      env: {
+        ...env,
+        PATH: `/usr/bin:/bin:${process.env.PATH ?? ''}`,
+        GUARD_NODE: process.execPath,
+        GUARD_REAPER: reaper,
+      },
       stdio: ['pipe', 'ignore', 'ignore', ...descriptors, ...lease.sockets()],
     });
     shell.on('error', ignore).stdin?.on('error', ignore);
