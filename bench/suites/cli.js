@@ -15,10 +15,10 @@ export default async function cli(bench, only) {
     'pathlock lock f true': [CLI, 'lock', `${root}/f`, 'true'],
     'withlock f -- true': [`${PROJECT}/node_modules/.bin/withlock`, 'f', '--db', url, '--', 'true'],
     'pathlock update f -- cat': [CLI, 'update', '--initial', 'x', `${root}/f`, '--', 'cat'],
-    'node -e 0': ['-e', '0'],
+    'node -e 0': [process.execPath, '-e', '0'],
   };
   const results = await interleave(Object.keys(commands), 40, (name) =>
-    timed(() => execFileSync(process.execPath, commands[name], { env })),
+    timed(() => execFileSync(commands[name][0], commands[name].slice(1), { env })),
   );
   const rows = Object.entries(results).map(([name, times]) => [name, median(times)]);
   printTable('A whole process', [['', 'ms'], ...rows], `${figure(rows[0][1] / rows[1][1])} of withlock's time`);

@@ -253,25 +253,32 @@ test('a plain read under NAME.lock is fresh, though plain programs write NAME', 
   assert.deepEqual(await countUnder(`${file}.lock`, file, store), [1, 2, 3, 4]);
 });
 
-test('a write is refused if a plain read under its lock was stale', async (t) => {
-  const stores = {
-    write: (file, text) => b.write(file, text),
-    move: (file, text) => (fs.writeFileSync(`${B}/${file}.new`, text), b.move(`${file}.new`, file)),
-  };
-  for (const [name, store] of Object.entries(stores)) {
-    const [file, lock] = [`${newFolder()}/n`, `${newFolder()}/job`];
-    await a.write(file, '1');
-    await b.read(file);
-    fs.linkSync(`${A}/${file}`, `${A}/${file}.backup`);
-    peek(`${B}/${file}`);
-    await a.write(file, '5');
-    const count = () => b.withLock(lock, () => store(file, String(Number(fs.readFileSync(`${B}/${file}`)) + 1)));
-    await count().catch(
-      (error) => (assert.match(error.message, /earlier version/), t.diagnostic(`${name} was refused`), count()),
-    );
-    assert.equal(stored(file), '6', name);
-  }
-});
+// The check needs the cache to be stale still. GlusterFS renews its own within a second, and NFS renews a folder's
+// when a file is created in it, so the new version is drafted elsewhere.
+test(
+  'a write is refused while the cache that a plain read came from is stale',
+  { skip: setup === 'gluster' },
+  async (t) => {
+    const draft = `${newFolder()}/draft`;
+    const stores = {
+      write: (file, text) => b.write(file, text),
+      move: (file, text) => (fs.writeFileSync(`${B}/${draft}`, text), b.move(draft, file)),
+    };
+    for (const [name, store] of Object.entries(stores)) {
+      const [file, lock] = [`${newFolder()}/n`, `${newFolder()}/job`];
+      await a.write(file, '1');
+      await b.read(file);
+      fs.linkSync(`${A}/${file}`, `${A}/${file}.backup`);
+      peek(`${B}/${file}`);
+      await a.write(file, '5');
+      const count = () => b.withLock(lock, () => store(file, String(Number(fs.readFileSync(`${B}/${file}`)) + 1)));
+      await count().catch(
+        (error) => (assert.match(error.message, /earlier version/), t.diagnostic(`${name} was refused`), count()),
+      );
+      assert.equal(stored(file), '6', name);
+    }
+  },
+);
 
 test('a file that is open on either client can be replaced, and is never lost', async () => {
   // CIFS hands out an open handle again to whoever asks with the same flags, and the last ones are pathlock's own.

@@ -1,17 +1,20 @@
 import fs from 'node:fs';
 import { getAttributeSync, setAttributeSync } from '@napi-rs/xattr';
+import { isRegular } from '../../share/file-stat.js';
 import { closeQuietly, withDescriptor } from '../../support/close-quietly.js';
 import { ignoring, isErrno, READ_ONLY } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { blockFor, now } from '../../support/time.js';
 import type { Driver } from './driver.js';
-import { type Folder, pathOf } from './folder.js';
+import { type Folder, O_PATH, pathOf, statOpen } from './folder.js';
 import { flagsFor, openIfThere, READING } from './local.js';
 import { mountAt } from './mounts.js';
 import { isListed, syncAgain, unknown } from './unknown.js';
 
 const KEPT_HANDLE_MS = 2500;
 const RETRY_MS = 100;
+const HANDLE_EXPIRY_MS = 1200;
+const SAMPLE_BYTES = 32 << 10;
 /** Linux's access mode 3, which needs the right to read and write, and allows neither. */
 const NEITHER = 3;
 /** The client never lists these two. The first is the owner, the group and the ACL; the second is the ACL alone. */
@@ -42,10 +45,23 @@ export const cifs: Driver = {
     });
   },
 
-  /** The client keeps our handle too, in front of any that it could hand out for an earlier version. */
+  /** A kept handle is reused only for the flags that `cat` gives. Those would follow a symlink, so the file is pinned first. */
+  openCached(folder, name) {
+    return withDescriptor(openIfThere(folder, name, O_PATH | fs.constants.O_NOFOLLOW), (pinned) =>
+      isRegular(statOpen(pinned)) ? fs.openSync(`/proc/self/fd/${pinned}`, 'r') : undefined,
+    );
+  },
+
+  /**
+   * The client keeps our handle too, in front of any that it could hand out for an earlier version. But it does not while
+   * another client has the file open. If a plain read then still gets other content, the old handle is left to expire.
+   */
   refreshForOthers(folder, name) {
-    const descriptor = ignoring(['EACCES', 'EBUSY'], () => this.openLatest(folder, name));
-    if (descriptor !== undefined) closeQuietly(descriptor);
+    const isFresh = (): boolean => {
+      const latest = withDescriptor(this.openLatest(folder, name), endsOf);
+      return !latest || withDescriptor(this.openCached(folder, name), endsOf)?.equals(latest) === true;
+    };
+    if (ignoring(['EACCES', 'EBUSY'], isFresh) === false) blockFor(HANDLE_EXPIRY_MS);
   },
 
   syncsEachFile: true,
@@ -66,6 +82,16 @@ export const cifs: Driver = {
     else if (getAttributeSync(to, ACL)) throw new Error('its ACL cannot be read');
   },
 };
+
+/** The first and the last bytes of a file, by which two of its versions can nearly always be told apart. */
+function endsOf(descriptor: number): Buffer {
+  const starts = new Set([0, Math.max(statOpen(descriptor).size - SAMPLE_BYTES, 0)]);
+  const ends = [...starts].map((start) => {
+    const bytes = Buffer.alloc(SAMPLE_BYTES);
+    return bytes.subarray(0, fs.readSync(descriptor, bytes, 0, SAMPLE_BYTES, start));
+  });
+  return Buffer.concat(ends);
+}
 
 /**
  * The client answers an open with a handle that it has already, whatever has become of the file, and it keeps a handle for a

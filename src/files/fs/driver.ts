@@ -36,6 +36,8 @@ export interface Driver {
 
   /** Opens the version that a refreshed name stands for. Gives nothing if there is none. */
   openLatest(folder: Folder, name: string, toWrite?: boolean): number | undefined;
+  /** Opens a file through this host's caches, and so gets the version that another program would. */
+  openCached(folder: Folder, name: string): number | undefined;
   /** Present where a file can be opened so that each read goes to the server, and `recheckName` renews its stat. */
   openUncached?(folder: Folder, name: string): number | undefined;
   statLatest(folder: Folder, name: string): LiveStat | undefined;

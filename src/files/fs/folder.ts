@@ -6,7 +6,7 @@ import { GONE, ignoring, isErrno, MISSING, READ_ONLY } from '../../support/errno
 
 const { O_DIRECTORY, O_NOFOLLOW } = fs.constants;
 /** Opens a place in the tree without asking for read access or sending an open to the server. Node has no name for it. */
-const O_PATH = 0o10000000;
+export const O_PATH = 0o10000000;
 const LEASE_BREAK_TRIES = 5;
 
 export const NOT_EMPTY = ['ENOTEMPTY', 'EEXIST'];

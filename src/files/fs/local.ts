@@ -23,6 +23,7 @@ export const local: Driver = {
   recheckName: ignore,
   refreshFile: ignore,
   openLatest: (folder, name, toWrite) => openIfThere(folder, name, flagsFor(toWrite)),
+  openCached: openIfThere,
   statLatest: statAt,
   refreshForOthers: ignore,
   syncFolder: (folder) => syncFolder(at(folder)),

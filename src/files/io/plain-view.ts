@@ -6,7 +6,6 @@ import { GONE, ignoring } from '../../support/errno.js';
 import { readAt } from '../fs/content-io.js';
 import { driverOf } from '../fs/drivers.js';
 import { type Folder, statAt, statOpen, withSubfolder } from '../fs/folder.js';
-import { openIfThere } from '../fs/local.js';
 import type { Phase } from './phases.js';
 
 // What other programs on this host see of a file. They read through its caches, with none of our precautions.
@@ -58,7 +57,7 @@ function plainRead(folder: Folder, relative: string): Buffer | undefined {
   return ignoring(UNREADABLE, () => {
     if (below.length > 0)
       return (withSubfolder(folder, name, (inner) => [plainRead(inner, below.join('/'))]) ?? [Buffer.alloc(0)])[0];
-    const opened = openIfThere(folder, name);
+    const opened = driverOf(folder).openCached(folder, name);
     if (opened === undefined) return Buffer.alloc(0);
     return withDescriptor(opened, (descriptor) => {
       const stat = statOpen(descriptor);
