@@ -110,6 +110,15 @@ describe('a copy of a share', () => {
   });
 });
 
+test('on CIFS, a file that is busy for a moment is still read', async ({ world }) => {
+  world.write('f', 'content');
+  const faults = [
+    ...pretend('cifs'),
+    ...[1, 2].map((nth) => ({ call: 'open', path: '/f$', nth, then: 'fail', errno: 'EBUSY' })),
+  ];
+  expect(await world.cli(['read', 'f'], { faults })).toMatchObject({ status: 0, stdout: 'content' });
+});
+
 describe.runIf(isRoot)('with real mounts', () => {
   const mountVolume = (world, folder) => (
     world.mkdir(folder),

@@ -13,6 +13,7 @@ import { isListed, syncAgain, unknown } from './unknown.js';
 
 const KEPT_HANDLE_MS = 2500;
 const RETRY_MS = 100;
+const BUSY_TRIES = 4;
 const HANDLE_EXPIRY_MS = 1200;
 const SAMPLE_BYTES = 32 << 10;
 /** Linux's access mode 3, which needs the right to read and write, and allows neither. */
@@ -27,14 +28,15 @@ export const cifs: Driver = {
 
   /**
    * The server refuses, with EINVAL, to open a name that the client still takes for a file which it has open and which
-   * has lost that name. A handle that the client is only keeping for reuse goes within a second.
+   * has lost that name. A handle that the client is only keeping for reuse goes within a second. A file is also
+   * busy for a moment while another client removes it.
    */
   openLatest(folder, name, toWrite) {
-    for (const end = now() + KEPT_HANDLE_MS; now() < end; blockFor(RETRY_MS)) {
+    for (let busyTries = 0, end = now() + KEPT_HANDLE_MS; now() < end; blockFor(RETRY_MS)) {
       try {
         return openPastKeptHandles(folder, name, flagsFor(toWrite));
       } catch (error) {
-        if (!isErrno(error, 'EINVAL')) throw error;
+        if (!isErrno(error, 'EINVAL') && !(isErrno(error, 'EBUSY') && ++busyTries < BUSY_TRIES)) throw error;
         if (!isListed(folder, name)) return undefined;
       }
     }
