@@ -4,6 +4,7 @@ import { splitPath } from '../../share/paths.js';
 import { withDescriptor } from '../../support/close-quietly.js';
 import { GONE, ignoring } from '../../support/errno.js';
 import { readAt } from '../fs/content-io.js';
+import type { SharedRefresh } from '../fs/driver.js';
 import { driverOf } from '../fs/drivers.js';
 import { type Folder, statAt, statOpen, withSubfolder } from '../fs/folder.js';
 import type { Phase } from './phases.js';
@@ -20,10 +21,18 @@ export function cacheId(phase: Phase): string | undefined {
   return `${fs.readFileSync('/proc/sys/kernel/random/boot_id').toString().trim()}:${stat.dev}`;
 }
 
-/** Lets other programs see a file or a folder as the server has it. */
-export function refreshEntry(phase: Phase, folder: Folder, name: string): LiveStat | undefined {
+/**
+ * Lets other programs see a file or a folder as the server has it. A caller that has just evicted writers must not share a
+ * `refresh`: one from earlier in its batch could have come before the last of them landed.
+ */
+export function refreshEntry(
+  phase: Phase,
+  folder: Folder,
+  name: string,
+  refresh?: SharedRefresh,
+): LiveStat | undefined {
   const driver = driverOf(folder);
-  if (name !== '') driver.refreshFile(folder, name, () => phase.refresh(folder));
+  if (name !== '') driver.refreshFile(folder, name, refresh ?? (() => driver.refreshFolder(folder)));
   if (name === '' || !driver.refreshRenewsStat) driver.recheckName(folder, name);
   const stat = statAt(folder, name);
   const inner = stat && isFolder(stat) && (name === '' ? folder : phase.openLatestSubfolder(folder, name));
@@ -35,7 +44,7 @@ export function refreshEntry(phase: Phase, folder: Folder, name: string): LiveSt
 export function refreshPath(phase: Phase, relative: string): void {
   const [folderPath, name] = splitPath(relative);
   const folder = phase.folder(folderPath);
-  if (folder) ignoring(GONE, () => refreshEntry(phase, folder, name));
+  if (folder) ignoring(GONE, () => refreshEntry(phase, folder, name, () => phase.refresh(folder)));
 }
 
 /** Refreshes a file, and gives whether that has changed what a plain read gets. */
