@@ -40,12 +40,14 @@ export default defineConfig(
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   {
-    files: ['src/**/*.{ts,tsx}'],
+    files: ['src/**/*.{ts,cts,tsx}'],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/switch-exhaustiveness-check': ['error', { considerDefaultExhaustiveForUnions: true }],
+      // Without the `await`, a folder that the function is `using` would be released while the call is under way.
+      '@typescript-eslint/return-await': ['error', 'error-handling-correctness-only'],
       // A caller's own error or abort reason is passed on as it is, whatever its type.
       '@typescript-eslint/prefer-promise-reject-errors': 'off',
     },

@@ -36,14 +36,20 @@ const options = {
     navigator: '{ "userAgent": "Node.js" }',
   },
 };
+/** The library and the commands make their filesystem calls through one module, where tests can put their faults. */
+const sharedFs = {
+  name: 'shared Fs',
+  setup: (bundler) =>
+    bundler.onResolve({ filter: /\/system\.cjs$/ }, () => ({ path: '../files/fs/system.cjs', external: true })),
+};
 const { metafile } = await build({
   ...options,
+  plugins: [sharedFs],
   entryPoints: {
     pathlock: 'src/cli/launcher.ts',
     cli: 'src/cli/main.ts',
     reaper: 'src/support/command/reaper.ts',
     'descriptor-reaper': 'src/cli/lock/descriptor-reaper.ts',
-    'files-thread': 'src/files/io/thread.ts',
     'json-thread': 'src/api/json/thread.ts',
     'watch-thread': 'src/watch/thread.ts',
   },
@@ -55,7 +61,7 @@ const onlyLock = {
       path.endsWith('/lock.js') ? undefined : { external: true },
     ),
 };
-await build({ ...options, entryPoints: { 'cli-lock': 'src/cli/main.ts' }, plugins: [onlyLock] });
+await build({ ...options, entryPoints: { 'cli-lock': 'src/cli/main.ts' }, plugins: [sharedFs, onlyLock] });
 
 const page = await build({
   entryPoints: ['src/ui/page/main.tsx', 'src/ui/page/style.css'],

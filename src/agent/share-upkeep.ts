@@ -1,4 +1,4 @@
-import { forgetFolders, takeDueFolders } from '../files/commit/record-folders.js';
+import { forgetFolders, takeDueFolders } from '../files/protocol/record-folders.js';
 import type { OpenShare } from '../files/open-share.js';
 import { lookAtDue, type LookListener } from '../rules/late-writes/look.js';
 import { makeAllDue } from '../rules/late-writes/retired-files.js';

@@ -56,7 +56,7 @@ export class Shares {
       [...byShare].map(async ([share, own]) => {
         try {
           await this.#ask(share.info.root, timeoutMs, () => this.#runtime.check(share)).catch((error: unknown) => {
-            const isOnlyBusy = hasCode(error, 'SHARE_HUNG') && now() - share.io.progressedAt < timeoutMs;
+            const isOnlyBusy = hasCode(error, 'SHARE_HUNG') && now() - share.tree.fs.answeredAt < timeoutMs;
             if (!isOnlyBusy) throw error;
           });
           survey.live.push({ share, rules: await Promise.all(own.map((config) => this.#resolve(config, share))) });

@@ -1,7 +1,6 @@
 import type { OpenShare } from '../files/open-share.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { refuseOwnFiles } from '../share/locate.js';
-import { childOf, relativeTo } from '../share/paths.js';
+import { refuseOwnFiles, childOf, relativeTo } from '../share/paths.js';
 import { endsWithin } from '../support/async.js';
 import { hasCode, invalidArgument, PathlockError } from '../support/errors.js';
 import { Problem } from './problems.js';
@@ -72,7 +71,7 @@ export class ServedShares {
     const open = async (): Promise<OpenShare> => {
       const share = await this.#runtime.open(folder);
       // Serving the whole share would give away more than was named.
-      if ((await share.io.call('locate', folder)) !== '') {
+      if ((await share.tree.locate(folder)) !== '') {
         const hint = `Name its top folder, ${share.info.root}.`;
         throw new PathlockError('BAD_CONFIG', `${folder} is only a part of a share`, { hint, path: folder });
       }

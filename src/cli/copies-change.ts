@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import type { Effect } from '../files/commit/members.js';
+import type { Effect } from '../files/protocol/members.js';
 import { refuseEmptying } from '../files/edit.js';
 import type { ChangeOfAll, EditedFile } from '../files/edit-all.js';
 import { heldEnvironment, outerLocks } from '../locks/nesting.js';

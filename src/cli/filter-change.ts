@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 import { type Change, refuseEmptying, type RewriteContext } from '../files/edit.js';
+import { statAtPath } from '../files/lookups.js';
 import type { OpenShare } from '../files/open-share.js';
 import type { Spool } from '../files/spool.js';
 import { heldEnvironment, outerLocks } from '../locks/nesting.js';
@@ -24,9 +25,8 @@ export function filterChange(share: OpenShare, path: string, argv: string[], fla
 
   /** Starting again would repeat the filter's own edit, so a change that looks like its doing ends the update. */
   const refuseOwnEdit = async ({ base, held }: RewriteContext, hasResult: boolean): Promise<void> => {
-    const relative = await share.io.call('locate', absoluteFrom(process.cwd(), path));
-    const [place, name] = splitPath(relative);
-    if (isUnchanged(base?.stat, await share.io.call('statLatest', { place, name }))) return;
+    const relative = await share.tree.locate(absoluteFrom(process.cwd(), path));
+    if (isUnchanged(base?.stat, await statAtPath(share.tree, relative))) return;
     await held.confirm();
     // A shell's script may have the name in it.
     const words = [...argv, ...argv.flatMap((argument) => argument.split(/[\s<>|&;()'"]+/))];

@@ -5,18 +5,21 @@ import { CommandFailed } from '../support/command/command.js';
 import { adoptLauncherNotes } from '../support/command/inheritance.js';
 import { ignoring, isErrno } from '../support/errno.js';
 import { exitCodes, invalidArgument, PathlockError } from '../support/errors.js';
-import { stuckThreads } from '../support/stuck-threads.js';
+import { startThreadPool, stuckCalls } from '../support/thread-pool.js';
 import { hidePasswords, printable, printableLines } from '../support/text.js';
 import { buildProgram } from './program.js';
 import { Interrupted } from './signals.js';
 
 const INTERNAL_ERROR = 70;
+/** A daemon may have several shares, and has to go on with the rest while some of them hang. */
+const [COMMAND_THREADS, DAEMON_THREADS] = [12, 128];
 /** How long leftovers, such as a rule module's timers, may keep a finished command from exiting. */
 const LINGER_MS = 500;
 
 async function main(): Promise<void> {
   try {
     adoptLauncherNotes();
+    startThreadPool(['agent', 'serve'].includes(process.argv[2] ?? '') ? DAEMON_THREADS : COMMAND_THREADS);
     refuseMangledArguments();
     if (process.pid === 1) await (await import('./orphans.js')).collectOrphans();
     await buildProgram(process.argv[2]).parseAsync();
@@ -25,7 +28,7 @@ async function main(): Promise<void> {
     if (error instanceof CommanderError && error.exitCode !== 0 && process.argv[2] === 'lock')
       await (await import('./lock/lock-descriptor.js')).stopScriptAfterMistake(process.argv.slice(3));
   }
-  if (stuckThreads.size > 0) setTimeout(exitInSpiteOfStuckThreads, LINGER_MS);
+  if (stuckCalls.size > 0) setTimeout(exitInSpiteOfStuckCalls, LINGER_MS);
   else setTimeout(exitOnceFlushed, LINGER_MS).unref();
 }
 
@@ -62,8 +65,8 @@ function exitOnceFlushed(): void {
   process.stdout.write('', () => process.stderr.write('', () => process.exit()));
 }
 
-function exitInSpiteOfStuckThreads(): void {
-  if (stuckThreads.size > 0) process.kill(process.pid, 'SIGKILL');
+function exitInSpiteOfStuckCalls(): void {
+  if (stuckCalls.size > 0) process.kill(process.pid, 'SIGKILL');
   exitOnceFlushed();
 }
 

@@ -1,34 +1,60 @@
-import type { LiveStat } from '../share/file-stat.js';
-import { ignore } from '../support/async.js';
-import { asBuffer, joined } from '../support/bytes.js';
+import { type FileStat, isFolder, isRegular, type LiveStat } from '../share/file-stat.js';
+import { joined } from '../support/bytes.js';
+import { allowing } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
-import type { Opened } from './fs/content-io.js';
-import type { IoThreadPool } from './io/pool.js';
-import { takeSharedBuffer, returnSharedBuffer } from './io/shared-buffer.js';
+import { type Entry, pathOf } from './fs/folder.js';
+import { CHUNK_BYTES, type OpenFile, SMALL_FILE_BYTES } from './fs/open-file.js';
 
-const COPY_STEP_BYTES = 32 << 20;
 /** Node's strings end just short of 512 MiB. */
 const MAX_BYTES_IN_MEMORY = 500 << 20;
 
-/** A file that has been opened on a share's thread. It stays readable when its name is replaced. */
+/** One version of a file. It stays readable when its name is replaced. */
 export class Content {
   readonly stat: LiveStat;
   /** All of a small file. */
   readonly bytes: Buffer | undefined;
   readFailure: Error | undefined;
-  readonly #io: IoThreadPool;
   readonly #path: string;
   readonly #reads = new Set<Promise<unknown>>();
   readonly #ending: Buffer | undefined;
-  #descriptor: number | undefined;
+  #file: OpenFile | undefined;
 
-  constructor(io: IoThreadPool, path: string, { stat, bytes, descriptor, ending }: Opened) {
-    this.#ending = ending && asBuffer(ending);
-    this.stat = stat;
-    this.bytes = bytes && asBuffer(bytes);
-    this.#io = io;
-    this.#path = path;
-    this.#descriptor = descriptor;
+  /** It has all of the content, an open file that it closes or, for an append, only the content's `ending`. */
+  constructor(
+    path: string,
+    stat: LiveStat,
+    { bytes, file, ending }: { bytes?: Buffer; file?: OpenFile; ending?: Buffer } = {},
+  ) {
+    [this.#path, this.stat, this.bytes, this.#file, this.#ending] = [path, stat, bytes, file, ending];
+  }
+
+  /** Opens the latest version of a regular file whose name has been refreshed. `seen` is a hint of its size. */
+  static async open(entry: Entry, seen?: FileStat): Promise<Content | undefined> {
+    const { folder, name } = entry;
+    const contentOf = async (opening: Promise<OpenFile | undefined> | undefined): Promise<Content | undefined> => {
+      const file = await opening;
+      const content =
+        file &&
+        (await Content.of(entry, file).catch((error: unknown) =>
+          file.closeQuietly().then(() => Promise.reject(error)),
+        ));
+      if (content?.bytes) await file!.closeQuietly();
+      return content;
+    };
+    // A large file needs the cache, which reads ahead. EINVAL: this mount reads uncached only in whole blocks.
+    const isSmall = seen !== undefined && seen.size > 0 && seen.size <= SMALL_FILE_BYTES;
+    return (
+      (isSmall && (await allowing(['EINVAL'], contentOf(folder.openUncached?.(name))))) ||
+      contentOf(folder.openLatest(name))
+    );
+  }
+
+  /** Reads an open file if it is small. The caller then closes it. */
+  static async of(entry: Entry, file: OpenFile): Promise<Content> {
+    const stat = await file.stat();
+    refuseIrregular(pathOf(entry), stat);
+    const bytes = stat.size > SMALL_FILE_BYTES ? undefined : await file.readStart(stat.size);
+    return new Content(pathOf(entry), stat, bytes && bytes.length <= stat.size ? { bytes } : { file });
   }
 
   async whole(): Promise<Buffer> {
@@ -40,32 +66,24 @@ export class Content {
         path: this.#path,
       });
     }
-    const bytes = asBuffer(
-      await this.#reading(this.#io.call('read', { descriptor: this.#open(), size }, { bytes: size })),
-    );
-    if (bytes.length <= size) return bytes;
-    const pieces = [bytes];
-    for await (const chunk of this.copies(bytes.length)) pieces.push(chunk);
+    const pieces = [await this.#reading(this.#open().readStart(size))];
+    if (pieces[0]!.length > size) for await (const chunk of this.copies(size + 1)) pieces.push(chunk);
     return joined(pieces);
   }
 
   /** Each chunk is overwritten by the next. */
   async *chunks(position = 0, end = Infinity): AsyncGenerator<Buffer, void, void> {
     if (this.bytes) return yield this.bytes.subarray(position, end);
-    const into = takeSharedBuffer();
+    const into = Buffer.allocUnsafeSlow(Math.max(Math.min(CHUNK_BYTES, end - position), 0));
     for (let count = 1; count > 0 && position < end; position += count) {
-      const request = { descriptor: this.#open(), position, into: into.subarray(0, end - position) };
-      count = await this.#reading(this.#io.call('readInto', request));
+      count = await this.#reading(this.#open().readInto(into.subarray(0, end - position), position));
       if (count > 0) yield into.subarray(0, count);
     }
-    returnSharedBuffer(into);
   }
 
   async slice(start: number, end: number): Promise<Buffer> {
     if (this.bytes) return this.bytes.subarray(start, end);
-    const pieces: Buffer[] = [];
-    for await (const chunk of this.chunks(start, end)) pieces.push(Buffer.from(chunk));
-    return Buffer.concat(pieces);
+    return this.#reading(this.#open().read(start, Math.max(Math.min(end, this.stat.size) - start, 0)));
   }
 
   /** The last `length` bytes, or all of a shorter file. */
@@ -79,22 +97,11 @@ export class Content {
     for await (const chunk of this.chunks(position)) yield Buffer.from(chunk);
   }
 
-  /** Appends a large file to an open one without passing it through this thread. */
-  async copyTo(to: number): Promise<number> {
-    const length = COPY_STEP_BYTES;
-    for (let position = 0; ; position += length) {
-      const copied = await this.#io.call('copy', { from: this.#open(), to, position, length }, { bytes: length });
-      if (copied < length) return position + copied;
-    }
-  }
-
   /** Waits for reads in progress: a descriptor's number is reused as soon as it is closed. */
   async close(): Promise<void> {
-    const descriptor = this.#descriptor;
-    if (descriptor === undefined) return;
-    this.#descriptor = undefined;
-    await Promise.allSettled(this.#reads);
-    await this.#io.call('close', descriptor, { mustRun: true }).catch(ignore);
+    const file = this.#file;
+    this.#file = undefined;
+    if (file) await Promise.allSettled(this.#reads).then(() => file.closeQuietly());
   }
 
   async #reading<T>(read: Promise<T>): Promise<T> {
@@ -108,10 +115,16 @@ export class Content {
     }
   }
 
-  #open(): number {
-    if (this.#descriptor !== undefined) return this.#descriptor;
+  #open(): OpenFile {
+    if (this.#file) return this.#file;
     throw new PathlockError('CLOSED', `${this.#path} was read after its update had ended`, {
       hint: 'Read it within the update.',
     });
   }
+}
+
+export function refuseIrregular(path: string, stat: FileStat): void {
+  if (isRegular(stat)) return;
+  const message = `${path} is ${isFolder(stat) ? 'a folder' : 'not a regular file'}`;
+  throw new PathlockError('CANNOT_OPEN', message, { hint: 'Give the path of a regular file.', path });
 }

@@ -3,16 +3,16 @@ import { type OuterLock, outerLocks, runInBriefScope } from '../locks/nesting.js
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { keyOf } from '../share/key.js';
 import { absoluteFrom, childOf, splitPath } from '../share/paths.js';
-import { linkedController } from '../support/async.js';
+import { linkedController, together } from '../support/async.js';
 import { fileError } from '../support/errno.js';
 import { invalidArgument, messageOf, PathlockError } from '../support/errors.js';
 import { pause } from '../support/time.js';
-import { Commit } from './commit/commit.js';
-import type { CommitRequest } from './commit/types.js';
-import { conflict, OutcomeUnknown, RetryCommit } from './commit/errors.js';
-import { finishPlan } from './commit/finish.js';
-import type { AttemptPlace, Effect, Member } from './commit/members.js';
-import type { Staged } from './commit/steps.js';
+import { Commit } from './protocol/commit.js';
+import type { CommitRequest } from './protocol/types.js';
+import { conflict, OutcomeUnknown, placeOf, RetryCommit } from './protocol/errors.js';
+import { finishPlan } from './protocol/finish.js';
+import { commitPlan, type Effect, type Member, refuseUnfinishable } from './protocol/members.js';
+import { isAsRead } from './protocol/publish.js';
 import type { Content } from './content.js';
 import { nestedWrite, refuseFolderPath } from './edit.js';
 import type { OpenShare } from './open-share.js';
@@ -42,16 +42,6 @@ export async function editAll(
   options: WaitOptions,
 ): Promise<void> {
   refuseCount(paths);
-  if (!(await share.io.call('commitsRecords', undefined).catch(cannotWrite(share.info.root)))) {
-    throw new PathlockError(
-      'BAD_CONFIG',
-      `${share.info.root} has share format 1, which has no commits of several files`,
-      {
-        hint: `Upgrade pathlock on every host, and then run: pathlock upgrade ${share.info.root}`,
-        path: share.info.root,
-      },
-    );
-  }
   const enclosingLocks = outerLocks();
   for (let retries = 0; ; await pause(Math.random() * 2 ** retries)) {
     const held = await share.lock(paths, { ...options, heldFor: 'change', needsFolder: true });
@@ -94,15 +84,15 @@ class CommitOfAll {
     await this.#stage(first!, 0);
     const { staged, base } = this.#commits[0]!;
     const more = { first: placeOf(staged), source: change.movesFirst && base && { relative: staged.relative } };
-    await allOrFirstError(others.map((request, index) => this.#stage({ ...request, ...more }, index + 1)));
+    await together(others.map((request, index) => this.#stage({ ...request, ...more }, index + 1)));
 
     const effects = await this.#apply(change, signal);
     const members = this.#commits.map(({ staged }, index): Member => ({
       ...placeOf(staged),
-      base: staged.base,
+      base: staged.base?.stat,
       effect: effects[index]!,
     }));
-    await allOrFirstError(this.#commits.map((commit) => this.#explaining(commit, commit.prepare())));
+    await together(this.#commits.map((commit) => this.#explaining(commit, commit.prepare())));
     await this.#commitPlan(members);
 
     const [failure] = await finishPlan(this.#share, { first: members[0]!, members }, { isOwn: true }).catch(
@@ -123,12 +113,12 @@ class CommitOfAll {
   }
 
   async #requestsFor(paths: readonly string[]): Promise<CommitRequest[]> {
-    const { info, io } = this.#share;
+    const { info, tree } = this.#share;
     const located = await Promise.all(
       paths.map(async (path) => {
         const given = absoluteFrom(info.root, path);
         refuseFolderPath(given);
-        const relative = await io.call('locate', given).catch(cannotWrite(given));
+        const relative = await tree.locate(given).catch(cannotWrite(given));
         return { given, relative, key: keyOf(info.id, relative) };
       }),
     );
@@ -171,24 +161,24 @@ class CommitOfAll {
   }
 
   async #commitPlan(members: Member[]): Promise<void> {
-    const { io, recovery } = this.#share;
+    const { tree, recovery } = this.#share;
     const first = this.#commits[0]!;
     const path = childOf(this.#share.info.root, first.staged.relative);
     const all = this.#commits.map((commit) => commit.staged);
     const changed = all.filter((_, index) => members[index]!.effect !== 'keep');
-    if (!(await this.#explaining(first, io.call('checkMembers', { all, changed }))))
+    await this.#explaining(first, together(changed.map((staged) => refuseUnfinishable(tree, staged))));
+    if ((await this.#explaining(first, together(all.map((staged) => isAsRead(tree, staged))))).includes(false))
       throw new RetryCommit(conflict(path, 'a program that takes no lock keeps changing or moving one of the files'));
     if (this.#held.lost) throw new RetryCommit(this.#held.lost);
 
     for (const commit of this.#commits) commit.leave('to a verdict');
     try {
-      await io.call('commitMembers', { first: first.staged, members });
+      await commitPlan(first.staged, members);
     } catch (error) {
-      const { id, folder, name } = first.staged;
       const verdict = await recovery
-        .end({ id, place: folder, name })
-        .catch((cause: unknown) => Promise.reject(new OutcomeUnknown(path, cause, first.staged)));
-      if (verdict === 'gone') throw new OutcomeUnknown(path, error, first.staged);
+        .end(first.staged)
+        .catch((cause: unknown) => Promise.reject(new OutcomeUnknown(first.staged, cause)));
+      if (verdict === 'gone') throw new OutcomeUnknown(first.staged, error);
       if (verdict !== 'published') throw first.explain(error);
     }
     for (const commit of this.#commits) commit.leave('committed');
@@ -199,17 +189,8 @@ class CommitOfAll {
   }
 }
 
-function placeOf({ id, relative, folder }: Staged): AttemptPlace {
-  return { id, relative, folderIno: folder.stat.exactIno };
-}
-
 function cannotWrite(path: string): (error: unknown) => never {
   return (error) => {
     throw fileError('WRITE_FAILED', 'write', path, error);
   };
-}
-
-/** Waits for all, so that nothing is still under way when the caller cleans up. */
-async function allOrFirstError(work: Promise<unknown>[]): Promise<void> {
-  for (const result of await Promise.allSettled(work)) if (result.status === 'rejected') throw result.reason;
 }

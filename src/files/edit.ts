@@ -2,8 +2,8 @@ import type { HeldLocks } from '../locks/held-locks.js';
 import { hasOutlivedLock } from '../locks/nesting.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
 import { PathlockError } from '../support/errors.js';
-import type { CommitLog } from './commit/types.js';
-import type { Purpose } from './commit/layout.js';
+import type { CommitLog } from './protocol/types.js';
+import type { Purpose } from './protocol/layout.js';
 import type { Content } from './content.js';
 
 /** Gives the content's first bytes, even to an append, which has not read them. */

@@ -3,10 +3,9 @@ import { outerLocks } from '../locks/nesting.js';
 import { WaitDeadline } from '../locks/wait-deadline.js';
 import { keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
-import { absoluteFrom, childOf } from '../share/paths.js';
+import { absoluteFrom, childOf, likelyRelative } from '../share/paths.js';
 import { type Change, type EditOptions, isBlind, nestedWrite, refuseAfterLock, refuseFolderPath } from './edit.js';
 import type { PendingEdit } from './edit-batch.js';
-import { likelyRelative } from './path-locks.js';
 import { FileWriteQueue, type WriteServices } from './write-queue.js';
 
 /** Changes the files of one share. Edits that wait for the same file at the same time are combined. */
@@ -34,7 +33,7 @@ export class Editor {
       const edit: PendingEdit = { change, options, deadline, enclosingLocks, context, retries: 0, resolve, reject };
       const relative = options.fromRule ? path : likelyRelative(this.#share.root, given);
       if (relative !== undefined) this.#enqueue(given, relative, edit);
-      else this.#services.io.call('locate', given).then((found) => this.#enqueue(given, found, edit), reject);
+      else this.#services.tree.locate(given).then((found) => this.#enqueue(given, found, edit), reject);
     });
     return retained.length === 0 ? done : done.finally(() => retained.forEach((release) => release?.()));
   }

@@ -3,14 +3,15 @@ import type { HeldLocks } from '../locks/held-locks.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import type { OuterLock } from '../locks/nesting.js';
 import { type Key, keyOf } from '../share/key.js';
-import { childOf, splitPath } from '../share/paths.js';
+import { childOf } from '../share/paths.js';
 import { fileError, isErrno, READ_ONLY } from '../support/errno.js';
 import { hasCode, PathlockError } from '../support/errors.js';
-import { Commit } from './commit/commit.js';
-import { dropGuardedWrite, listGuardedWrites } from './commit/guarded-writes.js';
-import { listGuardedShares, listUnrefreshed, noteRefreshed } from './commit/guarded-log.js';
-import type { CommitServices, ShareFinder } from './commit/types.js';
-import { Content } from './content.js';
+import { Commit } from './protocol/commit.js';
+import { dropGuardedWrite, listGuardedWrites } from './protocol/guarded-writes.js';
+import { listGuardedShares, listUnrefreshed, noteRefreshed } from './protocol/guarded-log.js';
+import type { CommitServices, ShareFinder } from './protocol/types.js';
+import { cacheId, refreshPath, wasCachedStale } from './plain-view.js';
+import { openLatest } from './read.js';
 
 // A lock may guard other paths than its own, as `n.lock` guards `n`, and its holder may read those with any program. So
 // the holder must neither be overtaken by an earlier holder's write, nor get an earlier version from this host's cache.
@@ -40,13 +41,13 @@ export async function prepareGuardedPaths(
  * under a lock on another path, when the file's last change was made without that lock and so was not refreshed.
  */
 export async function findStaleView(
-  { info, io }: CommitServices,
+  { info, tree }: CommitServices,
   relative: string,
   enclosingLocks: OuterLock[],
 ): Promise<PathlockError | undefined> {
   const key = keyOf(info.id, relative);
   const isGuarded = enclosingLocks.some(({ shared }) => !shared) && enclosingLocks.every((lock) => lock.key !== key);
-  if (!isGuarded || !(await io.call('wasCachedStale', relative))) return undefined;
+  if (!isGuarded || !(await wasCachedStale(tree, relative))) return undefined;
   const path = childOf(info.root, relative);
   return new PathlockError('CONFLICT', `this host had an earlier version of ${path} cached, and may have read that`, {
     hint: 'Nothing was written, and the cache is up to date now. Run the job again, or have it lock this file too.',
@@ -59,15 +60,13 @@ async function evictWrites(locks: Queryable, keys: Key[], find: ShareFinder): Pr
   for (const { id, shareId, path: relative, folderIno } of writes) {
     const share = await find(shareId);
     if (!share) continue;
-    const { io, recovery, database } = share;
-    const [, name] = splitPath(relative);
+    const { tree, recovery, database } = share;
     try {
-      await recovery.inFolderOf({ id, relative, folderIno }, async (place) => {
-        if (place) await recovery.end({ id, place, name });
-      });
+      await recovery.verdictOn({ id, relative, folderIno });
       // The new holder is about to read that file, perhaps with a program that knows nothing of backups.
-      const opened = await io.call('openLatest', { path: relative });
-      if (opened.kind === 'file') await new Content(io, relative, opened.content).close();
+      using place = await tree.place(relative);
+      const opened = await openLatest(tree, place);
+      if (opened.kind === 'file') await opened.content.close();
       if (opened.kind === 'interrupted')
         await Commit.repair(share, undefined, { relative, key: keyOf(shareId, relative) });
     } catch (error) {
@@ -81,7 +80,7 @@ async function evictWrites(locks: Queryable, keys: Key[], find: ShareFinder): Pr
 }
 
 async function refreshWritten(locks: Queryable, key: Key, share: CommitServices): Promise<void> {
-  const mount = await share.io.call('cacheId', undefined);
+  const mount = await cacheId(share.tree);
   if (mount === undefined) return;
   const view = { key, shareId: share.info.id, mount };
   const { paths, through } = await listUnrefreshed(locks, view);
@@ -91,8 +90,8 @@ async function refreshWritten(locks: Queryable, key: Key, share: CommitServices)
 }
 
 /** A file that this user cannot reach cannot be read stale either. */
-async function refreshGuarded({ info, io }: CommitServices, relative: string): Promise<void> {
-  await io.call('refreshPath', relative).catch((error: unknown) => {
+async function refreshGuarded({ info, tree }: CommitServices, relative: string): Promise<void> {
+  await refreshPath(tree, relative).catch((error: unknown) => {
     if (isErrno(error, ...READ_ONLY, 'ENAMETOOLONG') || hasCode(error, 'NOT_A_SHARE')) return;
     throw fileError('CANNOT_OPEN', 'refresh', childOf(info.root, relative), error);
   });

@@ -41,15 +41,15 @@ export function absent({ info }: OpenShare, file: string): PathlockError {
 async function refuseStaleTarget(share: OpenShare, to: string): Promise<void> {
   const enclosingLocks = outerLocks();
   if (enclosingLocks.length === 0) return;
-  const relative = await share.io.call('locate', absoluteFrom(share.info.root, to));
+  const relative = await share.tree.locate(absoluteFrom(share.info.root, to));
   const refusal = await findStaleView(share, relative, enclosingLocks);
   if (refusal) throw refusal;
 }
 
 /** A link's lock is that of the file that it points to, and whoever names a link does not mean to remove that file. */
-async function refuseSymlink({ info, io }: OpenShare, file: string): Promise<void> {
+async function refuseSymlink({ info, tree }: OpenShare, file: string): Promise<void> {
   const given = absoluteFrom(info.root, file);
-  const [real, folder] = await Promise.all([io.call('locate', given), io.call('locate', path.dirname(given))]);
+  const [real, folder] = await Promise.all([tree.locate(given), tree.locate(path.dirname(given))]);
   if (real === childOf(folder, path.basename(given))) return;
   throw new PathlockError('CANNOT_OPEN', `${given} is a symbolic link, or a folder`, {
     hint: 'Give the path of a regular file. Plain rm and mv can change a link.',

@@ -6,25 +6,22 @@ import type { WaitOptions } from '../locks/wait-deadline.js';
 import { type Key, keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom } from '../share/paths.js';
-import { ignore } from '../support/async.js';
 import { fileError, isErrno, vanished } from '../support/errno.js';
 import { hasCode, PathlockError } from '../support/errors.js';
-import { finishCommitted } from './commit/finish.js';
-import { RecordFolders } from './commit/record-folders.js';
-import { Recovery } from './commit/recovery.js';
-import { Content } from './content.js';
+import { finishCommitted } from './protocol/finish.js';
+import { RecordFolders } from './protocol/record-folders.js';
+import { Recovery } from './protocol/recovery.js';
+import type { Content } from './content.js';
 import type { RewriteContext } from './edit.js';
 import { refuseCount } from './edit-all.js';
 import { Editor } from './editor.js';
-import type { Folder } from './fs/folder.js';
-import type { OpenRequest, OpenResult } from './io/open-latest.js';
-import type { WholeResult } from './io/open-whole.js';
-import type { IoThreadPool } from './io/pool.js';
+import type { ShareTree } from './fs/tree.js';
 import { lockPaths, type PathLockOptions } from './path-locks.js';
+import { openWhole } from './read-whole.js';
 import { Sweeper } from './sweeper.js';
 import type { WriteServices } from './write-queue.js';
 
-export type ShareServices = Pick<WriteServices, 'io' | 'database' | 'locks' | 'findShare' | 'onFenced'>;
+export type ShareServices = Pick<WriteServices, 'tree' | 'database' | 'locks' | 'findShare' | 'onFenced'>;
 
 /** Only the first `length` bytes count. It is called again if the file is replaced while it reads. */
 export type Reader<T> = (content: Content, length: number) => Promise<T>;
@@ -34,7 +31,7 @@ const STALE_READS = 5;
 /** A share as this process works on it. */
 export class OpenShare implements WriteServices {
   readonly info: ShareRoot;
-  readonly io: IoThreadPool;
+  readonly tree: ShareTree;
   readonly database: Database;
   readonly locks: LockManager;
   readonly findShare: ShareServices['findShare'];
@@ -44,35 +41,26 @@ export class OpenShare implements WriteServices {
   readonly recordFolders: RecordFolders;
   readonly editor: Editor;
 
-  constructor(info: ShareRoot, { io, database, locks, findShare, onFenced }: ShareServices) {
-    this.info = info;
-    this.io = io;
+  constructor({ tree, database, locks, findShare, onFenced }: ShareServices) {
+    this.info = tree.info;
+    this.tree = tree;
     this.database = database;
     this.locks = locks;
     this.findShare = findShare;
     this.onFenced = onFenced;
-    this.recovery = new Recovery(database, io, (place, attempt) => finishCommitted(this, place, attempt));
-    this.recordFolders = new RecordFolders(locks, info.id, database.leaseMs);
-    this.sweeper = new Sweeper(io, locks, this.recovery, database.leaseMs);
+    this.recovery = new Recovery(database, tree, (folder, id) => finishCommitted(this, folder, id));
+    this.recordFolders = new RecordFolders(locks, tree.info.id, database.leaseMs);
+    this.sweeper = new Sweeper(tree, locks, this.recovery, database.leaseMs);
     this.editor = new Editor(this);
   }
 
   async keyOf(path: string): Promise<Key> {
-    return keyOf(this.info.id, await this.io.call('locate', absoluteFrom(this.info.root, path)));
+    return keyOf(this.info.id, await this.tree.locate(absoluteFrom(this.info.root, path)));
   }
 
   lock(paths: readonly string[], options: PathLockOptions): Promise<HeldLocks> {
     const lockable = paths.map((path) => ({ share: this, given: absoluteFrom(this.info.root, path) }));
     return lockPaths(this.locks, lockable, options);
-  }
-
-  /** The caller closes the content and the folder, if it gets any. */
-  openLatest(request: OpenRequest): Promise<OpenResult> {
-    return this.io.call('openLatest', request, { onLate: (late) => this.#closeLate(late) });
-  }
-
-  closeFolder(folder: Folder): void {
-    this.io.call('closeFolder', folder, { mustRun: true }).catch(ignore);
   }
 
   read(path: string): Promise<Buffer | undefined> {
@@ -97,11 +85,7 @@ export class OpenShare implements WriteServices {
 
     for (let tries = 1; ; tries++) {
       try {
-        const opened = await this.io.call(
-          'openWhole',
-          { given, isLocked: outer !== undefined },
-          { onLate: (late) => this.#closeLate(late) },
-        );
+        const opened = await openWhole(this.tree, given, { isLocked: outer !== undefined });
         if (opened.kind === 'keeps changing') {
           if (outer) throw vanished(given);
           return await this.#underSharedLock([given], {}, () => this.readWith(given, use));
@@ -114,7 +98,7 @@ export class OpenShare implements WriteServices {
             path: given,
           });
         }
-        const content = new Content(this.io, given, opened.content);
+        const { content } = opened;
         return await use(content, opened.length ?? Infinity).finally(() => content.close());
       } catch (error) {
         // On NFS, a file that is replaced while we read it is gone from under us.
@@ -137,13 +121,7 @@ export class OpenShare implements WriteServices {
 
   async close(): Promise<void> {
     await this.sweeper.finish();
-    await this.io.close();
-  }
-
-  #closeLate(late: WholeResult | undefined): void {
-    if (late?.kind !== 'file') return;
-    void new Content(this.io, '', late.content).close();
-    if (late.folder) this.closeFolder(late.folder);
+    await this.tree.close();
   }
 
   async #underSharedLock<T>(paths: readonly string[], options: WaitOptions, read: () => Promise<T>): Promise<T> {

@@ -1,19 +1,20 @@
-import path from 'node:path';
 import type { HeldLocks } from '../locks/held-locks.js';
 import type { LockManager } from '../locks/lock-manager.js';
 import { acquireWithSlots, type SlotOptions } from '../locks/slots.js';
 import type { LockTarget } from '../locks/types.js';
 import { keyOf, keyOfName } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
-import { childOf, missingFolder, relativeTo, splitPath } from '../share/paths.js';
+import { childOf, likelyRelative, missingFolder, splitPath } from '../share/paths.js';
 import { unlessAborted } from '../support/async.js';
-import { fileError, READ_ONLY, rootErrno } from '../support/errno.js';
+import { allowing, fileError, GONE, READ_ONLY, rootErrno } from '../support/errno.js';
 import { now } from '../support/time.js';
-import type { EndedAttempt } from './commit/evict.js';
-import { Commit } from './commit/commit.js';
-import type { CommitServices, ShareFinder } from './commit/types.js';
-import { RetryCommit } from './commit/errors.js';
+import { type EndedAttempt, evictAll, hasNewVerdict } from './protocol/evict.js';
+import { Commit } from './protocol/commit.js';
+import type { CommitServices, ShareFinder } from './protocol/types.js';
+import { RetryCommit } from './protocol/errors.js';
 import { prepareGuardedPaths } from './guarded-paths.js';
+import { refreshEntry } from './plain-view.js';
+import { mayBeHidden, visibleStaging } from './read.js';
 
 export interface LockablePath {
   share: CommitServices;
@@ -31,15 +32,6 @@ export interface PathLockOptions extends SlotOptions {
 /** A lock that belongs to no share. */
 export interface LockName {
   name: string;
-}
-
-/**
- * What an absolute path resolves to if it has no symlinks in it. Locking that first and checking afterwards resolves
- * most paths once, where checking before as well would do it twice.
- */
-export function likelyRelative(root: string, given: string): string | undefined {
-  if (!/\/\.|\/\/|\/$/.test(given)) return relativeTo(root, given);
-  return /\/\.\.(\/|$)/.test(given) ? undefined : relativeTo(root, path.resolve(given));
 }
 
 export function lockTarget(share: ShareRoot, relative: string): LockTarget {
@@ -62,7 +54,7 @@ export async function lockPaths(
   );
   const started = now();
   const locate = async ({ share, given }: LockablePath): Promise<string> =>
-    likelyRelative(share.info.root, given) ?? share.io.call('locate', given);
+    likelyRelative(share.info.root, given) ?? share.tree.locate(given);
   for (let names = await unlessAborted(Promise.all(paths.map(locate)), signal); ;) {
     const locked = names;
     const targets = paths.map(({ share }, index) => lockTarget(share.info, locked[index]!));
@@ -72,7 +64,9 @@ export async function lockPaths(
       signal?.throwIfAborted();
       if (held.isNested) await held.confirmOuterLocks();
       const prepare = (): Promise<string[]> =>
-        Promise.all(paths.map((each, index) => prepareLocked(each, locked[index]!, held, options)));
+        Promise.all(
+          paths.map((each, index) => prepareLocked(each, locked[index]!, held, options).catch(cannotLock(each))),
+        );
       const shares = paths.map(({ share }) => share);
       const guarded = prepareGuardedPaths(locks, shares, held, options.findShare);
       const [hadGuarded, found] = await unlessAborted(Promise.all([guarded, prepare()]), signal);
@@ -91,33 +85,51 @@ export async function lockPaths(
   }
 }
 
-/** Resolves to the path's real name, which is what should have been locked. */
+/**
+ * Prepares a path for the holder of its lock, who may read it with any program: evicts its writers, then refreshes it.
+ * Resolves to the path's real name, which is what should have been locked.
+ */
 async function prepareLocked(
   { share, given }: LockablePath,
-  relative: string,
+  locked: string,
   held: HeldLocks,
   { needsFolder }: PathLockOptions,
 ): Promise<string> {
-  const { info, io, recovery } = share;
+  const { info, tree, recovery } = share;
+  using place = await tree.resolve(given);
+  const { relative, folder, name } = place;
+  if (relative === locked && !folder && needsFolder)
+    throw missingFolder(given, childOf(info.root, splitPath(relative)[0]));
+  if (relative !== locked || !folder) return relative;
   const key = keyOf(info.id, relative);
-  const [folder] = splitPath(relative);
-  const cannotLock = (error: unknown): never => {
-    throw fileError('CANNOT_OPEN', 'lock', given, error);
-  };
   for (const ended: EndedAttempt[] = []; !held.lost;) {
-    const request = { given, relative, ended, evicts: !held.isInsideRewriteOf(key) };
-    const result = await io.call('prepareLocked', request).catch(cannotLock);
-    if (result.kind === 'moved') return result.relative;
-    if (result.kind === 'no folder' && needsFolder) throw missingFolder(given, childOf(info.root, folder));
-    if (result.kind === 'hidden') await Commit.repair(share, held, { relative, key }).catch(cannotLock);
-    if (result.kind !== 'evicted others') break;
-    for (const attempt of result.attempts) {
-      // A user who may not finish an attempt here may not write here either.
-      await recovery.record(folder, attempt).catch((error: unknown) => {
-        if (!READ_ONLY.includes(rootErrno(error) ?? '')) cannotLock(error);
-      });
-      ended.push(attempt);
+    // Inside a rewrite of the file, its attempt is the caller's own.
+    using found = held.isInsideRewriteOf(key) ? undefined : await visibleStaging(folder);
+    const evicting = found && evictAll({ tree, folder, staging: found.staging, key, name }, found.listing);
+    const attempts = (await evicting?.catch(unlessRefused([...GONE, ...READ_ONLY]))) ?? [];
+    if (hasNewVerdict(attempts, ended)) {
+      for (const attempt of attempts) await recovery.record(folder, attempt).catch(unlessRefused(READ_ONLY));
+      ended.push(...attempts);
+      continue;
     }
+    if (folder.isLocal && !found) break;
+    const stat = await refreshEntry(folder, name);
+    // By custom `n.lock` stands for `n`, which its holders may write with any program, so that nothing is on record.
+    if (/.\.lock$/i.test(name))
+      await allowing([...GONE, 'EACCES'], refreshEntry(folder, name.slice(0, -'.lock'.length)));
+    if (!stat && (await mayBeHidden(found, { key, name }))) await Commit.repair(share, held, { relative, key });
+    break;
   }
   return relative;
+}
+
+/** A user who may not end an attempt here may not write here either, and so has no update to lose. */
+function unlessRefused(names: string[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!names.includes(rootErrno(error) ?? '')) throw error;
+  };
+}
+
+function cannotLock({ given }: LockablePath): (error: unknown) => Promise<never> {
+  return (error) => Promise.reject(fileError('CANNOT_OPEN', 'lock', given, error));
 }

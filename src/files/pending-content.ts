@@ -1,5 +1,5 @@
 import { asBuffer, joined } from '../support/bytes.js';
-import type { Commit } from './commit/commit.js';
+import type { Commit } from './protocol/commit.js';
 
 /** The content that a commit's changes have made so far. The old content is loaded only if one of them asks for it. */
 export class PendingContent {

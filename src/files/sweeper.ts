@@ -1,12 +1,13 @@
 import type { LockManager } from '../locks/lock-manager.js';
 import { ignore } from '../support/async.js';
 import { now } from '../support/time.js';
-import { keyOfAttempt } from './commit/layout.js';
-import type { Recovery } from './commit/recovery.js';
-import type { IoThreadPool } from './io/pool.js';
+import type { ShareTree } from './fs/tree.js';
+import { keyOfAttempt } from './protocol/layout.js';
+import type { Recovery } from './protocol/recovery.js';
+import { listRecords, sweep } from './protocol/sweep.js';
 
 const LINGER_MS = 25;
-const NFS_LINGER_MS = 1000;
+const REMOTE_LINGER_MS = 1000;
 const MAX_LINGER_MS = 5000;
 /** A staged file is looked into once it has not been written to for this many leases. */
 const STALE_LEASES = 3;
@@ -18,7 +19,7 @@ const STALE_LEASES = 3;
 export class Sweeper {
   /** Told of each detached file that has long been left in a folder. Only an agent can tell whether it is wanted. */
   onDetached: ((folder: string, id: string) => Promise<void>) | undefined;
-  readonly #io: IoThreadPool;
+  readonly #tree: ShareTree;
   readonly #locks: LockManager;
   readonly #recovery: Recovery;
   readonly #staleMs: number;
@@ -26,8 +27,8 @@ export class Sweeper {
   readonly #sweeps = new Set<Promise<unknown>>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(io: IoThreadPool, locks: LockManager, recovery: Recovery, leaseMs: number) {
-    this.#io = io;
+  constructor(tree: ShareTree, locks: LockManager, recovery: Recovery, leaseMs: number) {
+    this.#tree = tree;
     this.#locks = locks;
     this.#recovery = recovery;
     this.#staleMs = STALE_LEASES * leaseMs;
@@ -36,7 +37,7 @@ export class Sweeper {
   /** `folder` is share-relative. After a slow update the staging folder stays longer, since the next will be slow too. */
   usedFor(folder: string, tookMs = 0): void {
     const time = now();
-    const until = time + Math.min((this.#io.isOnNfs ? NFS_LINGER_MS : LINGER_MS) + 2 * tookMs, MAX_LINGER_MS);
+    const until = time + Math.min((this.#tree.isLocal ? LINGER_MS : REMOTE_LINGER_MS) + 2 * tookMs, MAX_LINGER_MS);
     const use = this.#inUse.get(folder) ?? { since: time, until };
     this.#inUse.set(folder, { since: use.since, until: Math.max(use.until, until) });
     this.#timer ??= setInterval(() => this.#sweepDue(now()), LINGER_MS);
@@ -44,7 +45,7 @@ export class Sweeper {
 
   /** Finishes or evicts the records of dead writers in a folder. Resolves to whether there was none, dead or alive. */
   async endRecords(place: string): Promise<boolean> {
-    const ids = await this.#io.call('listRecords', place);
+    const ids = await listRecords(this.#tree, place);
     for (const id of ids) await this.#endIfUnlocked(id, place);
     if (ids.length > 0) this.usedFor(place);
     return ids.length === 0;
@@ -60,10 +61,10 @@ export class Sweeper {
       if (time < until && time - since < this.#staleMs) continue;
       this.#inUse.delete(folder);
       // Whatever cannot be done now, the next writer in that folder does.
-      const sweep = this.#sweep(folder)
+      const sweeping = this.#sweep(folder)
         .catch(ignore)
-        .finally(() => this.#sweeps.delete(sweep));
-      this.#sweeps.add(sweep);
+        .finally(() => this.#sweeps.delete(sweeping));
+      this.#sweeps.add(sweeping);
     }
     if (this.#inUse.size > 0) return;
     clearInterval(this.#timer);
@@ -72,15 +73,17 @@ export class Sweeper {
 
   /** Ends an attempt only if its lock is free: a writer that is merely slow still holds it. */
   async #endIfUnlocked(id: string, place: string): Promise<void> {
+    using folder = await this.#tree.folder(place);
+    if (!folder) return;
     const target = { key: keyOfAttempt(id), path: place };
     const held = await this.#locks.acquire([target], { timeout: 0, outer: [] }).catch(ignore);
-    if (held) await this.#recovery.end({ id, place }).finally(() => held.release());
+    if (held) await this.#recovery.end({ id, folder }).finally(() => held.release());
   }
 
   async #sweep(place: string): Promise<void> {
-    const { unfinished, detached } = await this.#io.call('sweep', { place, staleMs: this.#staleMs });
+    const { unfinished, detached } = await sweep(this.#tree, place, this.#staleMs);
     for (const id of unfinished) await this.#endIfUnlocked(id, place);
     for (const id of detached) await this.onDetached?.(place, id);
-    if (unfinished.length + detached.length > 0) await this.#io.call('sweep', { place, staleMs: Infinity });
+    if (unfinished.length + detached.length > 0) await sweep(this.#tree, place, Infinity);
   }
 }

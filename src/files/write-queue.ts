@@ -5,11 +5,11 @@ import { atEndOfTick, ignore, onAbort } from '../support/async.js';
 import { fileError } from '../support/errno.js';
 import { hasCode } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
-import { Commit } from './commit/commit.js';
-import type { CommitRequest, CommitServices } from './commit/types.js';
-import { RetryCommit } from './commit/errors.js';
-import type { RecordFolders } from './commit/record-folders.js';
-import { isBlind, purposeFor } from './edit.js';
+import { Commit } from './protocol/commit.js';
+import type { CommitRequest, CommitServices } from './protocol/types.js';
+import { RetryCommit } from './protocol/errors.js';
+import type { RecordFolders } from './protocol/record-folders.js';
+import { type Change, isBlind, purposeFor } from './edit.js';
 import { IntentsRefused, type PendingEdit, EditBatch } from './edit-batch.js';
 import { findStaleView, prepareGuardedPaths } from './guarded-paths.js';
 import type { Sweeper } from './sweeper.js';
@@ -23,6 +23,10 @@ export interface WriteServices extends CommitServices {
 /** All edits in one queue agree on these. */
 export type QueuedFile = Pick<CommitRequest, 'given' | 'relative' | 'key' | 'guards'> & { real: string };
 
+const IN_MEMORY: Partial<Record<Change['kind'], CommitRequest['inMemory']>> = {
+  transform: 'from the old content',
+  replace: 'blind',
+};
 const MAX_RETRIES = 10;
 const OUTAGE_RETRY_MS = 50;
 
@@ -83,7 +87,7 @@ export class FileWriteQueue {
         purpose,
         makeFolder: first.options.makeFolder ?? false,
         isRetry: first.retries > 0,
-        checksPathLater: first.retries === 0,
+        inMemory: first.options.fromRule ? undefined : IN_MEMORY[first.change.kind],
       });
       if (typeof staged === 'string') return staged;
       commit = staged;

@@ -1,8 +1,8 @@
 import { Database, type DatabaseOptions } from '../db/database.js';
-import { readMounts } from '../files/fs/mounts.js';
-import { IoThreadPool } from '../files/io/pool.js';
+import { LimitedFs } from '../files/fs/limits.js';
+import { ShareTree } from '../files/fs/tree.js';
 import { Runtime } from '../runtime/runtime.js';
-import { commitsRecords, type ShareRoot } from '../share/marker.js';
+import { FORMAT, refuseFirstFormat, settledFormat, type ShareRoot } from '../share/marker.js';
 import { childOf } from '../share/paths.js';
 import { fileError } from '../support/errno.js';
 import { exitCodes, hasCode, PathlockError } from '../support/errors.js';
@@ -46,34 +46,36 @@ export async function examine(
     return checkDatabase((database = found));
   });
   const { ioTimeout, mayBeOutside } = options;
-  const io = new IoThreadPool(folder, ioTimeout);
+  const calls = new LimitedFs(folder, ioTimeout);
+  let tree = undefined as ShareTree | void;
   const runtime = database && new Runtime(database, { ioTimeout });
   try {
     let [real, relative] = ['', ''];
     await check('marker', async () => {
-      const share = await io.findShare().catch((error: unknown) => {
+      tree = await ShareTree.find(calls).catch((error: unknown) => {
         if (!mayBeOutside || !hasCode(error, 'NOT_A_SHARE') || error.path !== folder) throw error;
       });
-      if (!share) return [];
-      relative = await io.call('locate', folder);
-      real = childOf(share.root, relative);
-      return [describeShare(share)];
+      if (!tree) return [];
+      refuseFirstFormat(tree.info);
+      relative = await tree.locate(folder);
+      real = childOf(tree.info.root, relative);
+      return [describeShare(tree.info)];
     });
     if (!real) return exitCode;
-    const isFit = await check('filesystem', () => checkMount(real, readMounts()));
-    const writable = await check('permissions', async () => [await checkPermissions(io, real, relative)]);
-    await check('inotify', async () => [await checkInotify(io, relative)]);
+    const isFit = await check('filesystem', async () => checkMount(real, await calls.blocking.readMounts()));
+    const writable = await check('permissions', async () => [await checkPermissions(tree!, real, relative)]);
+    await check('inotify', async () => [await checkInotify(tree!, relative)]);
     await check('fence', async () => {
       const share = await runtime?.open(real);
       return share && writable && isFit ? [await checkFence(share, real)] : [];
     });
     return exitCode;
   } finally {
-    await Promise.all([io.close(), runtime?.close()]);
+    await Promise.all([(tree ?? calls).close(), runtime?.close()]);
   }
 }
 
 function describeShare(share: ShareRoot): Finding {
-  const older = ', with format 1: appends copy their file until you run pathlock upgrade';
-  return ok('marker', `the share is ${share.root}${commitsRecords(share) ? '' : older}`);
+  const older = ', with format 2: updates on NFS are slower until you run pathlock upgrade';
+  return ok('marker', `the share is ${share.root}${settledFormat(share) === FORMAT ? '' : older}`);
 }

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { Commit } from '../files/commit/commit.js';
-import { RetryCommit } from '../files/commit/errors.js';
+import { Commit } from '../files/protocol/commit.js';
+import { RetryCommit } from '../files/protocol/errors.js';
 import { removeFile } from '../files/move-remove.js';
 import type { OpenShare } from '../files/open-share.js';
 import { keyOf } from '../share/key.js';
@@ -10,7 +10,7 @@ import { fail, type Finding, ok } from './finding.js';
 /** Plays a displaced writer and its successor on a scratch file in the real folder. */
 export async function checkFence(share: OpenShare, folder: string): Promise<Finding> {
   const given = childOf(folder, `.doctor-${randomUUID()}.tmp`);
-  const relative = await share.io.call('locate', given);
+  const relative = await share.tree.locate(given);
   const request = { given, relative, key: keyOf(share.info.id, relative) };
   const commits: Commit[] = [];
   await share.editor.edit(given, { kind: 'replace', bytes: Buffer.from('first') });

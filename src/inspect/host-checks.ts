@@ -1,8 +1,9 @@
 import fs from 'node:fs';
 import { faultsOf, mountAt } from '../files/fs/mounts.js';
-import type { IoThreadPool } from '../files/io/pool.js';
+import type { ShareTree } from '../files/fs/tree.js';
+import { listEntries } from '../files/lookups.js';
 import { childOf } from '../share/paths.js';
-import { ignoring } from '../support/errno.js';
+import { errnoOf, ignoring } from '../support/errno.js';
 import { hasCode } from '../support/errors.js';
 import { fail, type Finding, ok, warn } from './finding.js';
 
@@ -59,8 +60,8 @@ export function checkMount(root: string, mounts: string): Finding[] {
 }
 
 /** `relative` is the same folder within its share. */
-export async function checkPermissions(io: IoThreadPool, folder: string, relative: string): Promise<Finding> {
-  const mode = await io.call('checkFolderAccess', relative);
+export async function checkPermissions(tree: ShareTree, folder: string, relative: string): Promise<Finding> {
+  const mode = await modeIfWritable(tree, relative).catch((error: unknown) => errnoOf(error) ?? Promise.reject(error));
   if (typeof mode === 'string')
     return fail(
       'permissions',
@@ -76,19 +77,25 @@ export async function checkPermissions(io: IoThreadPool, folder: string, relativ
     : ok('permissions', `this user can write ${folder}`);
 }
 
+async function modeIfWritable(tree: ShareTree, relative: string): Promise<number | 'ENOENT'> {
+  using folder = await tree.folder(relative);
+  await folder?.fs.access(folder.at(), fs.constants.R_OK | fs.constants.W_OK | fs.constants.X_OK);
+  return folder?.stat.mode ?? 'ENOENT';
+}
+
 /** An agent needs a watch for each folder. */
-export async function checkInotify(io: IoThreadPool, relative: string): Promise<Finding> {
+export async function checkInotify(tree: ShareTree, relative: string): Promise<Finding> {
   const limit = Number(
     ignoring(['ENOENT'], () => fs.readFileSync('/proc/sys/fs/inotify/max_user_watches').toString()) ?? Infinity,
   );
   const folders = [relative];
   for (const parent of folders) {
     if (folders.length >= FOLDERS_COUNTED) break;
-    const entries = await io.call('listEntries', parent).catch((error: unknown) => {
+    const entries = await listEntries(tree, parent).catch((error: unknown) => {
       if (hasCode(error, 'SHARE_HUNG')) throw error;
     });
-    for (const { name, isFolder } of entries ?? [])
-      if (isFolder && !name.startsWith('.')) folders.push(childOf(parent, name));
+    for (const entry of entries ?? [])
+      if (entry.isDirectory() && !entry.name.startsWith('.')) folders.push(childOf(parent, entry.name));
   }
   const text = `${folders.length}${folders.length >= FOLDERS_COUNTED ? ' or more' : ''} folders, and a limit of ${limit} watches`;
   return folders.length < limit / 2

@@ -1,6 +1,7 @@
 import { Selector } from '../config/selection.js';
 import type { Database } from '../db/database.js';
-import { DETACHED, STAGING_FOLDER } from '../files/commit/layout.js';
+import { statAtPath } from '../files/lookups.js';
+import { DETACHED, STAGING_FOLDER } from '../files/protocol/layout.js';
 import type { OpenShare } from '../files/open-share.js';
 import { describeWaitFor } from '../rules/absent-rules.js';
 import { openDelivery } from '../rules/bundle-version.js';
@@ -52,7 +53,7 @@ export async function judge(
   const turn = rule.selection.order && (await findTurn(database, rule.id, relative));
   const blocks = turn && turn.own === turn.head ? '; the files behind it in its group wait' : '';
   const noting = ({ verdict, detail }: Verdict): Verdict => ({ verdict: verdict + blocks, detail });
-  if (!version && selector.takesFolders && (await share.io.call('statAtPath', relative)))
+  if (!version && selector.takesFolders && (await statAtPath(share.tree, relative)))
     return { verdict: 'not taken: the rule takes folders only' };
   if (!version) return noting(await judgeAbsent(database, rule, relative));
   try {

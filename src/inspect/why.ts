@@ -1,5 +1,6 @@
 import path from 'node:path';
 import { Selector } from '../config/selection.js';
+import { listEntries, statAtPath } from '../files/lookups.js';
 import type { OpenShare } from '../files/open-share.js';
 import { describeUse, listLockUsers } from '../locks/holders.js';
 import { absentRuleIds, alsoTakes } from '../rules/absent-rules.js';
@@ -43,16 +44,15 @@ export async function explainPath(given: string, options: ShareOptions): Promise
     return Runtime.forPath(given, options);
   });
   try {
-    const { database, io, info } = share;
-    const parent = await io.call('locate', `${path.dirname(given)}/.`).catch((error: unknown) => {
+    const { database, tree, info } = share;
+    const parent = await tree.locate(`${path.dirname(given)}/.`).catch((error: unknown) => {
       if (hasCode(error, 'SHARE_HUNG')) throw error;
     });
     const name = path.basename(given);
-    const relative =
-      parent === undefined || /^\.{0,2}$/.test(name) ? await io.call('locate', given) : childOf(parent, name);
+    const relative = parent === undefined || /^\.{0,2}$/.test(name) ? await tree.locate(given) : childOf(parent, name);
     const [rules, agents] = await Promise.all([knownRules(database, info.id), listAgents(database)]);
     const fleet = { share, rules, agents };
-    const stat = relative === '' ? undefined : await io.call('statAtPath', relative);
+    const stat = relative === '' ? undefined : await statAtPath(tree, relative);
     const isPlainFolder = relative === '' || (stat && isFolder(stat) && !isBundle(fleet, relative));
     return {
       ...(await (isPlainFolder ? explainFolder(fleet, relative) : explainFile(fleet, relative, stat))),
@@ -120,19 +120,17 @@ async function explainFolder(fleet: Fleet, relative: string): Promise<Explanatio
   }
   if (rules.length === 0) explanation.notes.push('no rule watches this folder: no agent has run with one');
 
-  const entries = ((await share.io.call('listEntries', relative)) ?? []).filter(
-    ({ name }) => !name.startsWith('.pathlock'),
-  );
+  const entries = ((await listEntries(share.tree, relative)) ?? []).filter(({ name }) => !name.startsWith('.pathlock'));
   const files = entries.flatMap((entry) => {
     const file = childOf(relative, entry.name);
-    return entry.isFolder && !isBundle(fleet, file) ? [] : file;
+    return entry.isDirectory() && !isBundle(fleet, file) ? [] : file;
   });
   const shown = files.sort().slice(0, MAX_FILES);
   const rest = files.length > shown.length ? `; these are the first ${shown.length} by name` : '';
   explanation.notes.push(
     `it has ${plural(entries.length - files.length, 'folder')} and ${plural(files.length, 'file')}${rest}`,
   );
-  const explaining = shown.map(async (file) => explainFile(fleet, file, await share.io.call('statAtPath', file)));
+  const explaining = shown.map(async (file) => explainFile(fleet, file, await statAtPath(share.tree, file)));
   return { ...explanation, files: await Promise.all(explaining) };
 }
 

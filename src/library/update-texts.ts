@@ -1,4 +1,4 @@
-import type { Effect } from '../files/commit/members.js';
+import type { Effect } from '../files/protocol/members.js';
 import { editAll, type EditedFile } from '../files/edit-all.js';
 import type { OpenShare } from '../files/open-share.js';
 import { toBytes } from '../support/bytes.js';

@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
 import type { Action } from '../config/config.js';
 import { rulePlaceholders } from '../config/placeholders.js';
+import { refreshPath } from '../files/plain-view.js';
 import { dropFailedSql, pushSql } from '../queue/embedded.js';
 import { GiveUp, type Job, Postpone } from '../queue/job.js';
 import { childOf } from '../share/paths.js';
@@ -88,7 +89,7 @@ async function attempt(
   changes: number,
 ): Promise<string | undefined> {
   const { id, rule, share, database } = context;
-  await share.io.call('refreshFolder', rule.published.watch);
+  await refreshPath(share.tree, rule.published.watch);
   await database.query('update pathlock.rules set run_from = $2, run_until = null where id = $1', [id, Date.now()]);
   try {
     await invocation.perform();

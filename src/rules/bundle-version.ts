@@ -1,6 +1,8 @@
 import type { Selector } from '../config/selection.js';
-import type { Bundle } from '../files/fs/bundle.js';
+import { Content } from '../files/content.js';
+import { readBundle, type Bundle } from '../files/fs/bundle.js';
 import type { Folder } from '../files/fs/folder.js';
+import { statAtPath } from '../files/lookups.js';
 import type { OpenShare } from '../files/open-share.js';
 import { isSameContent, isSameFile } from '../share/file-stat.js';
 import { childOf, splitPath } from '../share/paths.js';
@@ -36,7 +38,7 @@ class BundleVersion extends Version {
     { bundle, folder }: { bundle: Bundle; folder: Folder },
   ) {
     const { marker, awaited } = selector.readinessOf(bundle.files);
-    super(share, relative, { kind: 'file', content: { stat: bundle.stat }, folder, companion: marker });
+    super(share, relative, { content: new Content(relative, bundle.stat), folder, companion: marker });
     this.fault = bundle.fault;
     this.#share = share;
     this.#selector = selector;
@@ -45,10 +47,10 @@ class BundleVersion extends Version {
   }
 
   static async find(share: OpenShare, selector: Selector, relative: string): Promise<BundleVersion | undefined> {
-    const found = await share.io.call('openBundle', relative, {
-      onLate: (late) => late && share.closeFolder(late.folder),
-    });
-    return found && new BundleVersion(share, selector, relative, found);
+    using place = await share.tree.place(relative);
+    const { folder, name } = place;
+    const bundle = folder && (await readBundle({ folder, name }, { isFresh: true }));
+    return bundle && new BundleVersion(share, selector, relative, { bundle, folder: folder.retain() });
   }
 
   override get awaited(): string | undefined {
@@ -77,7 +79,7 @@ class BundleVersion extends Version {
   }
 
   override async assertCurrent(): Promise<void> {
-    const isThere = isSameFile(this.content.stat, await this.#share.io.call('statAtPath', this.relative));
+    const isThere = isSameFile(this.content.stat, await statAtPath(this.#share.tree, this.relative));
     if (!isThere || (await this.successor())) throw new Superseded();
   }
 

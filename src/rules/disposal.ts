@@ -1,9 +1,18 @@
 import path from 'node:path';
 import type { Disposal } from '../config/config.js';
 import type { Placeholders } from '../config/placeholders.js';
-import type { ArchivedPaths, Detachment } from '../files/commit/detach.js';
-import { newAttemptId } from '../files/commit/layout.js';
-import { hiddenPlace } from '../files/commit/retire.js';
+import {
+  prepareDetach,
+  archiveOrDelete,
+  checkDetached,
+  detach,
+  detachReadyMarker,
+  type ArchivedPaths,
+  type Detachment,
+} from '../files/protocol/detach.js';
+import { findFolder } from '../files/protocol/find-folder.js';
+import { newAttemptId } from '../files/protocol/layout.js';
+import { hiddenPlace } from '../files/protocol/retire.js';
 import type { Folder } from '../files/fs/folder.js';
 import { keyOf } from '../share/key.js';
 import { childOf, relativeTo, splitPath } from '../share/paths.js';
@@ -40,7 +49,7 @@ export async function intendDisposal(
       ? plainRelative(`${rule.place(disposal.folder, values)}/${values.reldir ?? ''}`)
       : undefined;
   share.sweeper.usedFor(origin);
-  await share.io.call('prepareDetach', { id, folder: version.folder, to: { folder }, isBundle });
+  await prepareDetach(share.tree, { id, folder: version.folder, to: { folder }, isBundle });
   return {
     kind: 'take',
     id,
@@ -65,7 +74,7 @@ export async function dispose(
 ): Promise<boolean> {
   const detachment = detachmentOf(entry, intent, folder);
   try {
-    const isDetached = await context.share.io.call('detach', detachment);
+    const isDetached = await detach(detachment);
     if (!isDetached) await entry.save({ intent: null });
     else {
       const movedTo = await finishDisposal(context, entry, intent, detachment);
@@ -79,26 +88,19 @@ export async function dispose(
 
 /** Finishes or cancels the intent of a job that was cut short, wherever the file's folder is now. */
 export async function resumeDisposal(context: RuleContext, entry: HistoryEntry, intent: DetachIntent): Promise<void> {
-  const { io, recovery, sweeper } = context.share;
-  await recovery.inFolderOf({ id: intent.id, relative: entry.path, folderIno: intent.folderIno }, async (folder) => {
-    // Its version is forgotten once it has been found detached. Only a rule that retires it will see it again.
-    const wasChecked = entry.row.digest === null && Boolean(intent.lateWritesMs);
-    const detachment = folder && { ...detachmentOf(entry, intent, folder), wasChecked };
-    if (!detachment) return;
-    const isDetached = await io.call('checkDetached', detachment);
-    // With its version forgotten, a file that is not there was detached and has since left. Only its companions may remain.
-    if (!isDetached && entry.row.digest !== null) return;
+  const { tree, sweeper } = context.share;
+  using folder = await findFolder(tree, { id: intent.id, relative: entry.path, folderIno: intent.folderIno });
+  // Its version is forgotten once it has been found detached. Only a rule that retires it will see it again.
+  const wasChecked = entry.row.digest === null && Boolean(intent.lateWritesMs);
+  const detachment = folder && { ...detachmentOf(entry, intent, folder), wasChecked };
+  const isDetached = detachment && (await checkDetached(detachment));
+  // With its version forgotten, a file that is not there was detached and has since left. Only its companions may remain.
+  if (detachment && (isDetached || entry.row.digest === null)) {
     const movedTo = isDetached
       ? await finishDisposal(context, entry, intent, detachment)
-      : await noteWhereItWent(
-          context,
-          entry,
-          intent,
-          detachment,
-          await io.call('archiveOrDelete', { detachment, to: intent }),
-        );
+      : await noteWhereItWent(context, entry, intent, detachment, await archiveOrDelete(tree, detachment, intent));
     if (intent.note === undefined) await noteDeparture(context.database, context.id, entry.path, movedTo);
-  });
+  }
   await entry.save({ intent: null });
   sweeper.usedFor(splitPath(entry.path)[0]);
 }
@@ -113,10 +115,8 @@ async function finishDisposal(
   const { share, overlapping, report } = context;
   await Promise.all([entry.forget(intent), overlapping.announceRemoval(entry.path)]);
   if (intent.marker && (await isMarkerFree(context, entry.path, detachment.folder, intent.marker.name)))
-    await share.io.call('detachReadyMarker', detachment);
-  // A move to another volume copies the file, which takes time.
-  const bytes = intent.folder === undefined ? 0 : intent.facts.size;
-  const archived = await share.io.call('archiveOrDelete', { detachment, to: intent }, { bytes });
+    await detachReadyMarker(detachment);
+  const archived = await archiveOrDelete(share.tree, detachment, intent);
   const movedTo = await noteWhereItWent(context, entry, intent, detachment, archived);
   await tidyLater(context, splitPath(entry.path)[0], detachment.folder.stat.exactIno);
   const { root } = share.info;
@@ -163,14 +163,10 @@ function detachmentOf(entry: HistoryEntry, { id, facts, marker }: DetachIntent, 
 }
 
 /** A marker like `{stem}.done` may stand for several files, and then leaves with the last of them. */
-async function isMarkerFree(
-  { share, rule }: RuleContext,
-  file: string,
-  folder: Folder,
-  markerName: string,
-): Promise<boolean> {
+async function isMarkerFree({ rule }: RuleContext, file: string, folder: Folder, markerName: string): Promise<boolean> {
   if (rule.config.marker?.includes('{name}')) return true;
-  const names = await share.io.call('namesStartingWith', { folder, prefix: path.parse(file).name });
+  const stem = path.parse(file).name;
+  const names = (await folder.list()).filter((name) => name.startsWith(stem));
   const isSelected = (name: string): boolean => rule.selects(childOf(splitPath(file)[0], name));
   return !names.some((name) => rule.selector.markerFor(name) === markerName && isSelected(name));
 }

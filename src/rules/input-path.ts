@@ -1,9 +1,11 @@
 import fs from 'node:fs';
 import path from 'node:path';
 import { pathPlaceholders, type Placeholders } from '../config/placeholders.js';
+import { statAlong } from '../files/lookups.js';
 import type { OpenShare } from '../files/open-share.js';
 import { isSameFile, isUnchanged, type LiveStat, othersMayWrite } from '../share/file-stat.js';
 import { splitPath } from '../share/paths.js';
+import { allowing, GONE } from '../support/errno.js';
 import type { Version } from './version.js';
 
 // A rule's program opens its input by path, with the agent's rights. Whoever can write in a folder on that path could
@@ -22,12 +24,12 @@ const ALWAYS = (): Promise<boolean> => Promise.resolve(true);
 export function realPathTo(share: OpenShare, version: Version, values: Placeholders, watched: string): InputPath {
   const watchedDepth = watched === '' ? 0 : watched.split('/').length;
   const watch = async (): Promise<() => Promise<boolean>> => {
-    const before = await share.io.call('statAlong', version.relative);
+    const before = await statAlong(share.tree, version.relative);
     if (before.slice(0, -1).every(isOnlyOurs)) return ALWAYS;
     // The swap may have come while the job waited for its turn.
     if (!isSameFile(version.content.stat, before.at(-1))) return () => Promise.resolve(false);
     return async () => {
-      const after = await share.io.call('statAlong', version.relative);
+      const after = await statAlong(share.tree, version.relative);
       const isSame = (depth: number): boolean => isSameFile(before[depth]!, after[depth]);
       const isUntouched = (depth: number): boolean => isSame(depth) && before[depth]!.ctimeMs === after[depth]!.ctimeMs;
       // The folders that the config names change all the time. A rename, unlike a new entry, leaves the mtime behind.
@@ -53,9 +55,9 @@ export async function pinnedPathTo(
   const folder = path.dirname(values.path);
   await fs.promises.mkdir(path.dirname(folder), { recursive: true });
   await fs.promises.symlink(`/proc/${process.pid}/fd/${version.folder.descriptor}`, folder);
-  const file = { place: version.folder, name: splitPath(version.relative)[1] };
+  const name = splitPath(version.relative)[1];
   const isUntouched = async (): Promise<boolean> =>
-    isUnchanged(version.content.stat, await share.io.call('statLatest', file));
+    isUnchanged(version.content.stat, await allowing(GONE, version.folder.lookUp(name)));
   return { values, watch: () => Promise.resolve(isUntouched) };
 }
 

@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import { environmentWithoutSecrets } from '../config/environment.js';
 import { fillArgument, type Placeholders, placeholdersIn } from '../config/placeholders.js';
+import { assertRoom } from '../files/lookups.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import { heldEnvironment, outerLocks } from '../locks/nesting.js';
 import { linkedController, unlessAborted } from '../support/async.js';
@@ -174,7 +175,7 @@ export class Invocation {
   async excuse(error: unknown): Promise<void> {
     const { share, rule } = this.#context;
     if (!(error instanceof CommandFailed)) return;
-    await share.io.call('assertRoom', rule.published.watch).catch((cause: unknown) => {
+    await assertRoom(share.tree, rule.published.watch).catch((cause: unknown) => {
       throw new PathlockError('WRITE_FAILED', this.describeFailure(error), { hint: '', cause });
     });
   }

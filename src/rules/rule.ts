@@ -69,11 +69,12 @@ export class Rule {
     ).slice(0, 16);
   }
 
-  static async resolve(config: RuleConfig, share: Pick<OpenShare, 'io' | 'info'>): Promise<Rule> {
+  static async resolve(config: RuleConfig, share: Pick<OpenShare, 'tree' | 'info'>): Promise<Rule> {
     const locate = (given: string): Promise<string> =>
-      share.io.call('locate', given).catch(async (error: unknown) => {
+      share.tree.locate(given).catch(async (error: unknown) => {
         if (!hasCode(error, 'NOT_A_SHARE')) throw error;
-        await share.io.call('statMarker', undefined);
+        // A share that is not mounted is no mistake in the rule, and this says so.
+        (await share.tree.folder(''))?.release();
         throw new PathlockError('BAD_CONFIG', `rule ${config.name}: ${error.message}`, {
           hint: 'A rule writes only within the share that it watches.',
           path: given,

@@ -1,5 +1,6 @@
 import path from 'node:path';
-import type { RestorePlan } from '../files/commit/bring-back.js';
+import { isAbsent } from '../files/lookups.js';
+import { restoreFile, checkRestore, type RestorePlan } from '../files/protocol/bring-back.js';
 import { Postpone } from '../queue/job.js';
 import { childOf } from '../share/paths.js';
 import type { FileChange } from '../watch/protocol.js';
@@ -34,7 +35,7 @@ export async function noteSetAside(
 /** A failure ends when someone deletes its file. */
 export async function noteDeletions({ database, id, share }: RuleContext): Promise<void> {
   const places = await listPlaces(database, id);
-  const absent = await Promise.all(places.map(({ movedTo }) => share.io.call('isAbsent', movedTo)));
+  const absent = await Promise.all(places.map(({ movedTo }) => isAbsent(share.tree, movedTo)));
   await markGone(
     database,
     places.flatMap(({ attempt }, index) => (absent[index] ? attempt : [])),
@@ -68,8 +69,8 @@ async function returnFile({ database, id, share }: RuleContext, row: SetAside): 
   // Under its lock the file cannot be handled, and leave again, while it still has both names.
   const held = await share.lock([row.path, row.movedTo], {});
   try {
-    if (await share.io.call('checkRestore', plan)) await restoreSnapshots(database, row.path, memories);
-    await share.io.call('bringBack', plan);
+    if (await checkRestore(share.tree, plan)) await restoreSnapshots(database, row.path, memories);
+    await restoreFile(share.tree, plan);
     await markGone(database, [row.attempt], ownLineage(id, memories));
   } finally {
     await held.release();

@@ -1,8 +1,9 @@
 import { createHash, hash } from 'node:crypto';
-import { Content } from '../files/content.js';
+import type { Content } from '../files/content.js';
 import type { Folder } from '../files/fs/folder.js';
-import type { OpenResult } from '../files/io/open-latest.js';
+import { statAtPath } from '../files/lookups.js';
 import type { OpenShare } from '../files/open-share.js';
+import { openLatest } from '../files/read.js';
 import { deliverySignature, type FileStat, isSameFile, isUnchanged } from '../share/file-stat.js';
 import { childOf } from '../share/paths.js';
 import { Superseded } from './jobs.js';
@@ -55,18 +56,19 @@ export class Version {
   readonly #markerName: string | undefined;
   readonly #share: OpenShare;
   #digest: string | undefined;
+  #isClosed = false;
 
   protected constructor(
     share: OpenShare,
     relative: string,
-    opened: OpenResult & { kind: 'file' },
+    opened: { content: Content; folder: Folder; companion?: FileStat | undefined },
     markerName?: string,
   ) {
     this.#markerName = markerName;
     this.#share = share;
     this.relative = relative;
-    this.content = new Content(share.io, childOf(share.info.root, relative), opened.content);
-    this.folder = opened.folder!;
+    this.content = opened.content;
+    this.folder = opened.folder;
     this.marker = opened.companion;
   }
 
@@ -76,18 +78,21 @@ export class Version {
     relative: string,
     { markerName, isLocked = false }: { markerName?: string | undefined; isLocked?: boolean } = {},
   ): Promise<Version | undefined> {
-    const request = { path: relative, companion: markerName, keepFolder: true };
-    let opened = await share.openLatest({ ...request, isLocked });
+    using place = await share.tree.place(relative);
+    const options = { companion: markerName, isInput: true };
+    let opened = await openLatest(share.tree, place, { ...options, isLocked });
     if (opened.kind === 'interrupted') {
       await share.repair(relative);
-      opened = await share.openLatest(request);
+      opened = await openLatest(share.tree, place, options);
     }
-    return opened.kind === 'file' ? new Version(share, relative, opened, markerName) : undefined;
+    if (opened.kind !== 'file') return undefined;
+    return new Version(share, relative, { ...opened, folder: place.folder!.retain() }, markerName);
   }
 
   async close(): Promise<void> {
     await this.content.close();
-    this.#share.closeFolder(this.folder);
+    if (!this.#isClosed) this.folder.release();
+    this.#isClosed = true;
   }
 
   /** What it waits for before it is ready. */
@@ -116,7 +121,7 @@ export class Version {
 
   /** The digest of the file at this path, if it has other content by now. */
   async successor(): Promise<string | undefined> {
-    const stat = await this.#share.io.call('statAtPath', this.relative);
+    const stat = await statAtPath(this.#share.tree, this.relative);
     if (!stat || isUnchanged(this.content.stat, stat)) return undefined;
     const digest = await (await Version.open(this.#share, this.relative))?.digestAndClose();
     return digest === this.#digest ? undefined : digest;
@@ -124,7 +129,7 @@ export class Version {
 
   /** A command may `chmod` or `touch` its input, which changes its times and makes no new version. */
   async assertCurrent(): Promise<void> {
-    const stat = await this.#share.io.call('statAtPath', this.relative);
+    const stat = await statAtPath(this.#share.tree, this.relative);
     if (isUnchanged(this.content.stat, stat)) return;
     const again =
       this.#digest && isSameFile(this.content.stat, stat) ? await Version.open(this.#share, this.relative) : undefined;

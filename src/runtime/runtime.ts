@@ -1,12 +1,14 @@
 import { ioTimeoutMs } from '../config/environment.js';
 import { Database, type DatabaseOptions } from '../db/database.js';
-import { IoThreadPool } from '../files/io/pool.js';
+import { LimitedFs } from '../files/fs/limits.js';
+import { ShareTree } from '../files/fs/tree.js';
 import { OpenShare } from '../files/open-share.js';
 import { lockPaths, type PathLockOptions } from '../files/path-locks.js';
 import type { HeldLocks } from '../locks/held-locks.js';
 import { LockManager } from '../locks/lock-manager.js';
 import type { LockObserver } from '../locks/types.js';
 import type { WaitOptions } from '../locks/wait-deadline.js';
+import { MARKER_FILE, refuseFirstFormat } from '../share/marker.js';
 import { absoluteFrom } from '../share/paths.js';
 import { isInSnapshot } from '../share/snapshots.js';
 import { unlessAborted } from '../support/async.js';
@@ -29,8 +31,8 @@ export class Runtime {
   readonly locks: LockManager;
   readonly #options: RuntimeOptions;
   readonly #shares = new Map<string, OpenShare>();
-  /** The thread pool that looks for each path's share, until it is found. */
-  readonly #searching = new Map<string, IoThreadPool>();
+  /** The calls that look for each path's share, until it is found. A hung path so gets one call, and no more. */
+  readonly #searching = new Map<string, LimitedFs>();
   /** The marker that each share had when it was last found to be the only live folder with its id. */
   readonly #checkedMarkers = new Map<OpenShare, string>();
 
@@ -48,15 +50,16 @@ export class Runtime {
   ): Promise<{ runtime: Runtime; share: OpenShare }> {
     const given = absoluteFrom(process.cwd(), path);
     const signal = wait?.signal;
-    const io = new IoThreadPool(given, ioTimeoutMs(options.ioTimeout));
+    const calls = new LimitedFs(given, ioTimeoutMs(options.ioTimeout));
     let runtime: Runtime | undefined;
     try {
-      runtime = new Runtime(await Database.find(options, await unlessAborted(io.findShare(), signal)), options);
-      runtime.#searching.set(given, io);
+      const tree = await unlessAborted(ShareTree.find(calls), signal);
+      runtime = new Runtime(await Database.find(options, tree.info), options);
+      runtime.#searching.set(given, calls);
       await runtime.locks.connect(wait);
-      return { runtime, share: await unlessAborted(runtime.open(given), signal) };
+      return { runtime, share: await unlessAborted(runtime.#adopt(given, tree), signal) };
     } catch (error) {
-      await (runtime ?? io).close();
+      await (runtime ?? calls).close();
       throw error;
     }
   }
@@ -70,25 +73,30 @@ export class Runtime {
 
   /** The share that an absolute path lies in. */
   async open(path: string): Promise<OpenShare> {
+    const calls = this.#searching.get(path) ?? new LimitedFs(path, ioTimeoutMs(this.#options.ioTimeout));
+    this.#searching.set(path, calls);
+    return this.#adopt(path, await ShareTree.find(calls));
+  }
+
+  async #adopt(path: string, tree: ShareTree): Promise<OpenShare> {
     const { database, locks } = this;
-    const { ioTimeout, observer } = this.#options;
-    const io = this.#searching.get(path) ?? new IoThreadPool(path, ioTimeoutMs(ioTimeout));
-    this.#searching.set(path, io);
-    const info = await io.findShare();
+    const { observer } = this.#options;
+    const { info } = tree;
+    refuseFirstFormat(info);
     await locks.connect();
     await database.assertBound(info);
     this.#searching.delete(path);
     const share =
       this.#shares.get(info.root) ??
-      new OpenShare(info, {
-        io,
+      new OpenShare({
+        tree,
         database,
         locks,
         findShare: (id) => this.#findById(id),
         onFenced: () => observer?.fenced(),
       });
     this.#shares.set(info.root, share);
-    if (share.io !== io) await io.close();
+    if (share.tree.fs !== tree.fs) await tree.close();
     // A volume's snapshot may hold a whole share. That copy is there to be read, and must never take over.
     if (!isInSnapshot(info.root)) await this.check(share);
     return share;
@@ -101,7 +109,8 @@ export class Runtime {
 
   /** Rejects unless the share is mounted, and is the only live folder with its id. */
   async check(share: OpenShare): Promise<void> {
-    const marker = await share.io.call('statMarker', undefined);
+    using root = await share.tree.folder('');
+    const marker = await root?.statOf(MARKER_FILE);
     const identity = marker && `${marker.exactIno}:${marker.ctimeMs}`;
     if (!marker || identity === this.#checkedMarkers.get(share)) return;
     await refuseSecondFolder(this.locks, share.info, marker);

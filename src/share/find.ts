@@ -1,14 +1,13 @@
-import fs from 'node:fs';
 import path from 'node:path';
-import { ignoring, MISSING } from '../support/errno.js';
+import { allowing, MISSING } from '../support/errno.js';
 import { PathlockError } from '../support/errors.js';
 import { type Marker, MARKER_FILE, readMarker, type ShareRoot } from './marker.js';
-import { realPath } from './paths.js';
+import { type PathCalls, realPath } from './paths.js';
 import { isInSnapshot } from './snapshots.js';
 
 /** The share that an absolute path lies in. The path need not exist. */
-export function findShare(absolutePath: string): ShareRoot {
-  const [share, outer] = sharesAround(realPath(absolutePath));
+export async function findShare(fs: PathCalls, absolutePath: string): Promise<ShareRoot> {
+  const [share, outer] = await sharesAround(fs, await realPath(fs, absolutePath));
   if (!share) {
     throw new PathlockError('NOT_A_SHARE', `${absolutePath} is not in a share, or its share is not mounted`, {
       hint: 'Mount the share. If it is a new one, run pathlock init on its top folder.',
@@ -20,10 +19,10 @@ export function findShare(absolutePath: string): ShareRoot {
 }
 
 /** The shares at and above a real path, nearest first. What a share's own snapshots have in them is only its files. */
-export function sharesAround(real: string): ShareRoot[] {
+export async function sharesAround(fs: PathCalls, real: string): Promise<ShareRoot[]> {
   const parent = path.dirname(real);
-  const above = parent === real ? [] : sharesAround(parent);
-  const marker = above[0] && isInSnapshot(path.relative(above[0].root, real)) ? undefined : readMarker(real);
+  const above = parent === real ? [] : await sharesAround(fs, parent);
+  const marker = above[0] && isInSnapshot(path.relative(above[0].root, real)) ? undefined : await readMarker(fs, real);
   return marker ? [{ ...marker, root: real }, ...above] : above;
 }
 
@@ -35,16 +34,16 @@ export function nestedShares(inner: string, outer: string): PathlockError {
 }
 
 /** The marker file that was last read and found right. */
-let lastConfirmed: { stamp: string | undefined; marker: Marker } | undefined;
+const confirmed = new WeakMap<ShareRoot, { stamp: string | undefined; marker: Marker }>();
 
 /** Gives the marker, or throws if the share is not where it was found. An empty mount point must never pass for an empty share. */
-export function assertMounted({ root, id, databaseId }: ShareRoot, location = root): Marker {
-  const stats = ignoring([...MISSING, 'EACCES', 'EIO', 'ENOTCONN'], () =>
-    fs.statSync(`${location}/${MARKER_FILE}`, { throwIfNoEntry: false }),
-  );
-  const stamp = stats && `${id}:${databaseId}:${stats.dev}:${stats.ino}:${stats.ctimeMs}`;
-  if (stamp !== undefined && stamp === lastConfirmed?.stamp) return lastConfirmed.marker;
-  const marker = readMarker(root, location);
+export async function assertMounted(fs: PathCalls, share: ShareRoot, location = share.root): Promise<Marker> {
+  const { root, id, databaseId } = share;
+  const stats = await allowing([...MISSING, 'EACCES', 'EIO', 'ENOTCONN'], fs.stat(`${location}/${MARKER_FILE}`));
+  const stamp = stats && `${stats.dev}:${stats.ino}:${stats.ctimeNs}`;
+  const last = confirmed.get(share);
+  if (stamp !== undefined && stamp === last?.stamp) return last.marker;
+  const marker = await readMarker(fs, root, location);
   if (marker?.id !== id) {
     throw new PathlockError(
       'NOT_A_SHARE',
@@ -61,6 +60,6 @@ export function assertMounted({ root, id, databaseId }: ShareRoot, location = ro
       path: root,
     });
   }
-  lastConfirmed = { stamp, marker };
+  confirmed.set(share, { stamp, marker });
   return marker;
 }

@@ -3,18 +3,18 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { fileError, ignoring } from '../support/errno.js';
 import { syncFolder } from '../support/sync-folder.js';
-import { findShare, nestedShares, sharesAround } from './find.js';
+import { nestedShares, sharesAround } from './find.js';
 import { FORMAT, formatMarker, hasMarker, type Marker, MARKER_FILE, MARKER_FOLDER, type ShareRoot } from './marker.js';
-import { realPath } from './paths.js';
+import { type PathCalls, realPath } from './paths.js';
 import { isInSnapshot } from './snapshots.js';
 
 /** How many folders `init` looks into for a share below the new one. Deeper ones are refused when they are used. */
 const SEARCHED_FOLDERS = 2000;
 
 /** The share at exactly this folder, if there is one. Refuses a folder where a new share would nest. */
-export function existingShare(folder: string): ShareRoot | undefined {
-  const root = realPath(folder);
-  const sharesAbove = sharesAround(root);
+export async function existingShare(calls: PathCalls, folder: string): Promise<ShareRoot | undefined> {
+  const root = await realPath(calls, folder);
+  const sharesAbove = await sharesAround(calls, root);
   const outer = sharesAbove.find((share) => share.root !== root);
   if (outer) throw nestedShares(root, outer.root);
   if (sharesAbove[0]) return sharesAbove[0];
@@ -24,7 +24,8 @@ export function existingShare(folder: string): ShareRoot | undefined {
     for (const entry of ignoring(['ENOENT', 'EACCES', 'ENOTDIR'], () =>
       fs.readdirSync(parent, { withFileTypes: true }),
     ) ?? []) {
-      if (entry.name === MARKER_FOLDER && parent !== root && hasMarker(parent)) throw nestedShares(parent, root);
+      if (entry.name === MARKER_FOLDER && parent !== root && (await hasMarker(calls, parent)))
+        throw nestedShares(parent, root);
       if (entry.isDirectory() && !isInSnapshot(entry.name) && folders.length < SEARCHED_FOLDERS)
         folders.push(path.join(parent, entry.name));
     }
@@ -32,21 +33,19 @@ export function existingShare(folder: string): ShareRoot | undefined {
   return undefined;
 }
 
-/** Makes a folder a share. Of several hosts at once, one marker wins, and all get that one. */
-export function createShare(folder: string, databaseId: string): ShareRoot {
+/** Makes a folder a share. Of several hosts at once, one marker wins, so read it back. */
+export function createShare(folder: string, databaseId: string): void {
   writeMarker(folder, { id: randomUUID(), databaseId, format: FORMAT }, (draft) => {
     // Renaming a folder cannot replace one that has a marker in it, even where there are no hard links.
     ignoring(['ENOTEMPTY', 'EEXIST'], () => fs.renameSync(draft, path.join(folder, MARKER_FOLDER)));
   });
-  return findShare(folder);
 }
 
 /** Keeps the share's id, and so its keys. */
-export function changeMarker(share: ShareRoot, change: Partial<Omit<Marker, 'id'>>): ShareRoot {
+export function changeMarker(share: ShareRoot, change: Partial<Omit<Marker, 'id'>>): void {
   writeMarker(share.root, { ...share, ...change }, (draft) => {
     fs.renameSync(path.join(draft, path.basename(MARKER_FILE)), path.join(share.root, MARKER_FILE));
   });
-  return findShare(share.root);
 }
 
 function writeMarker(root: string, marker: Marker, publish: (draftFolder: string) => void): void {

@@ -119,3 +119,10 @@ export async function* untilAborted<T>(source: AsyncIterable<T>, signal: AbortSi
     iterator.return?.().catch(ignore);
   }
 }
+
+/** Like `Promise.all`, but it fails only once all have ended, so that nothing is under way when the caller cleans up. */
+export function together<const T extends readonly unknown[]>(
+  work: T,
+): Promise<{ -readonly [I in keyof T]: Awaited<T[I]> }> {
+  return Promise.all(work).catch((error: unknown) => Promise.allSettled(work).then(() => Promise.reject(error)));
+}

@@ -13,11 +13,7 @@ export function asBuffer({ buffer, byteOffset, byteLength }: Uint8Array): Buffer
   return Buffer.from(buffer, byteOffset, byteLength);
 }
 
-/** Bytes that can go to a thread without the rest of Node's buffer pool being cloned along. */
+/** It does not copy a single piece. */
 export function joined(pieces: readonly Uint8Array[]): Buffer {
-  const [first] = pieces;
-  if (pieces.length === 1 && first?.byteLength === first?.buffer.byteLength) return asBuffer(first!);
-  const bytes = Buffer.allocUnsafeSlow(pieces.reduce((sum, { length }) => sum + length, 0));
-  pieces.reduce((offset, piece) => (bytes.set(piece, offset), offset + piece.length), 0);
-  return bytes;
+  return pieces.length === 1 ? asBuffer(pieces[0]!) : Buffer.concat(pieces);
 }

@@ -48,6 +48,19 @@ export function ignoring<T>(names: string[], call: () => T): T | undefined {
   }
 }
 
+/** The same for a call that is under way. */
+export function allowing<T>(names: string[], call: Promise<T>): Promise<T | undefined> {
+  return call.catch((error: unknown) => (isErrno(error, ...names) ? undefined : Promise.reject(error)));
+}
+
+/** Resolves to false for the listed errors. */
+export function succeeds(names: string[], call: Promise<unknown>): Promise<boolean> {
+  return call.then(
+    () => true,
+    (error: unknown) => (isErrno(error, ...names) ? false : Promise.reject(error)),
+  );
+}
+
 const cures: Record<string, string> = {
   EACCES: 'Give this user access to the file and write access to its folder.',
   EPERM: 'Give this user access to the file and write access to its folder.',

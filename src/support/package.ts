@@ -4,9 +4,7 @@ import path from 'node:path';
 // This code runs from dist/support/ in the library and from dist/bin/ in the bundles: one level down in both.
 
 /** The path of a program that the build puts beside the CLI. */
-export function bundledProgram(
-  name: 'files-thread' | 'watch-thread' | 'json-thread' | 'reaper' | 'descriptor-reaper',
-): string {
+export function bundledProgram(name: 'watch-thread' | 'json-thread' | 'reaper' | 'descriptor-reaper'): string {
   return path.join(import.meta.dirname, '../bin', `${name}.cjs`);
 }
 

@@ -14,11 +14,6 @@ export async function pause(ms: number, signal?: AbortSignal, { ref = true } = {
   await delay(Math.min(Math.max(ms, 0), MAX_TIMER_MS), undefined, { signal, ref }).catch(() => undefined);
 }
 
-/** Stops this thread. */
-export function blockFor(ms: number): void {
-  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
-}
-
 // The parser skips what it cannot read, so `30` would be 30 ms and `1,5h` fifteen hours.
 const DURATION = /^\s*(0|(\d+(\.\d+)?\s*(ms|(milli)?sec(ond)?s?|min(ute)?s?|h(ou)?rs?|days?|weeks?|[smhdw])\s*)+)\s*$/i;
 

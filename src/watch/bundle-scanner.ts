@@ -1,13 +1,10 @@
 import { type Selection, Selector } from '../config/selection.js';
-import { STAGING_FOLDER } from '../files/commit/layout.js';
+import { STAGING_FOLDER } from '../files/protocol/layout.js';
 import { readBundle } from '../files/fs/bundle.js';
-import { withFilesystem } from '../files/fs/drivers.js';
-import { openFolder } from '../files/fs/folder.js';
 import { deliverySignature, settlingMs } from '../share/file-stat.js';
 import { childOf, relativeTo } from '../share/paths.js';
-import { closeQuietly } from '../support/close-quietly.js';
 import { errnoOf } from '../support/errno.js';
-import { identityOf, listFolder, statWatched } from './list-folder.js';
+import { drivers, identityOf, listFolder, statWatched } from './list-folder.js';
 import type { AnyScanner, ScanListener } from './protocol.js';
 
 /** For `unit: folder`: compares each subfolder of a rule's folder, as a whole, with what is known of it. */
@@ -42,14 +39,14 @@ export class BundleScanner implements AnyScanner {
   }
 
   /** Scans the bundle that a path lies in, or with the empty path all of them. */
-  *scan(relative = ''): Generator<void> {
-    if (relative !== '') return this.#examine(relative.split('/')[0]!);
+  async *scan(relative = ''): AsyncGenerator<void> {
+    if (relative !== '') return await this.#examine(relative.split('/')[0]!);
     const stats = statWatched(this.top);
     this.#listener.entering(this.top, identityOf(stats));
-    const names = listFolder(this.top, stats, 0).flatMap((entry) => (entry.isDirectory() ? entry.name : []));
+    const names = (await listFolder(this.top, stats, 0)).flatMap((entry) => (entry.isDirectory() ? entry.name : []));
     if (names.includes(STAGING_FOLDER)) this.#listener.hasStaging(this.#selection.watch);
     for (const name of new Set([...names, ...this.#bundles.keys()])) {
-      this.#examine(name);
+      await this.#examine(name);
       yield;
     }
   }
@@ -63,14 +60,14 @@ export class BundleScanner implements AnyScanner {
     return true;
   }
 
-  #examine(name: string): void {
+  async #examine(name: string): Promise<void> {
     if (this.#selector.whyNotSelected(name)) return;
     const known = this.#bundles.get(name);
     const folders: string[] = [];
-    const top = openFolder(this.top, this.top, 'unknown');
+    using top = await drivers.open(this.top);
     try {
-      const bundle = readBundle(
-        { folder: withFilesystem(top), name },
+      const bundle = await readBundle(
+        { folder: top, name },
         { isFresh: false, onFolder: ({ path, id }) => (folders.push(path), this.#listener.entering(path, id)) },
       );
       for (const folder of known?.folders ?? []) if (!folders.includes(folder)) this.#listener.left(folder);
@@ -87,8 +84,6 @@ export class BundleScanner implements AnyScanner {
       if (!this.#unreadable.has(name))
         this.#listener.problem(childOf(this.top, name), `it cannot be listed (${errno})`);
       this.#unreadable.add(name);
-    } finally {
-      closeQuietly(top.descriptor);
     }
   }
 }

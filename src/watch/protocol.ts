@@ -54,7 +54,7 @@ export interface AnyScanner {
   forgetFiles(): void;
   know(sharePath: string, signature: string): void;
   /** Pauses often, so that hints are not held up. */
-  scan(relative?: string, deep?: boolean): Generator<void>;
+  scan(relative?: string, deep?: boolean): AsyncGenerator<void>;
   /** Looks at one name that the kernel has mentioned. Gives a path if that needs a scan. */
   hint(absoluteFolder: string, name: string): string | undefined;
   /** Whether a folder may have gained a name since it was listed. */

@@ -1,5 +1,6 @@
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import type { Selection } from '../config/selection.js';
+import system from '../files/fs/system.cjs';
 import { assertMounted } from '../share/find.js';
 import type { ShareRoot } from '../share/marker.js';
 import { relativeTo } from '../share/paths.js';
@@ -28,6 +29,8 @@ export class RuleWatch {
   #touched = new Map<string, Set<string>>();
   #changes = 0;
   #isInFullScan = false;
+  /** The steps of different scans take turns, so that each change is known to come from a full scan or not. */
+  #lastStep: Promise<unknown> = Promise.resolve();
   #warnedOfHints = false;
 
   constructor(
@@ -73,7 +76,7 @@ export class RuleWatch {
     const changesBefore = this.#changes;
     let trouble: Pick<ScanSummary, 'failure' | 'missing'> = {};
     try {
-      assertMounted(this.#share);
+      await assertMounted(system.blocking, this.#share);
       await this.#run(this.#scanner.scan(), true);
     } catch (error) {
       trouble = {
@@ -94,16 +97,16 @@ export class RuleWatch {
     };
   }
 
-  async #run(scan: Generator<void>, isFull = false): Promise<void> {
-    const step = (): boolean => {
+  async #run(scan: AsyncGenerator<void>, isFull = false): Promise<void> {
+    const step = async (): Promise<boolean> => {
       this.#isInFullScan = isFull;
       try {
-        return !scan.next().done;
+        return !(await scan.next()).done;
       } finally {
         this.#isInFullScan = false;
       }
     };
-    for (let yieldedAt = now(); step();) {
+    for (let yieldedAt = now(); await (this.#lastStep = this.#lastStep.then(step, step));) {
       if (now() - yieldedAt < YIELD_EVERY_MS) continue;
       this.#buffer.flush();
       await (this.#buffer.isFull ? this.#buffer.drain() : yieldToEventLoop());

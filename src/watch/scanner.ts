@@ -1,10 +1,10 @@
 import fs from 'node:fs';
 import { type Selection, Selector } from '../config/selection.js';
-import { STAGING_FOLDER } from '../files/commit/layout.js';
+import { STAGING_FOLDER } from '../files/protocol/layout.js';
 import { deliverySignature, signatureHash, hashOfSignature, settlingMs } from '../share/file-stat.js';
 import { childOf, relativeTo, splitPath } from '../share/paths.js';
 import { errnoOf, GONE, ignoring } from '../support/errno.js';
-import { identityOf, type Listed, listFolder, statWatched, withCachedStats } from './list-folder.js';
+import { identityOf, keepStatsCached, type Listed, listFolder, statWatched } from './list-folder.js';
 import type { AnyScanner, ScanListener } from './protocol.js';
 
 interface Folder {
@@ -60,13 +60,16 @@ export class Scanner implements AnyScanner {
       this.#folderAt(folder)?.files.set(name, hashOfSignature(signature));
   }
 
-  *scan(relative = '', deep = true): Generator<void> {
+  async *scan(relative = '', deep = true): AsyncGenerator<void> {
     const folder = this.#folderAt(relative);
-    const entries = folder && this.#list(folder, relative);
+    const entries = folder && (await this.#list(folder, relative));
     if (!folder || !entries) return;
     let unseen = folder.files.size + folder.subfolders.size;
     const subfolders: string[] = [];
-    for (const [index, entry] of withCachedStats(childOf(this.top, relative), entries)) {
+    const renewStats = keepStatsCached(childOf(this.top, relative));
+    for (const [index, entry] of entries.entries()) {
+      const renewing = renewStats(entries.length - index);
+      if (renewing) await renewing;
       const { name } = entry;
       if (name === STAGING_FOLDER) this.#listener.hasStaging(childOf(this.#selection.watch, relative));
       const known = entry.isDirectory() ? folder.subfolders.has(name) : folder.files.has(name);
@@ -145,14 +148,14 @@ export class Scanner implements AnyScanner {
       this.#report(entry, deliverySignature(stats, marker), settlingMs(stats, marker, this.#selection.stableForMs));
   }
 
-  #list(folder: Folder, relative: string): Listed[] | undefined {
+  async #list(folder: Folder, relative: string): Promise<Listed[] | undefined> {
     const absolute = childOf(this.top, relative);
     try {
       const stats = relative === '' ? statWatched(absolute) : fs.lstatSync(absolute);
       if (!stats.isDirectory()) return undefined;
       this.#listener.entering(absolute, identityOf(stats));
       folder.listedAt = Math.abs(Date.now() - stats.ctimeMs) > TICK_MS ? stats.ctimeMs : undefined;
-      return listFolder(absolute, stats, folder.files.size);
+      return await listFolder(absolute, stats, folder.files.size);
     } catch (error) {
       const errno = errnoOf(error);
       if (relative === '' || errno === undefined) throw error;

@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
-import { newAttemptId } from '../../dist/files/commit/layout.js';
+import { newAttemptId } from '../../dist/files/protocol/layout.js';
 import { keyOf } from '../../dist/share/key.js';
 import { openLockless } from '../support/lockless.js';
 import { pretend } from '../support/pretend.js';

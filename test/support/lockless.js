@@ -17,16 +17,16 @@ export const NO_LOCK = {
 export async function openLockless(
   root,
   url,
-  { dist = `${PROJECT}/dist`, locks = { acquire: async () => NO_LOCK } } = {},
+  { dist = `${PROJECT}/dist`, locks = { acquire: async () => NO_LOCK }, calls } = {},
 ) {
   const { Database } = await import(`${dist}/db/database.js`);
-  const { IoThreadPool } = await import(`${dist}/files/io/pool.js`);
+  const { LimitedFs } = await import(`${dist}/files/fs/limits.js`);
+  const { ShareTree } = await import(`${dist}/files/fs/tree.js`);
   const { OpenShare } = await import(`${dist}/files/open-share.js`);
   const { updateTexts } = await import(`${dist}/library/update-texts.js`);
-  const io = new IoThreadPool(root, 600_000);
-  const info = await io.findShare();
-  const database = await Database.find({ database: url }, info);
-  const share = new OpenShare(info, { io, database, locks: { query: async () => [], ...locks } });
+  const tree = await ShareTree.find(new LimitedFs(root, 600_000, calls));
+  const database = await Database.find({ database: url }, tree.info);
+  const share = new OpenShare({ tree, database, locks: { query: async () => [], ...locks } });
   return {
     share,
     database,

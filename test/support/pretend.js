@@ -4,6 +4,6 @@ const MAGIC = { nfs: 0x6969, cifs: 0xfe534d42, fuse: 0x65735546 };
 export function pretend(filesystem, entry) {
   return [
     { call: 'statfs', every: true, then: 'pretend', type: MAGIC[filesystem] },
-    ...(entry ? [{ call: 'readFile', path: 'mounts$', every: true, then: 'pretend', text: entry }] : []),
+    ...(entry ? [{ call: 'readMounts', every: true, then: 'pretend', text: entry }] : []),
   ];
 }

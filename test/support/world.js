@@ -7,7 +7,6 @@ import { inject, test as base } from 'vitest';
 import { stringify } from 'yaml';
 import { Database } from '../../dist/db/database.js';
 import { openQueue, openShare } from '../../dist/index.js';
-import { findShare } from '../../dist/share/find.js';
 import { changeMarker, createShare } from '../../dist/share/init.js';
 import { Child, CLI, PROJECT } from './child.js';
 import { createDatabase, sql } from './cluster.js';
@@ -57,12 +56,17 @@ export class World {
     this.env = { PATH: process.env.PATH, HOME: this.top, PATHLOCK_DATABASE_URL: url, PATHLOCK_CONFIG: '/dev/null' };
     if (inject('nodeOptions')) this.env.NODE_OPTIONS = inject('nodeOptions');
     fs.rmSync(this.root, { recursive: true, force: true });
-    this.shareId = createShare(this.root, databaseId ?? (await idOf(url))).id;
+    createShare(this.root, databaseId ?? (await idOf(url)));
+    this.shareId = this.marker().shareId;
   }
 
-  /** On such a share an append copies, and so ends in a rename like any update. */
-  useFormat1() {
-    changeMarker(findShare(this.root), { format: 1 });
+  marker() {
+    return JSON.parse(this.read('.pathlock/share.json'));
+  }
+
+  useFormat(format) {
+    const { shareId: id, databaseId } = this.marker();
+    changeMarker({ root: this.root, id, databaseId }, { format });
   }
 
   defer(cleanUp) {

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { type Change, type EditOptions, refuseOverSize } from '../../files/edit.js';
 import { MAX_FILES } from '../../files/edit-all.js';
 import { conditionError, etagOf, failedCondition, preconditionFor, readInto } from '../../files/etag.js';
+import { statAtPath } from '../../files/lookups.js';
 import { moveFile, removeFile } from '../../files/move-remove.js';
 import type { OpenShare } from '../../files/open-share.js';
 import { Spool } from '../../files/spool.js';
@@ -131,8 +132,8 @@ async function move(exchange: Exchange, { shares }: ApiServices): Promise<Reply>
   return NO_CONTENT;
 }
 
-export async function refuseTooMuchText({ io }: OpenShare, paths: string[]): Promise<void> {
-  const stats = await Promise.all(paths.map(async (path) => io.call('statAtPath', await io.call('locate', path))));
+export async function refuseTooMuchText({ tree }: OpenShare, paths: string[]): Promise<void> {
+  const stats = await Promise.all(paths.map(async (path) => statAtPath(tree, await tree.locate(path))));
   const bytes = stats.reduce((sum, stat) => sum + (stat?.size ?? 0), 0);
   refuseOverSize(paths.length > 1 ? `${paths[0]} with the other files` : paths[0]!, bytes, LIMITS.wholeBytes);
 }

@@ -2,8 +2,10 @@ import { findDatabaseSetting } from '../../config/database-setting.js';
 import { leaseMs } from '../../config/environment.js';
 import { findAddress } from '../../db/address.js';
 import { Database, wrongDatabase } from '../../db/database.js';
+import system from '../../files/fs/system.cjs';
 import { findDatabaseUsers } from '../../runtime/database-in-use.js';
 import { Runtime } from '../../runtime/runtime.js';
+import { findShare } from '../../share/find.js';
 import { changeMarker, createShare, existingShare } from '../../share/init.js';
 import type { ShareRoot } from '../../share/marker.js';
 import { absoluteFrom, realPath } from '../../share/paths.js';
@@ -13,8 +15,8 @@ import { say } from '../output.js';
 import { createPrivateServer } from './db.js';
 
 export async function init(dir: string, flags: DatabaseFlags & { rebind?: boolean }): Promise<void> {
-  const folder = realPath(absoluteFrom(process.cwd(), dir));
-  const existing = existingShare(folder);
+  const folder = await realPath(system.blocking, absoluteFrom(process.cwd(), dir));
+  const existing = await existingShare(system.blocking, folder);
   if (flags.rebind && !existing) {
     throw new PathlockError('NOT_A_SHARE', `${folder} is not a share, or is not mounted`, {
       hint: 'Mount it, or leave out --rebind to make a new share.',
@@ -36,7 +38,9 @@ export async function init(dir: string, flags: DatabaseFlags & { rebind?: boolea
   const databaseId = await database.id().finally(() => database.close());
 
   if (existing && existing.databaseId !== databaseId && flags.rebind) await refuseWhileInUse(existing, flags);
-  const share = keeps ?? (existing ? changeMarker(existing, { databaseId }) : createShare(folder, databaseId));
+  if (!existing) createShare(folder, databaseId);
+  else if (!keeps) changeMarker(existing, { databaseId });
+  const share = await findShare(system.blocking, folder);
   if (share.databaseId !== databaseId) throw wrongDatabase(address, share.root);
   // This notes the folder as the share's own, so that a copy made from now on is the one that is refused.
   await (await Runtime.forPath(share.root, flags)).runtime.close();

@@ -3,7 +3,7 @@ import { heldEnvironment, outerLocks } from '../../locks/nesting.js';
 import { Command } from '../../support/command/command.js';
 import { invalidArgument } from '../../support/errors.js';
 import { labelProcess } from '../../support/process-label.js';
-import { stuckThreads } from '../../support/stuck-threads.js';
+import { stuckCalls } from '../../support/thread-pool.js';
 import { Keyboard } from '../keyboard.js';
 import { type LockFlags, refuseCombination } from '../lock/flags.js';
 import { underLock } from '../lock/under-lock.js';
@@ -13,7 +13,7 @@ import { ENDING_SIGNALS, PASSED_SIGNALS, trapSignals, unlessIgnored } from '../s
 export async function lock(words: string[], flags: LockFlags): Promise<number> {
   const status = await lockAsAsked(words, flags);
   // With the lock released there is nothing to wait for, and a shell loop would pay for the server's goodbye every time.
-  if (stuckThreads.size === 0) process.exit(status);
+  if (stuckCalls.size === 0) process.exit(status);
   return status;
 }
 

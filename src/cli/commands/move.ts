@@ -1,4 +1,5 @@
 import { basename } from 'node:path';
+import { statAtPath } from '../../files/lookups.js';
 import { absent, moveFile, removeFile } from '../../files/move-remove.js';
 import { isFolder } from '../../share/file-stat.js';
 import { absoluteFrom } from '../../share/paths.js';
@@ -7,8 +8,8 @@ import { type WaitFlags, withShare } from '../with-share.js';
 export function move(from: string, to: string, flags: WaitFlags): Promise<void> {
   return withShare(from, flags, async (share, file, options) => {
     const place = absoluteFrom(process.cwd(), to);
-    const relative = await share.io.call('locate', place);
-    const found = relative === '' ? undefined : await share.io.call('statAtPath', relative);
+    const relative = await share.tree.locate(place);
+    const found = relative === '' ? undefined : await statAtPath(share.tree, relative);
     const isInto = relative === '' || to.endsWith('/') || (found && isFolder(found));
     await moveFile(share, file, isInto ? `${place}/${basename(file)}` : place, options);
   });

@@ -1,8 +1,12 @@
+import { ioTimeoutMs } from '../../config/environment.js';
+import { Database } from '../../db/database.js';
+import { LimitedFs } from '../../files/fs/limits.js';
+import { ShareTree } from '../../files/fs/tree.js';
 import { isLive, listAgents, runsRule } from '../../rules/presence.js';
 import { knownRules } from '../../rules/registry.js';
-import { Runtime } from '../../runtime/runtime.js';
 import { changeMarker } from '../../share/init.js';
-import { commitsRecords, FORMAT } from '../../share/marker.js';
+import { FORMAT, settledFormat } from '../../share/marker.js';
+import { absoluteFrom } from '../../share/paths.js';
 import { pause } from '../../support/time.js';
 import type { DatabaseFlags } from '../options.js';
 import { note, say } from '../output.js';
@@ -10,20 +14,22 @@ import { note, say } from '../output.js';
 /** An NFS client trusts what it has cached of the marker for up to a minute, unless it is mounted otherwise. */
 const CACHED_MS = 61_000;
 
-/** Shuts earlier releases out first, and lets records be committed only once all of them must have noticed. */
+/** For each format in turn, it shuts earlier releases out, and lets the format be used once all must have noticed. */
 export async function upgrade(dir: string, flags: DatabaseFlags): Promise<void> {
-  const { runtime, share } = await Runtime.forPath(dir, flags);
-  const { info, io, database } = share;
+  const tree = await ShareTree.find(new LimitedFs(absoluteFrom(process.cwd(), dir), ioTimeoutMs(undefined)));
+  const { info } = tree;
+  const database = await Database.find(flags, info);
   try {
-    if (!commitsRecords(info)) {
-      if (!(await io.call('isOnLocalDisk', undefined))) {
-        changeMarker(info, { format: FORMAT, isUpgrading: true });
-        note('waiting a minute, until no host can have the old marker cached');
-        await pause(CACHED_MS);
-      }
-      changeMarker(info, { format: FORMAT, isUpgrading: false });
+    await database.assertBound(info);
+    using root = await tree.folder('');
+    for (let format = settledFormat(info) + 1; format <= FORMAT && !root!.isLocal; format++) {
+      changeMarker(info, { format, isUpgrading: true });
+      note(`waiting a minute, until no host can have a marker of format ${format - 1} cached`);
+      await pause(CACHED_MS);
     }
-    await say(`${info.root} ${commitsRecords(info) ? 'already has' : 'now has'} share format ${FORMAT}`);
+    const isLatest = settledFormat(info) === FORMAT;
+    if (!isLatest) changeMarker(info, { format: FORMAT, isUpgrading: false });
+    await say(`${info.root} ${isLatest ? 'already has' : 'now has'} share format ${FORMAT}`);
 
     const rules = await knownRules(database, info.id);
     for (const agent of await listAgents(database)) {
@@ -35,6 +41,6 @@ export async function upgrade(dir: string, flags: DatabaseFlags): Promise<void> 
         );
     }
   } finally {
-    await runtime.close();
+    await Promise.all([tree.close(), database.close()]);
   }
 }

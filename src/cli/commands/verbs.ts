@@ -1,6 +1,8 @@
 import { inspectionTimeoutMs } from '../../config/environment.js';
 import type { Database } from '../../db/database.js';
-import { IoThreadPool } from '../../files/io/pool.js';
+import { LimitedFs } from '../../files/fs/limits.js';
+import { ShareTree } from '../../files/fs/tree.js';
+import { isAbsent } from '../../files/lookups.js';
 import { cancel as cancelJobs } from '../../operate/cancel.js';
 import * as failures from '../../operate/failures.js';
 import { retryMessages } from '../../operate/queues.js';
@@ -55,14 +57,14 @@ async function tellAt(
   const { rule } = flags;
   if (path === undefined) return tell(flags, (database) => verb(database, { rule, path: '' }));
   const given = absoluteFrom(process.cwd(), path);
-  const io = new IoThreadPool(given, inspectionTimeoutMs());
+  const tree = await ShareTree.find(new LimitedFs(given, inspectionTimeoutMs()));
+  const share = tree.info;
   try {
-    const share = await io.findShare();
-    const relative = await io.call('locate', given);
-    const isAbsent = relative !== '' && (await io.call('isAbsent', relative));
-    const target = { rule, shareId: share.id, path: relative, isAbsent };
+    const relative = await tree.locate(given);
+    const isGone = relative !== '' && (await isAbsent(tree, relative));
+    const target = { rule, shareId: share.id, path: relative, isAbsent: isGone };
     await say(...(await withDatabase(flags, (database) => verb(database, target), share)));
   } finally {
-    await io.close();
+    await tree.close();
   }
 }

@@ -1,4 +1,4 @@
-import { OutcomeUnknown } from '../../files/commit/errors.js';
+import { OutcomeUnknown } from '../../files/protocol/errors.js';
 import type { OpenShare } from '../../files/open-share.js';
 import type { WaitOptions } from '../../locks/wait-deadline.js';
 import { Runtime } from '../../runtime/runtime.js';

@@ -1,24 +1,13 @@
-import { spawnSync } from 'node:child_process';
-import fs from 'node:fs';
-import { getAttributeSync, removeAttributeSync, setAttributeSync } from '@napi-rs/xattr';
+import { execFile } from 'node:child_process';
+import { constants } from 'node:fs';
 import { type FileStat, isSameFile, type LiveStat, othersMayWrite } from '../../share/file-stat.js';
-import { asBuffer } from '../../support/bytes.js';
-import { closeQuietly } from '../../support/close-quietly.js';
-import { errnoOf, ignoring, NO_HARD_LINKS } from '../../support/errno.js';
+import { allowing, errnoOf, MAY_NOT, NO_HARD_LINKS, succeeds, vanished } from '../../support/errno.js';
 import { messageOf, PathlockError } from '../../support/errors.js';
-import {
-  type Attributes,
-  DEFAULT_ACL,
-  listAttributes,
-  NFS4_ACL,
-  POSIX_ACL,
-  readAttributes,
-  unreadable,
-} from './attributes.js';
-import { driverOf } from './drivers.js';
-import { at, type Entry, openFolder, pathOf, removeIfEmpty, statAt, statOpen, unlinkIfThere } from './folder.js';
-import { READING } from './local.js';
-import { copyOwner } from './owner.js';
+import { type Attributes, DEFAULT_ACL, listAttributes, NFS4_ACL, POSIX_ACL, readAttributes } from './attributes.js';
+import { type Entry, type Folder, pathOf } from './folder.js';
+import type { Fs } from './fs.js';
+import type { OpenFile } from './open-file.js';
+import { READING } from './open-folder.js';
 
 /** The suffix of the folder in which a new file gets its attributes. */
 export const PRIVATE = '.private';
@@ -33,66 +22,76 @@ export interface ExistingFile extends Entry {
   attributes?: Attributes | undefined;
 }
 
-/** A file that we have just created, still empty and private. */
+/** A file that we have just created, and that is no more open than the old one. */
 export interface NewFile extends Entry {
-  descriptor: number;
+  file: OpenFile;
   stat: LiveStat;
 }
 
 /** Gives a new file the owner, group, mode, ACL and extended attributes of an old one, or refuses. */
-export function copyAccess(old: ExistingFile, made: NewFile): void {
-  const { keptOwner, keptGroup } = copyOwner(old.stat, made.stat, made.descriptor);
-  if (!keptOwner || !keptGroup) refuseLockOut(old, keptOwner, keptGroup);
+export async function copyAccess(old: ExistingFile, made: NewFile): Promise<void> {
+  const { keptOwner, keptGroup } = await copyOwner(old.stat, made);
+  if (!keptOwner || !keptGroup) await refuseLockOut(old, keptOwner, keptGroup);
 
-  let copied: Attributes | undefined;
-  try {
-    copied = copyAttributes(old, made);
-  } catch (cause) {
-    if (errnoOf(cause) !== undefined) throw cause;
+  const copied = await copyAttributes(old, made).catch(async (cause: unknown) => {
+    if (errnoOf(cause) !== undefined || cause instanceof PathlockError) throw cause;
     // The library's errors have no errno. If either file has lost its name, these calls say so with one.
-    for (const { folder, name } of [made, old]) fs.closeSync(fs.openSync(at(folder, name), READING));
+    for (const { folder, name } of [made, old]) await (await folder.open(name, READING)).closeQuietly();
     throw new PathlockError('WRITE_FAILED', `cannot keep the access rights of ${pathOf(old)}: ${messageOf(cause)}`, {
       hint: 'Run this as the owner of the file.',
       path: pathOf(old),
     });
-  }
+  });
 
   const mode = old.stat.mode & (keptOwner && keptGroup ? 0o7777 : 0o777);
   // On NFSv4 a chmod would rewrite the ACL, which has brought the mode with it.
   const acl = copied?.get(NFS4_ACL);
-  const outcome = acl && `${made.stat.dev}:${mode}:${asBuffer(acl).toString('base64')}`;
+  const outcome = acl && `${made.stat.dev}:${mode}:${acl.toString('base64')}`;
   if (outcome && outcome === aclThatGaveMode) return;
-  const current = copied ? statOpen(made.descriptor).mode : made.stat.mode;
-  if ((current & 0o7777) === mode) aclThatGaveMode = outcome;
-  else fs.fchmodSync(made.descriptor, mode);
+  const current = copied ? await made.file.stat() : made.stat;
+  if ((current.mode & 0o7777) === mode) aclThatGaveMode = outcome;
+  else await made.folder.fs.fchmod(made.file.descriptor, mode);
 }
 
 /** A server derives the same mode from the same ACL every time, so asking it once is enough. */
-let aclThatGaveMode: string | undefined;
+let aclThatGaveMode: string | null | undefined;
+
+/** Gives a new file or folder the owner and group of another, as far as this user may. Tells which of the two it has now. */
+export async function copyOwner(
+  wanted: FileStat,
+  { folder, file, stat }: Omit<NewFile, 'name'>,
+): Promise<{ keptOwner: boolean; keptGroup: boolean }> {
+  const change = (uid: number, gid: number): Promise<boolean> =>
+    succeeds(MAY_NOT, folder.fs.fchown(file.descriptor, uid, gid));
+  const keptGroup = stat.gid === wanted.gid || (await change(-1, wanted.gid));
+  const keptOwner = stat.uid === wanted.uid || (await change(wanted.uid, -1));
+  return { keptOwner, keptGroup };
+}
 
 /** Gives nothing if the new file has not been touched. */
-function copyAttributes(old: ExistingFile, made: NewFile): Attributes | undefined {
-  const from = at(old.folder, old.name);
-  driverOf(made.folder).copyHiddenAccess?.(from, at(made.folder, made.name));
-  const attributes = old.attributes ?? readAttributes(from);
-  const hasAcl = ACLS.some((name) => attributes.has(name));
-  const dropsInherited = !hasAcl && listAttributes(at(made.folder)).includes(DEFAULT_ACL);
+async function copyAttributes(old: ExistingFile, made: NewFile): Promise<Attributes | undefined> {
+  const { fs } = made.folder;
+  const from = old.folder.at(old.name);
+  await made.folder.copyHiddenAccess?.(from, made.folder.at(made.name));
+  const attributes = old.attributes ?? (await readAttributes(old.folder.fs, from));
+  const mayInherit = !ACLS.some((name) => attributes.has(name)) && !made.folder.copyHiddenAccess;
+  const dropsInherited = mayInherit && (await listAttributes(fs, made.folder.at())).includes(DEFAULT_ACL);
   if (attributes.size === 0 && !dropsInherited) return undefined;
-  withSafeName(made, (to) => {
-    if (dropsInherited && listAttributes(to).includes(POSIX_ACL)) removeAttributeSync(to, POSIX_ACL);
+  await withSafeName(made, async (to) => {
+    if (dropsInherited && (await listAttributes(fs, to)).includes(POSIX_ACL)) await fs.removeAttribute(to, POSIX_ACL);
     // An ACL comes last, since it may take away our right to set the others.
-    for (const [name, value] of attributes) if (!ACLS.includes(name)) copyAttribute(to, name, value);
-    for (const [name, value] of attributes) if (ACLS.includes(name)) copyAttribute(to, name, value);
+    for (const [name, value] of attributes) if (!ACLS.includes(name)) await copyAttribute(fs, to, name, value);
+    for (const [name, value] of attributes) if (ACLS.includes(name)) await copyAttribute(fs, to, name, value);
   });
   return attributes;
 }
 
-function copyAttribute(to: string, name: string, value: Uint8Array | undefined): void {
+async function copyAttribute(fs: Fs, to: string, name: string, value: Buffer | null): Promise<void> {
   try {
-    if (!value) throw unreadable(name);
+    if (!value) throw new Error(`its attribute ${name} cannot be read`);
     // A security label is often right already, and may not be ours to set.
-    if (!name.startsWith('security.') || !getAttributeSync(to, name)?.equals(value))
-      setAttributeSync(to, name, asBuffer(value));
+    if (!name.startsWith('security.') || !(await fs.getAttribute(to, name))?.equals(value))
+      await fs.setAttribute(to, name, value);
   } catch (error) {
     if (ACLS.includes(name) || !INTERNAL.test(name)) throw error;
   }
@@ -102,34 +101,32 @@ function copyAttribute(to: string, name: string, value: Uint8Array | undefined):
  * Attributes can be set only by name. Where others may write, they could move a private file of ours to that name and
  * have it opened up. So the new file gets a second name in a folder that only we can change.
  */
-function withSafeName(made: NewFile, use: (location: string) => void): void {
-  const { folder, name } = made;
-  if (!othersMayWrite(folder.stat) || driverOf(folder).copyHiddenAccess) return use(at(folder, name));
-  fs.mkdirSync(at(folder, name + PRIVATE), 0o700);
-  const own = openFolder(at(folder, name + PRIVATE), folder.path, folder.filesystem);
+async function withSafeName({ folder, name, stat }: NewFile, use: (location: string) => Promise<void>): Promise<void> {
+  if (!othersMayWrite(folder.stat) || folder.copyHiddenAccess) return use(folder.at(name));
+  await folder.fs.mkdir(folder.at(name + PRIVATE), 0o700);
+  using own = await folder.subfolder(name + PRIVATE);
+  if (!own) throw vanished(name);
   try {
-    const isLinked = ignoring(NO_HARD_LINKS, () => (fs.linkSync(at(folder, name), at(own, name)), true));
-    const place = isLinked ? own : folder;
-    if (own.stat.uid !== made.stat.uid || !isSameFile(made.stat, statAt(place, name)))
+    const place: Folder = (await succeeds(NO_HARD_LINKS, folder.link(name, { folder: own, name }))) ? own : folder;
+    if (own.stat.uid !== stat.uid || !isSameFile(stat, await place.statOf(name)))
       throw new Error('its staged file was swapped');
-    use(at(place, name));
+    await use(place.at(name));
   } finally {
-    ignoring(['EACCES', 'EBUSY'], () => unlinkIfThere(own, name));
-    closeQuietly(own.descriptor);
-    removeIfEmpty(folder, name + PRIVATE);
+    await allowing(['EACCES', 'EBUSY'], own.unlinkIfThere(name));
+    await folder.removeIfEmpty(name + PRIVATE);
   }
 }
 
-function refuseLockOut(old: ExistingFile, keptOwner: boolean, keptGroup: boolean): void {
+async function refuseLockOut(old: ExistingFile, keptOwner: boolean, keptGroup: boolean): Promise<void> {
   const { mode, uid, gid } = old.stat;
   const target = pathOf(old);
   const [owner = 0, group = 0, others = 0] = [6, 3, 0].map((shift) => (mode >> shift) & 0o6);
-  const leftToOwner = (): number => (keptGroup && group !== others && isInGroup(uid, gid) ? group : others);
-  if (!keptOwner && owner & 0o2) fs.accessSync(at(old.folder, old.name), fs.constants.W_OK);
+  const leftToOwner = keptGroup && group !== others && (await isInGroup(uid, gid)) ? group : others;
+  if (!keptOwner && owner & 0o2) await old.folder.fs.access(old.folder.at(old.name), constants.W_OK);
   const loser =
     !keptGroup && group !== others
       ? `group (gid ${gid})`
-      : !keptOwner && uid !== 0 && owner & ~leftToOwner()
+      : !keptOwner && uid !== 0 && owner & ~leftToOwner
         ? `owner (uid ${uid})`
         : undefined;
   if (loser === undefined) return;
@@ -139,13 +136,12 @@ function refuseLockOut(old: ExistingFile, keptOwner: boolean, keptGroup: boolean
   });
 }
 
-const groupsOf = new Map<number, string[] | undefined>();
+const groupsOf = new Map<number, Promise<string[] | undefined>>();
 
 /** A user whom this host does not know is taken to be in the group of their own file. */
-export function isInGroup(uid: number, gid: number): boolean {
-  if (!groupsOf.has(uid)) {
-    const id = spawnSync('id', ['-G', String(uid)], { encoding: 'utf8' });
-    groupsOf.set(uid, id.status === 0 ? id.stdout.trim().split(' ') : undefined);
-  }
-  return groupsOf.get(uid)?.includes(String(gid)) ?? true;
+export async function isInGroup(uid: number, gid: number): Promise<boolean> {
+  const ask = (resolve: (groups?: string[]) => void): unknown =>
+    execFile('id', ['-G', String(uid)], (error, output) => resolve(error ? undefined : output.trim().split(' ')));
+  if (!groupsOf.has(uid)) groupsOf.set(uid, new Promise(ask));
+  return (await groupsOf.get(uid))?.includes(String(gid)) ?? true;
 }

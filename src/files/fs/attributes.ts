@@ -1,6 +1,7 @@
 import { constants } from 'node:os';
-import { getAttributeSync, listAttributesSync } from '@napi-rs/xattr';
+import { together } from '../../support/async.js';
 import { messageOf } from '../../support/errors.js';
+import type { Fs } from './fs.js';
 
 export const POSIX_ACL = 'system.posix_acl_access';
 export const DEFAULT_ACL = 'system.posix_acl_default';
@@ -9,36 +10,21 @@ export const NFS4_ACL = 'system.nfs4_acl';
 /** These vouch for the old content, and must not pass to the new. */
 const TIED_TO_CONTENT = /^security\.(capability|ima|evm)$/;
 
-/** Each extended attribute that a new version has to get, with its value if that can be read. */
-export type Attributes = Map<string, Uint8Array | undefined>;
+/** A value that cannot be read is null. */
+export type Attributes = Map<string, Buffer | null>;
 
 /** The library gives an errno only in its message. 524 is the kernel's own ENOTSUPP. */
 const UNSUPPORTED = new RegExp(`os error (${constants.errno.ENOTSUP}|${constants.errno.ENOSYS}|524)\\b`);
 
-function isUnsupported(error: unknown): boolean {
-  return UNSUPPORTED.test(messageOf(error));
+/** The names of the extended attributes that a new version has to get. */
+export function listAttributes(fs: Fs, location: string): Promise<string[]> {
+  return fs.listAttributes(location).then(
+    (names) => names.filter((name) => !TIED_TO_CONTENT.test(name)),
+    (error: unknown) => (UNSUPPORTED.test(messageOf(error)) ? [] : Promise.reject(error)),
+  );
 }
 
-/** The names of a file's extended attributes. Like every call of the library, it does not follow a final symlink. */
-export function listAttributes(location: string): string[] {
-  try {
-    return listAttributesSync(location);
-  } catch (error) {
-    if (isUnsupported(error)) return [];
-    throw error;
-  }
-}
-
-export const unreadable = (name: string): Error => new Error(`its attribute ${name} cannot be read`);
-
-/** For a name that was listed. The library turns every error into null. */
-export function readAttribute(location: string, name: string): Buffer {
-  const value = getAttributeSync(location, name);
-  if (!value) throw unreadable(name);
-  return value;
-}
-
-export function readAttributes(location: string): Attributes {
-  const names = listAttributes(location).filter((name) => !TIED_TO_CONTENT.test(name));
-  return new Map(names.map((name) => [name, getAttributeSync(location, name) ?? undefined]));
+export async function readAttributes(fs: Fs, location: string): Promise<Attributes> {
+  const names = await listAttributes(fs, location);
+  return new Map(await together(names.map(async (name) => [name, await fs.getAttribute(location, name)] as const)));
 }

@@ -1,11 +1,9 @@
 import { createHash } from 'node:crypto';
-import fs from 'node:fs';
 import { type FileStat, isFolder, isRegular, type LiveStat } from '../../share/file-stat.js';
 import { childOf } from '../../share/paths.js';
 import { isInSnapshot } from '../../share/snapshots.js';
-import { GONE, ignoring } from '../../support/errno.js';
-import { driverOf, refreshAndStat } from './drivers.js';
-import { at, type Entry, type Folder, list, statAt, unlinkIfThere, withSubfolder } from './folder.js';
+import { allowing, GONE } from '../../support/errno.js';
+import type { Entry, Folder } from './folder.js';
 
 // A bundle is a folder that is one delivery. One stat stands for all of it, so that whatever tells a changed file by its
 // stat tells a changed bundle too: `size` is a hash of the listing, and the times are the newest of its files'.
@@ -29,31 +27,39 @@ export interface BundleOptions {
 }
 
 /** Gives nothing unless a real folder has that name. No symlink in it is followed. */
-export function readBundle({ folder: parent, name }: Entry, { isFresh, onFolder }: BundleOptions): Bundle | undefined {
+export async function readBundle(
+  { folder: parent, name }: Entry,
+  { isFresh, onFolder }: BundleOptions,
+): Promise<Bundle | undefined> {
   const files: Bundle['files'] = [];
   const listing = createHash('sha256');
   let fault: string | undefined;
   let entries = 0;
 
-  const walk = (folder: Folder, path: string, depth: number): void => {
+  const walk = async (above: Entry, path: string, depth: number): Promise<boolean> => {
+    using folder = await above.folder.subfolder(above.name);
+    if (!folder) return false;
     onFolder?.(folder);
     // A refresh of the folder itself would change its times, and wake every watcher.
-    for (const each of (ignoring(GONE, () => list(folder)) ?? []).sort()) {
+    for (const each of ((await allowing(GONE, folder.list())) ?? []).toSorted()) {
       if (each.startsWith('.pathlock-') || isInSnapshot(each)) continue;
-      if (++entries > MAX_BUNDLE_ENTRIES || depth > MAX_DEPTH)
-        return void (fault = `it has more than ${MAX_BUNDLE_ENTRIES} entries, or more than ${MAX_DEPTH} levels`);
+      if (++entries > MAX_BUNDLE_ENTRIES || depth > MAX_DEPTH) {
+        fault = `it has more than ${MAX_BUNDLE_ENTRIES} entries, or more than ${MAX_DEPTH} levels`;
+        break;
+      }
       const relative = childOf(path, each);
-      const stat = isFresh ? driverOf(folder).statLatest(folder, each) : statAt(folder, each);
+      const stat = await (isFresh ? folder.statLatest(each) : folder.statOf(each));
       listing.update(
         `${relative}\0${stat && isRegular(stat) ? [stat.exactIno, stat.size, stat.mtimeMs].join() : ''}\0`,
       );
-      if (stat && isFolder(stat)) withSubfolder(folder, each, (inner) => walk(inner, relative, depth + 1));
+      if (stat && isFolder(stat)) await walk({ folder, name: each }, relative, depth + 1);
       else if (stat && isRegular(stat)) files.push({ relative, stat });
       else if (stat || each.includes('\ufffd')) fault ??= `${relative} is not a regular file, or its name is not UTF-8`;
     }
+    return true;
   };
-  const own = isFresh ? refreshAndStat(parent, name) : statAt(parent, name);
-  if (!own || !withSubfolder(parent, name, (folder) => (walk(folder, '', 1), true))) return undefined;
+  const own = await (isFresh ? parent.lookUp(name) : parent.statOf(name));
+  if (!own || !(await walk({ folder: parent, name }, '', 1))) return undefined;
   const newest = (time: 'mtimeMs' | 'ctimeMs'): number =>
     files.reduce((latest, { stat }) => Math.max(latest, stat[time]), files.length > 0 ? 0 : own[time]);
   const stat = {
@@ -67,17 +73,15 @@ export function readBundle({ folder: parent, name }: Entry, { isFresh, onFolder 
 }
 
 /** The stat of what is at a name now, taken in the same way as `earlier` was. */
-export function statLike(earlier: FileStat, entry: Entry, statFile: () => LiveStat | undefined): LiveStat | undefined {
-  return (isFolder(earlier) ? readBundle(entry, { isFresh: true })?.stat : undefined) ?? statFile();
+export async function statLike(earlier: FileStat, entry: Entry, known?: LiveStat): Promise<LiveStat | undefined> {
+  const bundle = isFolder(earlier) ? await readBundle(entry, { isFresh: true }) : undefined;
+  return bundle?.stat ?? known ?? entry.folder.statLatest(entry.name);
 }
 
 /** Removes a folder with all that is in it. It goes through open folders, so a swapped symlink cannot lead it elsewhere. */
-export function removeTree({ folder, name }: Entry): void {
-  const wasFolder = withSubfolder(
-    folder,
-    name,
-    (inner) => (list(inner).forEach((each) => removeTree({ folder: inner, name: each })), true),
-  );
-  if (wasFolder) ignoring(GONE, () => fs.rmdirSync(at(folder, name)));
-  else unlinkIfThere(folder, name);
+export async function removeTree({ folder, name }: Entry): Promise<void> {
+  using inner = await folder.subfolder(name);
+  if (!inner) return folder.unlinkIfThere(name);
+  for (const each of await inner.list()) await removeTree({ folder: inner, name: each });
+  await allowing(GONE, folder.fs.rmdir(folder.at(name)));
 }

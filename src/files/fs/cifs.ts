@@ -1,19 +1,20 @@
-import fs from 'node:fs';
-import { getAttributeSync, setAttributeSync } from '@napi-rs/xattr';
+import { constants } from 'node:fs';
 import { isRegular } from '../../share/file-stat.js';
-import { closeQuietly, withDescriptor } from '../../support/close-quietly.js';
-import { ignoring, isErrno, READ_ONLY } from '../../support/errno.js';
+import { foldName } from '../../share/key.js';
+import { together } from '../../support/async.js';
+import { allowing, isErrno, READ_ONLY } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
-import { blockFor, now } from '../../support/time.js';
-import type { Driver } from './driver.js';
-import { type Folder, O_PATH, pathOf, statOpen } from './folder.js';
-import { flagsFor, openIfThere, READING } from './local.js';
+import { now, pause } from '../../support/time.js';
+import { CachingFolder } from './caching.js';
+import { type Entry, flagsFor, pathOf } from './folder.js';
 import { mountAt } from './mounts.js';
-import { isListed, syncAgain, unknown } from './unknown.js';
+import { OpenFile } from './open-file.js';
+import { O_PATH, READING } from './open-folder.js';
 
 const KEPT_HANDLE_MS = 2500;
 const RETRY_MS = 100;
 const BUSY_TRIES = 4;
+const LEASE_BREAK_TRIES = 5;
 const HANDLE_EXPIRY_MS = 1200;
 const SAMPLE_BYTES = 32 << 10;
 /** Linux's access mode 3, which needs the right to read and write, and allows neither. */
@@ -22,94 +23,125 @@ const NEITHER = 3;
 const SECURITY_DESCRIPTOR = 'system.cifs_ntsd';
 const ACL = 'system.cifs_acl';
 
-export const cifs: Driver = {
-  ...unknown,
-  renameOverOpenFile: 'deletes',
+export class CifsFolder extends CachingFolder {
+  override readonly renameOverOpenFile = 'deletes';
+  override readonly syncsEachFile = true;
+  protected override readonly keepsListings = false;
+
+  /** This ends a cached absence. A name that is cached as present is checked with the server when it is opened. */
+  override async refreshFile(name: string): Promise<void> {
+    await this.recheck(name);
+  }
 
   /**
    * The server refuses, with EINVAL, to open a name that the client still takes for a file which it has open and which
    * has lost that name. A handle that the client is only keeping for reuse goes within a second. A file is also
    * busy for a moment while another client removes it.
    */
-  openLatest(folder, name, toWrite) {
-    for (let busyTries = 0, end = now() + KEPT_HANDLE_MS; now() < end; blockFor(RETRY_MS)) {
+  override async openLatest(name: string, toWrite = false): Promise<OpenFile | undefined> {
+    for (let busyTries = 0, end = now() + KEPT_HANDLE_MS; now() < end; await pause(RETRY_MS)) {
       try {
-        return openPastKeptHandles(folder, name, flagsFor(toWrite));
+        return await this.#openPastKeptHandles(name, flagsFor(toWrite));
       } catch (error) {
         if (!isErrno(error, 'EINVAL') && !(isErrno(error, 'EBUSY') && ++busyTries < BUSY_TRIES)) throw error;
-        if (!isListed(folder, name)) return undefined;
+        if (!(await this.list()).some((listed) => foldName(listed) === foldName(name))) return undefined;
       }
     }
-    const path = pathOf({ folder, name });
+    const path = pathOf({ folder: this, name });
     throw new PathlockError('CANNOT_OPEN', `cannot open ${path}: a program on this host has an earlier version open`, {
       hint: 'Have that program close it, then try again. Until then, the CIFS client cannot reach the present one.',
       path,
     });
-  },
+  }
 
   /** A kept handle is reused only for the flags that `cat` gives. Those would follow a symlink, so the file is pinned first. */
-  openCached(folder, name) {
-    return withDescriptor(openIfThere(folder, name, O_PATH | fs.constants.O_NOFOLLOW), (pinned) =>
-      isRegular(statOpen(pinned)) ? fs.openSync(`/proc/self/fd/${pinned}`, 'r') : undefined,
-    );
-  },
+  override async openCached(name: string): Promise<OpenFile | undefined> {
+    await using pinned = await this.openIfThere(name, O_PATH | constants.O_NOFOLLOW);
+    if (!pinned || !isRegular(await pinned.stat())) return undefined;
+    return new OpenFile(this.mount, await this.fs.open(`/proc/self/fd/${pinned.descriptor}`, constants.O_RDONLY));
+  }
 
   /**
    * The client keeps our handle too, in front of any that it could hand out for an earlier version. But it does not while
    * another client has the file open. If a plain read then still gets other content, the old handle is left to expire.
    */
-  refreshForOthers(folder, name) {
-    const isFresh = (): boolean => {
-      const latest = withDescriptor(this.openLatest(folder, name), endsOf);
-      return !latest || withDescriptor(this.openCached(folder, name), endsOf)?.equals(latest) === true;
+  override async refreshForOthers(name: string): Promise<void> {
+    const isFresh = async (): Promise<boolean> => {
+      const latest = await endsOf(this.openLatest(name));
+      return !latest || (await endsOf(this.openCached(name)))?.equals(latest) === true;
     };
-    if (ignoring(['EACCES', 'EBUSY'], isFresh) === false) blockFor(HANDLE_EXPIRY_MS);
-  },
+    if ((await allowing(['EACCES', 'EBUSY'], isFresh())) === false) await pause(HANDLE_EXPIRY_MS);
+  }
 
-  syncsEachFile: true,
   /** The client sends a sync only for a handle that can write. */
-  syncFolder: (folder, changed) => syncAgain(folder, changed, READING | fs.constants.O_WRONLY),
+  override sync(changed?: string): Promise<void> {
+    return this.syncAgain(changed, READING | constants.O_WRONLY);
+  }
 
-  copyHiddenAccess(from, to) {
-    const [wanted, inherited] = [from, to].map((file) => getAttributeSync(file, SECURITY_DESCRIPTOR));
+  override async copyHiddenAccess(from: string, to: string): Promise<void> {
+    const { fs } = this;
+    const [wanted, inherited] = await together([from, to].map((file) => fs.getAttribute(file, SECURITY_DESCRIPTOR)));
     if (wanted && inherited?.equals(wanted)) return;
     try {
-      if (wanted) return setAttributeSync(to, SECURITY_DESCRIPTOR, wanted);
+      if (wanted) return await fs.setAttribute(to, SECURITY_DESCRIPTOR, wanted);
     } catch {
       // Only an administrator may give a file away. The ACL alone still says who may use it.
     }
-    const acl = getAttributeSync(from, ACL);
-    if (acl) setAttributeSync(to, ACL, acl);
+    const acl = await fs.getAttribute(from, ACL);
+    if (acl) await fs.setAttribute(to, ACL, acl);
     // If the new file shows no ACL either, the server has none.
-    else if (getAttributeSync(to, ACL)) throw new Error('its ACL cannot be read');
-  },
-};
+    else if (await fs.getAttribute(to, ACL)) throw new Error('its ACL cannot be read');
+  }
+
+  override unlink(name: string): Promise<void> {
+    return pastLeaseBreak(() => super.unlink(name));
+  }
+
+  override rename(name: string, to: Entry | string): Promise<void> {
+    return pastLeaseBreak(
+      () => super.rename(name, to),
+      async () => !(await this.fs.lstat(this.locationOf(to))),
+    );
+  }
+
+  /**
+   * The client answers an open with a handle that it has already, whatever has become of the file, and it keeps a handle
+   * for a second after its close. Which handle it takes depends on its version.
+   */
+  async #openPastKeptHandles(name: string, flags: number): Promise<OpenFile | undefined> {
+    // Today's Linux takes any handle of the inode that has the same access mode, O_SYNC and O_DIRECT. Without the server's
+    // inode numbers, a new version has the inode of the old one. An open for neither reading nor writing always goes to
+    // the server, which refuses it if the client's lease is for a file that has lost the name.
+    if (!mountAt(this.path, await this.fs.readMounts())?.options.includes('serverino'))
+      await (
+        await allowing([...READ_ONLY, 'EBUSY', 'EISDIR'], this.openIfThere(name, READING | NEITHER))
+      )?.closeQuietly();
+    // Earlier ones take only their latest handle for the path, so a handle that differs is made the latest. They all count
+    // O_SYNC as a difference.
+    await using decoy = await this.openIfThere(name, flags | constants.O_SYNC);
+    // Without it, the second open could be answered with a kept handle of the file that has gone.
+    return decoy && (await this.openIfThere(name, flags));
+  }
+}
 
 /** The first and the last bytes of a file, by which two of its versions can nearly always be told apart. */
-function endsOf(descriptor: number): Buffer {
-  const starts = new Set([0, Math.max(statOpen(descriptor).size - SAMPLE_BYTES, 0)]);
-  const ends = [...starts].map((start) => {
-    const bytes = Buffer.alloc(SAMPLE_BYTES);
-    return bytes.subarray(0, fs.readSync(descriptor, bytes, 0, SAMPLE_BYTES, start));
-  });
-  return Buffer.concat(ends);
+async function endsOf(opening: Promise<OpenFile | undefined>): Promise<Buffer | undefined> {
+  await using file = await opening;
+  if (!file) return undefined;
+  const starts = new Set([0, Math.max((await file.stat()).size - SAMPLE_BYTES, 0)]);
+  return Buffer.concat(await together([...starts].map((start) => file.read(start, SAMPLE_BYTES))));
 }
 
 /**
- * The client answers an open with a handle that it has already, whatever has become of the file, and it keeps a handle for a
- * second after its close. Which handle it takes depends on its version.
+ * Today's CIFS client has the server take back other clients' handles before it renames or removes a file. An older Samba,
+ * such as 4.17, does so and then fails the call with EIO. The handles are gone by then, so another try gets through.
  */
-function openPastKeptHandles(folder: Folder, name: string, flags: number): number | undefined {
-  // Today's Linux takes any handle of the inode that has the same access mode, O_SYNC and O_DIRECT. Without the server's
-  // inode numbers, a new version has the inode of the old one. An open for neither reading nor writing always goes to the
-  // server, which refuses it if the client's lease is for a file that has lost the name.
-  if (!mountAt(folder.path)?.options.includes('serverino')) {
-    const probe = ignoring([...READ_ONLY, 'EBUSY', 'EISDIR'], () => openIfThere(folder, name, READING | NEITHER));
-    if (probe !== undefined) closeQuietly(probe);
+async function pastLeaseBreak(call: () => Promise<void>, isUndone?: () => Promise<boolean>): Promise<void> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await call();
+    } catch (error) {
+      if (!isErrno(error, 'EIO') || tries === LEASE_BREAK_TRIES || (await isUndone?.()) === false) throw error;
+    }
   }
-  // Earlier ones take only their latest handle for the path, so a handle that differs is made the latest. They all count
-  // O_SYNC as a difference.
-  const decoy = openIfThere(folder, name, flags | fs.constants.O_SYNC);
-  // Without it, the second open could be answered with a kept handle of the file that has gone.
-  return withDescriptor(decoy, () => openIfThere(folder, name, flags));
 }

@@ -1,36 +1,30 @@
-import fs from 'node:fs';
-import { closeQuietly } from '../../support/close-quietly.js';
-import { ignoring, isErrno, MAY_NOT } from '../../support/errno.js';
+import { isRegular } from '../../share/file-stat.js';
+import { allowing, isErrno, MAY_NOT } from '../../support/errno.js';
 import { hasCode } from '../../support/errors.js';
 import { copyAccess } from './access.js';
-import { closeContent, copyRange, openContent, writeAll } from './content-io.js';
-import { at, type Entry, statOpen, unlinkIfThere } from './folder.js';
+import type { Entry } from './folder.js';
+import { CREATING } from './open-folder.js';
 
-/** Copies a file to a new name, durably, where it cannot be linked. Gives whether there was a file to copy. */
-export function copyFile(from: Entry, to: Entry): boolean {
-  const content = openContent(from);
-  if (!content) return false;
-  let descriptor: number | undefined;
+/** Copies a file to a new name, durably, where it cannot be linked. Gives whether there was a regular file to copy. */
+export async function copyFile(from: Entry, to: Entry): Promise<boolean> {
+  await using source = await from.folder.openLatest(from.name);
+  const stat = await source?.stat();
+  if (!source || !stat || !isRegular(stat)) return false;
+  const { fs } = to.folder;
+  await using file = await to.folder.open(to.name, CREATING, 0o600);
   try {
-    descriptor = fs.openSync(at(to.folder, to.name), 'wx', 0o600);
-    try {
-      copyAccess({ ...from, stat: content.stat }, { ...to, descriptor, stat: statOpen(descriptor) });
-    } catch (error) {
+    await copyAccess({ ...from, stat }, { ...to, file, stat: await file.stat() }).catch((error: unknown) => {
       if (!hasCode(error, 'WRITE_FAILED') && !isErrno(error, 'EACCES')) throw error;
       // As with mv, the copy of another user's file becomes ours. Others keep only the rights that everyone had.
-      const everyone = content.stat.mode & (content.stat.mode >> 3) & 0o7;
-      fs.fchmodSync(descriptor, 0o600 | (everyone << 3) | everyone);
-    }
-    if (content.bytes) writeAll(descriptor, content.bytes);
-    else copyRange(content.descriptor!, descriptor, 0, Infinity);
-    ignoring(MAY_NOT, () => fs.futimesSync(descriptor!, new Date(), content.stat.mtimeMs / 1000));
-    fs.fsyncSync(descriptor);
+      const everyone = stat.mode & (stat.mode >> 3) & 0o7;
+      return fs.fchmod(file.descriptor, 0o600 | (everyone << 3) | everyone);
+    });
+    await source.copyTo(file);
+    await allowing(MAY_NOT, fs.futimes(file.descriptor, new Date(), stat.mtimeMs / 1000));
+    await file.sync();
     return true;
   } catch (error) {
-    if (descriptor !== undefined) unlinkIfThere(to.folder, to.name);
+    await to.folder.unlinkIfThere(to.name);
     throw error;
-  } finally {
-    closeContent(content);
-    if (descriptor !== undefined) closeQuietly(descriptor);
   }
 }

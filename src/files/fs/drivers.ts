@@ -1,91 +1,77 @@
-import fs from 'node:fs';
-import type { LiveStat } from '../../share/file-stat.js';
+import { toLiveStat } from '../../share/file-stat.js';
+import { ignore } from '../../support/async.js';
+import { SharedRuns } from '../../support/shared-runs.js';
 import { now } from '../../support/time.js';
-import { cifs } from './cifs.js';
-import type { Driver, SharedRefresh } from './driver.js';
-import { at, type Filesystem, type Folder, statAt } from './folder.js';
-import { fuse, gluster } from './fuse.js';
-import { local } from './local.js';
-import { faultsOf, mountAt, type MountFault, readMounts, unfitMount } from './mounts.js';
-import { nfs } from './nfs.js';
-import { unknown } from './unknown.js';
+import { NFS4_ACL, POSIX_ACL } from './attributes.js';
+import { UnknownFolder } from './caching.js';
+import { CifsFolder } from './cifs.js';
+import { Folder } from './folder.js';
+import type { FsPair } from './fs.js';
+import { FuseFolder, GlusterFolder } from './fuse.js';
+import { faultsOf, mountAt } from './mounts.js';
+import { NfsFolder } from './nfs.js';
+import { type Mount, PLACE } from './open-folder.js';
 
-const DRIVERS: Record<Filesystem, Driver> = { local, nfs, cifs, fuse, gluster, unknown };
-
-/** The magic numbers of statfs(2). */
-const BY_MAGIC: Record<number, Filesystem> = {
-  0xef53: 'local', // ext4
-  0x58465342: 'local', // xfs
-  0x9123683e: 'local', // btrfs
-  0x2fc12fc1: 'local', // zfs
-  0xf2f52010: 'local', // f2fs
-  0x01021994: 'local', // tmpfs
-  0x794c7630: 'local', // overlay
-  0x6969: 'nfs',
-  0xff534d42: 'cifs',
-  0xfe534d42: 'cifs',
-  0x65735546: 'fuse',
+/** The magic numbers of statfs(2): ext4, xfs, btrfs, zfs, f2fs, tmpfs and overlay. */
+const LOCAL = [0xef53, 0x58465342, 0x9123683e, 0x2fc12fc1, 0xf2f52010, 0x01021994, 0x794c7630];
+const BY_MAGIC: Record<number, typeof Folder> = {
+  0x6969: NfsFolder,
+  0xff534d42: CifsFolder,
+  0xfe534d42: CifsFolder,
+  0x65735546: FuseFolder,
 };
-
-/**
- * Only NFS gets more threads and helpers. On CIFS and FUSE each refresh lists the folder, and calls on one thread share
- * that.
- */
-const NFS_TYPE = /^nfs4?$/;
+/** A device number is reused after an unmount, so an answer is not trusted for long. */
+const REMEMBER_MS = 1000;
 
 interface Identified {
-  filesystem: Filesystem;
-  isOnNfs: boolean;
-  /** The table of mounts, unless the filesystem is local. */
-  mounts: string | undefined;
-  fault: MountFault | undefined;
+  Driver: typeof Folder;
+  mount: Mount;
+  /** The table of mounts when it was identified. */
+  mounts: string;
   at: number;
 }
 
-/** A device number is reused after an unmount, so an answer is not kept for long. */
-const REMEMBER_MS = 1000;
-const byDevice = new Map<string, Identified>();
+/** Opens folders, each with the driver for its filesystem. */
+export class Drivers {
+  readonly runs = new SharedRuns();
+  readonly #calls: FsPair;
+  readonly #byDevice = new Map<string, Identified>();
 
-export function driverOf({ filesystem }: Folder): Driver {
-  return DRIVERS[filesystem];
-}
+  constructor(calls: FsPair) {
+    this.#calls = calls;
+  }
 
-/** What the server has at a name, present or absent. `refresh` lets several callers share the refresh of the folder. */
-export function refreshAndStat(folder: Folder, name: string, refresh?: SharedRefresh): LiveStat | undefined {
-  const driver = driverOf(folder);
-  driver.refreshFile(folder, name, refresh ?? (() => driver.refreshFolder(folder)));
-  return driver.refreshRenewsStat ? statAt(folder, name) : driver.statLatest(folder, name);
-}
+  /** `location` is a way to reach `path`. The folder may be another mount's, so no call blocks. */
+  async open(location: string, path = location): Promise<Folder> {
+    const { pooled } = this.#calls;
+    const descriptor = await pooled.open(location, PLACE);
+    try {
+      const stat = toLiveStat(await pooled.fstat(descriptor));
+      let known = this.#byDevice.get(stat.dev);
+      if (!known || now() - known.at > REMEMBER_MS) {
+        const mounts = await this.#calls.blocking.readMounts();
+        // statfs is a request to the server, so it is not repeated until something has been mounted or unmounted.
+        known = { ...(known?.mounts === mounts ? known : await this.#identify(descriptor, path, mounts)), at: now() };
+        this.#byDevice.set(stat.dev, known);
+      }
+      return new known.Driver(known.mount, descriptor, path, stat);
+    } catch (error) {
+      pooled.close(descriptor).catch(ignore);
+      throw error;
+    }
+  }
 
-/** The same open folder, marked with the filesystem that it is on. */
-export function withFilesystem(folder: Folder): Folder {
-  return { ...folder, filesystem: identify(folder).filesystem };
-}
-
-/** Whether this folder is on an NFS server, where a call's cost is the time that it waits for answers. */
-export function isOnNfs(folder: Folder): boolean {
-  return identify(folder).isOnNfs;
-}
-
-export function refuseUnfitMount(folder: Folder): void {
-  const { fault } = identify(folder);
-  if (fault) throw unfitMount(folder.path, fault);
-}
-
-function identify(folder: Folder): Identified {
-  const known = byDevice.get(folder.stat.dev);
-  if (known && now() - known.at < REMEMBER_MS) return known;
-  const mounts = known?.mounts && readMounts();
-  // statfs is a request to the server, so it is not repeated until something has been mounted or unmounted.
-  const found = { ...(known?.isOnNfs && mounts === known.mounts ? known : inspect(folder)), at: now() };
-  byDevice.set(folder.stat.dev, found);
-  return found;
-}
-
-function inspect(folder: Folder): Omit<Identified, 'at'> {
-  const kind = BY_MAGIC[Number(BigInt.asUintN(32, fs.statfsSync(at(folder), { bigint: true }).type))] ?? 'unknown';
-  const mounts = kind === 'local' ? undefined : readMounts();
-  const mount = mounts === undefined ? undefined : mountAt(folder.path, mounts);
-  const filesystem = mount?.type === 'fuse.glusterfs' ? 'gluster' : kind;
-  return { filesystem, mounts, isOnNfs: NFS_TYPE.test(mount?.type ?? ''), fault: mount && faultsOf(mount)[0] };
+  async #identify(descriptor: number, path: string, mounts: string): Promise<Omit<Identified, 'at'>> {
+    const { pooled } = this.#calls;
+    const magic = Number(BigInt.asUintN(32, (await pooled.statfs(`/proc/self/fd/${descriptor}/.`)).type));
+    const isLocal = LOCAL.includes(magic);
+    const entry = isLocal ? undefined : mountAt(path, mounts);
+    const Driver = isLocal
+      ? Folder
+      : entry?.type === 'fuse.glusterfs'
+        ? GlusterFolder
+        : (BY_MAGIC[magic] ?? UnknownFolder);
+    const [blocking, acl] = [isLocal ? this.#calls.blocking : pooled, entry?.type === 'nfs4' ? NFS4_ACL : POSIX_ACL];
+    return { Driver, mounts, mount: { pooled, blocking, runs: this.runs, acl, fault: entry && faultsOf(entry)[0] } };
+  }
 }

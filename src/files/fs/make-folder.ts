@@ -1,12 +1,12 @@
-import fs from 'node:fs';
-import { setAttributeSync } from '@napi-rs/xattr';
+import { constants } from 'node:fs';
 import { hasSameRights, othersMayWrite } from '../../share/file-stat.js';
-import { ignoring, MAY_NOT } from '../../support/errno.js';
-import { listAttributes, NFS4_ACL, POSIX_ACL, readAttribute } from './attributes.js';
-import { at, type Folder, statAt, statOpen } from './folder.js';
-import { copyOwner } from './owner.js';
+import { ignore } from '../../support/async.js';
+import { allowing, MAY_NOT } from '../../support/errno.js';
+import { copyOwner } from './access.js';
+import { NFS4_ACL, POSIX_ACL, readAttributes } from './attributes.js';
+import type { Folder } from './folder.js';
 
-const { O_RDONLY, O_DIRECTORY, O_NOFOLLOW } = fs.constants;
+const { O_RDONLY, O_DIRECTORY, O_NOFOLLOW } = constants;
 
 // A POSIX ACL as Linux stores it: a version, then entries of a tag, permissions and an id, sorted by tag and id.
 const [ACL_VERSION, HEADER_BYTES, ENTRY_BYTES, NO_ID] = [2, 4, 8, 0xffffffff];
@@ -14,51 +14,43 @@ const [OWNER, NAMED_USER, GROUP, NAMED_GROUP, MASK, OTHER] = [0x01, 0x02, 0x04, 
 type AclEntry = [tag: number, id: number, permissions: number];
 
 /** Makes a folder that the same users may write in as in its parent, so that each of them can evict from it. */
-export function makeFolderLikeParent(parent: Folder, name: string): void {
-  const wanted = parent.stat;
-  fs.mkdirSync(at(parent, name), wanted.mode & 0o1755);
+export async function makeFolderLikeParent(parent: Folder, name: string): Promise<void> {
+  const { fs, stat: wanted } = parent;
+  await fs.mkdir(parent.at(name), wanted.mode & 0o1755);
   // An open costs two requests, and most folders are right as they are made.
-  const first = othersMayWrite(wanted) ? undefined : statAt(parent, name);
+  const first = othersMayWrite(wanted) ? undefined : await parent.statOf(name);
   if (first && hasSameRights(first, wanted)) return;
-  const descriptor = fs.openSync(at(parent, name), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
-  try {
-    const made = statOpen(descriptor);
-    // Someone may have renamed an existing private folder to this name, to have us open it up.
-    if (made.mtimeMs < wanted.ctimeMs && fs.readdirSync(at({ descriptor })).length > 0) return;
-    const { keptOwner, keptGroup } = copyOwner(wanted, made, descriptor);
-    // Our own group must not get the rights of the parent's.
-    const mode = keptGroup ? wanted.mode & 0o7777 : (wanted.mode & 0o7707) | ((wanted.mode & 0o7) << 3);
-    if ((made.mode & 0o7777) !== mode) ignoring(MAY_NOT, () => fs.fchmodSync(descriptor, mode));
-    if (othersMayWrite(wanted)) copyAcl(parent, at({ descriptor }), keptOwner, keptGroup);
-  } finally {
-    fs.closeSync(descriptor);
-  }
+  await using file = await parent.open(name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  const [made, location] = [await file.stat(), `/proc/self/fd/${file.descriptor}/.`];
+  // Someone may have renamed an existing private folder to this name, to have us open it up.
+  if (made.mtimeMs < wanted.ctimeMs && (await fs.readdir(location)).length > 0) return;
+  const { keptOwner, keptGroup } = await copyOwner(wanted, { folder: parent, file, stat: made });
+  // Our own group must not get the rights of the parent's.
+  const mode = keptGroup ? wanted.mode & 0o7777 : (wanted.mode & 0o7707) | ((wanted.mode & 0o7) << 3);
+  if ((made.mode & 0o7777) !== mode) await allowing(MAY_NOT, fs.fchmod(file.descriptor, mode));
+  // Without the ACL the folder is open to fewer users, never to more. One who is shut out is told so.
+  if (othersMayWrite(wanted)) await copyAcl(parent, location, keptOwner, keptGroup).catch(ignore);
 }
 
-function copyAcl(parent: Folder, to: string, keptOwner: boolean, keptGroup: boolean): void {
-  try {
-    const names = listAttributes(at(parent));
-    if (names.includes(NFS4_ACL)) {
-      // Its entries for "the group" would apply to ours.
-      if (keptGroup) setAttributeSync(to, NFS4_ACL, readAttribute(at(parent), NFS4_ACL));
-      return;
-    }
-    const { mode, uid, gid } = parent.stat;
-    const acl = names.includes(POSIX_ACL) ? parseAcl(readAttribute(at(parent), POSIX_ACL)) : undefined;
-    const isOpenToAll = (mode & 0o7) === 0o7;
-    if (!acl && (isOpenToAll || (keptOwner && keptGroup))) return;
-    // With an ACL, the group bits of the mode are its mask.
-    const [owner, mask, other] = [(mode >> 6) & 7, (mode >> 3) & 7, mode & 7];
-    const group = mask & (acl?.find(([tag]) => tag === GROUP)?.[2] ?? 7);
-    const named = (acl ?? []).filter(([tag]) => tag === NAMED_USER || tag === NAMED_GROUP);
-    const entries = named.map(([tag, id, permissions]): AclEntry => [tag, id, permissions & mask]);
-    if (!keptOwner) entries.push([NAMED_USER, uid, owner]);
-    if (!keptGroup) entries.push([NAMED_GROUP, gid, group]);
-    entries.push([OWNER, NO_ID, owner], [GROUP, NO_ID, keptGroup ? group : other], [MASK, NO_ID, 7]);
-    setAttributeSync(to, POSIX_ACL, formatAcl([...entries, [OTHER, NO_ID, other]]));
-  } catch {
-    // Without the ACL the folder is open to fewer users, never to more. One who is shut out is told so.
-  }
+async function copyAcl(parent: Folder, to: string, keptOwner: boolean, keptGroup: boolean): Promise<void> {
+  const attributes = await readAttributes(parent.fs, parent.at());
+  const [nfs4, posix] = [attributes.get(NFS4_ACL), attributes.get(POSIX_ACL)];
+  // Its entries for "the group" would apply to ours.
+  if (nfs4 && keptGroup) await parent.fs.setAttribute(to, NFS4_ACL, nfs4);
+  if (attributes.has(NFS4_ACL) || posix === null) return;
+  const { mode, uid, gid } = parent.stat;
+  const acl = posix && parseAcl(posix);
+  const isOpenToAll = (mode & 0o7) === 0o7;
+  if (!acl && (isOpenToAll || (keptOwner && keptGroup))) return;
+  // With an ACL, the group bits of the mode are its mask.
+  const [owner, mask, other] = [(mode >> 6) & 7, (mode >> 3) & 7, mode & 7];
+  const group = mask & (acl?.find(([tag]) => tag === GROUP)?.[2] ?? 7);
+  const named = (acl ?? []).filter(([tag]) => tag === NAMED_USER || tag === NAMED_GROUP);
+  const entries = named.map(([tag, id, permissions]): AclEntry => [tag, id, permissions & mask]);
+  if (!keptOwner) entries.push([NAMED_USER, uid, owner]);
+  if (!keptGroup) entries.push([NAMED_GROUP, gid, group]);
+  entries.push([OWNER, NO_ID, owner], [GROUP, NO_ID, keptGroup ? group : other], [MASK, NO_ID, 7]);
+  await parent.fs.setAttribute(to, POSIX_ACL, formatAcl([...entries, [OTHER, NO_ID, other]]));
 }
 
 function parseAcl(bytes: Buffer): AclEntry[] {

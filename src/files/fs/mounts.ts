@@ -1,4 +1,3 @@
-import fs from 'node:fs';
 import { relativeTo } from '../../share/paths.js';
 import { PathlockError } from '../../support/errors.js';
 
@@ -41,12 +40,8 @@ const UNFIT_OPTIONS: (Omit<MountFault, 'what'> & { type: RegExp; option: RegExp 
 /** Some of these call themselves only `fuse`, and give their name as the source. */
 const OBJECT_STORE = /^(fuse\.)?(rclone|s3fs|goofys|geesefs|gcsfuse|blobfuse2?|mountpoint-s3|ossfs2?|cosfs|davfs2?)$/;
 
-export function readMounts(): string {
-  return fs.readFileSync('/proc/self/mounts').toString();
-}
-
 /** The mount that a real path lies on. `mounts` is the text of proc_mounts(5). */
-export function mountAt(path: string, mounts = readMounts()): MountEntry | undefined {
+export function mountAt(path: string, mounts: string): MountEntry | undefined {
   const unescape = (field: string): string =>
     field.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8)));
   let found: MountEntry | undefined;
@@ -75,22 +70,21 @@ export function faultsOf({ source, type, options }: MountEntry): MountFault[] {
   );
 }
 
-export function unfitMount(path: string, { what, why, cure }: MountFault): PathlockError {
-  return new PathlockError('BAD_CONFIG', `cannot change files in ${path} safely: it is mounted with ${what}: ${why}`, {
-    hint: cure,
-    path,
-  });
+export function refuseUnfitMount({
+  path,
+  mount: { fault },
+}: {
+  path: string;
+  mount: { fault: MountFault | undefined };
+}): void {
+  if (!fault) return;
+  const message = `cannot change files in ${path} safely: it is mounted with ${fault.what}: ${fault.why}`;
+  throw new PathlockError('BAD_CONFIG', message, { hint: fault.cure, path });
 }
 
 /** Explains a failed rename, if its target is a mount point. */
-export function mountPointError(path: string): PathlockError | undefined {
-  if (mountAt(path)?.mountPoint !== path) return undefined;
-  return new PathlockError(
-    'WRITE_FAILED',
-    `cannot replace ${path}: it is a mount point, as a single-file bind mount is`,
-    {
-      hint: 'Mount the folder that holds it instead.',
-      path,
-    },
-  );
+export function mountPointError(path: string, mounts: string): PathlockError | undefined {
+  if (mountAt(path, mounts)?.mountPoint !== path) return undefined;
+  const message = `cannot replace ${path}: it is a mount point, as a single-file bind mount is`;
+  return new PathlockError('WRITE_FAILED', message, { hint: 'Mount the folder that holds it instead.', path });
 }

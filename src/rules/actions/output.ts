@@ -3,6 +3,8 @@ import path from 'node:path';
 import type { IfExists } from '../../config/config.js';
 import type { Content } from '../../files/content.js';
 import { refuseEmptying, type RewriteContext } from '../../files/edit.js';
+import { isAbsent } from '../../files/lookups.js';
+import { freePath } from '../../files/protocol/move.js';
 import { childOf } from '../../share/paths.js';
 import { PathlockError } from '../../support/errors.js';
 import { findArchived } from '../history/queries.js';
@@ -36,8 +38,7 @@ export async function produce(work: Work, template: string, ifExists: IfExists |
     }
     // An earlier version of this source may have had to take a numbered name too.
     let target = await findOtherPlace(database, origin);
-    while (target === undefined || !(await publishAt(target)))
-      target = await share.io.call('freePath', { path: wanted });
+    while (target === undefined || !(await publishAt(target))) target = await freePath(share.tree, wanted);
     if (target !== wanted) {
       const [file, to] = [entry.path, target].map((each) => childOf(share.info.root, each));
       context.report({ kind: 'kept both', path: file!, to: to! });
@@ -91,7 +92,7 @@ async function mayReplace(
   const { own, hasOthers } = await readClaims(context.database, origin, target);
   const isArchivedSince = async (time: Date | undefined): Promise<boolean> => {
     const archived = await findArchived(context.database, origin, time);
-    return archived !== undefined && !(await context.share.io.call('isAbsent', archived));
+    return archived !== undefined && !(await isAbsent(context.share.tree, archived));
   };
 
   if (!own) {

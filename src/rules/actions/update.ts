@@ -1,6 +1,6 @@
-import type { CommitLog } from '../../files/commit/types.js';
-import { CannotRetire } from '../../files/commit/errors.js';
-import { hiddenPlace } from '../../files/commit/retire.js';
+import type { CommitLog } from '../../files/protocol/types.js';
+import { CannotRetire } from '../../files/protocol/errors.js';
+import { hiddenPlace } from '../../files/protocol/retire.js';
 import { refuseEmptying, type RewriteContext } from '../../files/edit.js';
 import { Postpone } from '../../queue/job.js';
 import { isUnchanged } from '../../share/file-stat.js';

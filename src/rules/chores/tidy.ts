@@ -1,5 +1,9 @@
+import { NOT_EMPTY } from '../../files/fs/open-folder.js';
+import type { ShareTree } from '../../files/fs/tree.js';
+import { statItself } from '../../files/lookups.js';
 import { hashKey } from '../../share/key.js';
 import { relativeTo, splitPath } from '../../share/paths.js';
+import { GONE, MAY_NOT, succeeds } from '../../support/errno.js';
 import type { RuleContext } from '../context.js';
 import { WAITING } from '../jobs.js';
 import { knownRules } from '../registry.js';
@@ -23,11 +27,11 @@ export function tidyLater(context: RuleContext, path: string, inode: string): Pr
 
 export async function tidy(context: RuleContext, chore: Tidy): Promise<void> {
   const { share, rule } = context;
-  const { path, inode, ctimeMs } = chore;
+  const { path } = chore;
   if (!rule.config.removeEmptyFolders || !relativeTo(rule.published.watch, path)) return;
   const rules = await knownRules(context.database, share.info.id);
   if (rules.some(({ selection }) => selection.watch === path)) return;
-  const found = await share.io.call('removeIfStillEmpty', { path, inode, ctimeMs });
+  const found = await removeIfStillEmpty(share.tree, chore);
   if (found.kind === 'removed') await tidyLater(context, splitPath(path)[0], found.parentInode);
   if (found.kind === 'empty')
     await lookAgain(context, { ...chore, ctimeMs: found.ctimeMs }, Math.max(rule.config.stableForMs, MIN_QUIET_MS));
@@ -35,6 +39,26 @@ export async function tidy(context: RuleContext, chore: Tidy): Promise<void> {
     const inMs = Math.max(rule.config.lateWritesMs / 20, MIN_QUIET_MS);
     await lookAgain(context, chore, inMs, `${WAITING} no late write can come`);
   }
+}
+
+type TidyResult =
+  | { kind: 'removed'; parentInode: string }
+  | { kind: 'empty'; ctimeMs: number }
+  /** `only ours`: it has nothing but pathlock's own folders in it. */
+  | { kind: 'only ours' | 'left' };
+
+/** Removes a folder if it is that inode, is empty, and has the ctime of an earlier look. */
+async function removeIfStillEmpty(tree: ShareTree, { path, inode, ctimeMs }: Tidy): Promise<TidyResult> {
+  using place = await tree.place(path);
+  using folder = await tree.folder(path);
+  const { folder: parent, name } = place;
+  const latest = folder?.stat.exactIno === inode ? await statItself(folder) : undefined;
+  if (!parent || !folder || !latest) return { kind: 'left' };
+  const names = await folder.list();
+  if (names.length > 0) return { kind: names.every((each) => each.startsWith('.pathlock-')) ? 'only ours' : 'left' };
+  if (latest.ctimeMs !== ctimeMs) return { kind: 'empty', ctimeMs: latest.ctimeMs };
+  const isRemoved = await succeeds([...GONE, ...NOT_EMPTY, ...MAY_NOT, 'EBUSY'], parent.fs.rmdir(parent.at(name)));
+  return isRemoved ? { kind: 'removed', parentInode: parent.stat.exactIno } : { kind: 'left' };
 }
 
 function lookAgain({ database, id }: RuleContext, chore: Tidy, inMs: number, reason?: string): Promise<void> {

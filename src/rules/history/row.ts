@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import type { CommitIntent } from '../../files/commit/recovery.js';
+import type { CommitIntent } from '../../files/protocol/recovery.js';
 import type { FileStat } from '../../share/file-stat.js';
 
 export type Outcome = 'succeeded' | 'failed' | 'skipped';

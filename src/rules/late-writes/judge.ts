@@ -1,3 +1,4 @@
+import { statAtPath } from '../../files/lookups.js';
 import type { OpenShare } from '../../files/open-share.js';
 import { isFolder } from '../../share/file-stat.js';
 import { hasJobFor, hasSucceededSince } from '../history/queries.js';
@@ -18,7 +19,7 @@ export async function judgeChange(share: OpenShare, row: RetiredRow): Promise<Ju
   // A folder is retired only in the place of its deletion.
   if (isFolder(row.file.stat)) return 'put back';
   const role = await findRole(share.database, row.id);
-  const occupant = (await share.io.call('statAtPath', row.path))?.exactIno;
+  const occupant = (await statAtPath(share.tree, row.path))?.exactIno;
   // A rewrite that never landed has left the file at its path, where its rule sees the change for itself.
   if (role === 'outdated' || (row.rewrites.length > 0 && occupant === row.file.stat.exactIno)) return 'leave';
   const late = role === 'own' ? await Version.open(share, row.file.place) : undefined;
@@ -55,13 +56,13 @@ async function judgeFailed(share: OpenShare, row: RetiredRow, late: Version, isO
 
 /** The names that rules have given the inode, and that it still has. */
 async function countOwnNames(
-  { database, info, io }: OpenShare,
+  { database, info, tree }: OpenShare,
   row: RetiredRow,
   late: Version,
 ): Promise<{ archived: number; all: number }> {
   const files = (await readSameInode(database, info.id, row.inode)).map(({ file }) => file);
   const count = async (paths: string[]): Promise<number> => {
-    const stats = await Promise.all([...new Set(paths)].map((path) => io.call('statAtPath', path)));
+    const stats = await Promise.all([...new Set(paths)].map((path) => statAtPath(tree, path)));
     return stats.filter((stat) => stat?.exactIno === late.content.stat.exactIno).length;
   };
   const archives = files.flatMap(({ archivedAs }) => archivedAs ?? []);

@@ -1,4 +1,5 @@
-import { hiddenPlace, type LookResult } from '../../files/commit/retire.js';
+import { findFolder } from '../../files/protocol/find-folder.js';
+import { lookAtRetired, hiddenPlace, type LookResult } from '../../files/protocol/retire.js';
 import type { OpenShare } from '../../files/open-share.js';
 import { childOf, relativeTo, splitPath } from '../../share/paths.js';
 import { hasCode } from '../../support/errors.js';
@@ -42,10 +43,10 @@ export async function lookAtDue(share: OpenShare, listener: LookListener, stop: 
   }
 }
 
-function look({ io }: OpenShare, { path, file, isExpired }: RetiredRow, isUnwanted: boolean): Promise<LookResult> {
+function look({ tree }: OpenShare, { path, file, isExpired }: RetiredRow, isUnwanted: boolean): Promise<LookResult> {
   const release = isUnwanted ? 'always' : isExpired ? 'if unchanged' : 'never';
   const { folderIno, place, stat } = file;
-  return io.call('lookAtRetired', { file: { path, folderIno, place, stat }, release });
+  return lookAtRetired(tree, { path, folderIno, place, stat }, release);
 }
 
 /** Resolves to whether the row has no more use. */
@@ -68,10 +69,9 @@ async function followFolder(
   const { id, path, file } = row;
   if (!found.has(file.folderIno)) {
     const search = { id, relative: path, folderIno: file.folderIno, byInode: true, limitMs: SEARCH_MS };
-    await share.recovery.inFolderOf(search, (folder) => {
-      const isRight = folder?.stat.exactIno === file.folderIno;
-      return Promise.resolve(found.set(file.folderIno, isRight ? relativeTo(share.info.root, folder.path) : undefined));
-    });
+    using folder = await findFolder(share.tree, search);
+    const isRight = folder?.stat.exactIno === file.folderIno;
+    found.set(file.folderIno, isRight ? relativeTo(share.info.root, folder.path) : undefined);
   }
   const folder = found.get(file.folderIno);
   if (folder === undefined) return false;

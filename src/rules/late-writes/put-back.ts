@@ -1,9 +1,11 @@
 import { Selector } from '../../config/selection.js';
-import { RECOVERED } from '../../files/commit/layout.js';
-import { fittingName } from '../../files/commit/move.js';
+import { statAtPath } from '../../files/lookups.js';
+import { RECOVERED } from '../../files/protocol/layout.js';
+import { freePath, fittingName } from '../../files/protocol/move.js';
 import type { RewriteContext } from '../../files/edit.js';
 import type { OpenShare } from '../../files/open-share.js';
 import { lockTarget } from '../../files/path-locks.js';
+import { returnRetired } from '../../files/protocol/retire.js';
 import { isSameContent } from '../../share/file-stat.js';
 import { childOf, relativeTo, splitPath } from '../../share/paths.js';
 import type { RuleContext } from '../context.js';
@@ -31,13 +33,13 @@ export async function putBack(
 ): Promise<Returned | undefined> {
   if (row.rewrites.length > 0 && (await replaceRewrite(share, row))) return { path: row.path, isTakenByRule: true };
 
-  const { database, info, io, locks } = share;
+  const { database, info, tree, locks } = share;
   const selection = await selectionOf(database, row.ruleId);
   const selector = new Selector(selection);
   const inode = row.file.stat.exactIno;
   const [folder, ownName] = splitPath(row.path);
   const wanted = apart ? childOf(folder, fittingName(ownName, RECOVERED)) : row.path;
-  const path = await io.call('freePath', { path: wanted, inode });
+  const path = await freePath(tree, wanted, inode);
   const relative = relativeTo(selection.watch, path);
   const isTakenByRule = Boolean(relative && !selector.whyNotSelected(relative));
   // A newer delivery has its name, and the rule may take no other.
@@ -49,7 +51,7 @@ export async function putBack(
   const targets = [row.path, path].map((each) => lockTarget(info, each));
   const held = await locks.acquire(targets, { timeout: BUSY_TIMEOUT_MS, heldFor: 'change' });
   try {
-    const occupant = (await io.call('statAtPath', path))?.exactIno;
+    const occupant = (await statAtPath(tree, path))?.exactIno;
     const isFree = occupant === undefined || occupant === inode;
     if (!isFree || !(await table.readRetired(database, row.id)) || (await isIntendedAt(database, info.id, path)))
       return undefined;
@@ -64,7 +66,7 @@ export async function putBack(
     const { archivedAs, note } = row.file;
     const name = splitPath(path)[1];
     const marker = apart || selector.takesFolders ? undefined : selector.markerFor(name);
-    const given = await io.call('returnRetired', {
+    const given = await returnRetired(tree, {
       file: { ...row.file, path: row.path },
       name,
       readyMarker: marker === undefined ? undefined : { name: marker, archivedAs: known.file.archivedMarker },

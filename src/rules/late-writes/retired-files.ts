@@ -1,5 +1,5 @@
 import type { Database } from '../../db/database.js';
-import type { RetiredFile } from '../../files/commit/retire.js';
+import type { RetiredFile } from '../../files/protocol/retire.js';
 import { Batcher } from '../../support/batcher.js';
 import type { HistorySnapshot } from '../history/row.js';
 

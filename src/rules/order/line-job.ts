@@ -1,3 +1,4 @@
+import { isAbsent } from '../../files/lookups.js';
 import { backoffMs, type Job, Postpone } from '../../queue/job.js';
 import { childOf } from '../../share/paths.js';
 import { explain } from '../../support/errors.js';
@@ -51,7 +52,7 @@ async function takeTurn(
   const file = childOf(share.info.root, path);
   try {
     if (rule.placeHeldBy(path)) {
-      if (!(await share.io.call('isAbsent', path))) return await awaitUploader(context, turns, turn);
+      if (!(await isAbsent(share.tree, path))) return await awaitUploader(context, turns, turn);
       // The scan gives the upload a turn under its final name, before this one ends.
       if (await context.scans.again()) return 'go on';
       throw new Postpone('its folder cannot be scanned', RESCAN_MS);
