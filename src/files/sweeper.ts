@@ -8,7 +8,7 @@ import { listRecords, sweep } from './protocol/sweep.js';
 
 const LINGER_MS = 25;
 const REMOTE_LINGER_MS = 1000;
-const MAX_LINGER_MS = 5000;
+const MAX_LINGER_MS = 10_000;
 /** A staged file is looked into once it has not been written to for this many leases. */
 const STALE_LEASES = 3;
 
@@ -37,10 +37,11 @@ export class Sweeper {
   /** `folder` is share-relative. After a slow update the staging folder stays longer, since the next will be slow too. */
   usedFor(folder: string, tookMs = 0): void {
     const time = now();
-    const until = time + Math.min((this.#tree.isLocal ? LINGER_MS : REMOTE_LINGER_MS) + 2 * tookMs, MAX_LINGER_MS);
+    const lingerMs = this.#tree.isLocal ? LINGER_MS : REMOTE_LINGER_MS;
+    const until = time + Math.min(lingerMs + 4 * tookMs, MAX_LINGER_MS);
     const use = this.#inUse.get(folder) ?? { since: time, until };
     this.#inUse.set(folder, { since: use.since, until: Math.max(use.until, until) });
-    this.#timer ??= setInterval(() => this.#sweepDue(now()), LINGER_MS);
+    this.#timer ??= setInterval(() => this.#sweepDue(now()), lingerMs);
   }
 
   /** Finishes or evicts the records of dead writers in a folder. Resolves to whether there was none, dead or alive. */

@@ -7,8 +7,9 @@ let chosen: number | undefined;
 
 /** How many filesystem calls of this process can run at once. libuv has one pool of threads for them all. */
 export function threadPoolSize(): number {
+  if (chosen !== undefined) return chosen;
   const { UV_THREADPOOL_SIZE: given } = process.env;
-  return (chosen ??= given === undefined ? LIBUV_DEFAULT : Math.min(Math.max(parseInt(given) || 1, 1), LIBUV_MAX));
+  return (chosen = given === undefined ? LIBUV_DEFAULT : Math.min(Math.max(parseInt(given) || 1, 1), LIBUV_MAX));
 }
 
 /** libuv reads the variable at the pool's first use, so call this before. The commands that we run do not inherit it. */

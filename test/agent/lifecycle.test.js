@@ -118,12 +118,12 @@ test('a share that is only busy is not reported as hung', async ({ world }) => {
     const { runtime, share } = await Runtime.forPath('.', {});
     const shares = new Shares(runtime);
     await shares.survey(rules);
-    const calls = Array.from({ length: 100 }, (_, index) => share.io.call('statAtPath', 'slow' + index));
+    const calls = Array.from({ length: 100 }, (_, index) => share.tree.fs.pooled.lstat('slow' + index));
     await new Promise(setImmediate);
     console.log((await shares.survey(rules, 450)).troubles.length);
     await Promise.all(calls);
     await runtime.close();`;
-  const faults = [{ call: 'lstat', path: 'slow', every: true, then: 'lag', ms: 5 }];
+  const faults = [{ call: 'lstat', path: 'slow', every: true, then: 'lag', ms: 30 }];
   expect((await world.spawn([process.execPath, '--input-type=module', '-e', program], { faults }).done).stdout).toBe(
     '0\n',
   );

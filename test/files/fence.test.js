@@ -1,7 +1,12 @@
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
+import { stage } from '../../dist/files/protocol/fence.js';
+import { discard } from '../../dist/files/protocol/doubt.js';
 import { newAttemptId } from '../../dist/files/protocol/layout.js';
+import { createShare } from '../../dist/share/init.js';
 import { keyOf } from '../../dist/share/key.js';
+import { PROJECT } from '../support/child.js';
 import { openLockless } from '../support/lockless.js';
 import { pretend } from '../support/pretend.js';
 import { increment, range, test } from '../support/world.js';
@@ -101,11 +106,37 @@ test('a hung mount fails its callers, frees its lock and piles nothing up', asyn
     },
     { faults, given: `${world.top}/back`, env: { PATHLOCK_IO_TIMEOUT: '2s' } },
   );
-  await hung.prints('OUTCOME_UNKNOWN SHARE_HUNG 0');
+  await hung.prints('SHARE_HUNG SHARE_HUNG 0');
   const share = await world.open();
   await Promise.all(range(3).map(() => share.update('f', increment)));
   world.write('../back', '');
   expect([await hung.exited, world.read('f')]).toEqual([0, '3']);
+});
+
+test('a rename that hangs has an unknown outcome, and cannot land once a successor has come', async ({ world }) => {
+  world.write('n', '0');
+  const faults = [{ call: 'rename', then: 'hang', until: `${world.top}/back` }];
+  const hung = world.script(adder, { faults, env: { PATHLOCK_IO_TIMEOUT: '1s' } });
+  await hung.prints('OUTCOME_UNKNOWN');
+  await (await world.open()).update('n', increment);
+  world.write('../back', '');
+  expect([await hung.exited, world.read('n')]).toEqual([0, '1']);
+});
+
+test("a hung share leaves room in libuv's default pool for another", async ({ world }) => {
+  const second = `${world.top}/second`;
+  createShare(second, world.marker().databaseId);
+  world.write('f', '');
+  // Opening a FIFO holds a thread in the kernel, as a hung mount does.
+  execFileSync('mkfifo', [`${world.top}/fifo`]);
+  const program = `
+    import { Runtime } from '${PROJECT}/dist/runtime/runtime.js';
+    const { runtime, share } = await Runtime.forPath('.', { ioTimeout: 1000 });
+    const stuck = Array.from({ length: 20 }, () => share.tree.fs.pooled.open('${world.top}/fifo', 0).catch(({ code }) => code));
+    await (await runtime.open('${second}')).editor.edit('f', { kind: 'replace', bytes: Buffer.from('served') });
+    console.log(...new Set(await Promise.all(stuck)));`;
+  await world.spawn([process.execPath, '--input-type=module', '-e', program]).prints('SHARE_HUNG');
+  expect(world.read(`${second}/f`)).toBe('served');
 });
 
 test('a slow mount is not taken for hung, however many calls wait for it', async ({ world }) => {
@@ -162,18 +193,11 @@ describe('an attempt that was stopped once is stopped again', () => {
     world.defer(close);
     const key = await share.keyOf('n');
     leave(`.pathlock-stage/${key}.late`);
-    const request = {
-      given: world.path('n'),
-      relative: 'n',
-      key,
-      id: `${key}.next`,
-      ended: [{ id: `${key}.late`, verdict: 'evicted' }],
-    };
-    const stage = () => share.io.call('stage', request);
-    const first = await stage();
-    const { staged, content } = first.kind === 'again' ? await stage() : first;
-    await share.io.call('discard', { staged, isOpen: true });
-    return content && Buffer.from(content.bytes).toString();
+    const again = () => stage(share, { relative: 'n', key }, [{ id: `${key}.late`, verdict: 'evicted' }]);
+    const first = await again();
+    const { staged } = first.kind === 'again' ? await again() : first;
+    await discard(share, staged);
+    return staged.base?.bytes.toString();
   };
 
   test('if it has staged since', async ({ world }) => {
@@ -204,5 +228,5 @@ test('an attempt that was caught while it started, and has created the file sinc
   await host.append('f', 'second\n');
   expect(world.lines('f')).toEqual(['first', 'second']);
   // Its writer asks this if its link has reported an error. Any other answer would make it write again.
-  expect(await recovery.end({ id, place: '', name: 'f' })).toBe('linked');
+  expect(await recovery.end({ id, folder: await host.share.tree.folder(''), name: 'f' })).toBe('linked');
 });

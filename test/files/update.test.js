@@ -30,6 +30,7 @@ test('a file that appears after it was read as absent is not replaced', async ({
   const faults = [
     { call: 'lstat', path: '/f$', then: 'fail', errno: 'ENOENT' },
     { call: 'open', path: '/f$', then: 'fail', errno: 'ENOENT' },
+    { call: 'open', path: '/f$', nth: 2, then: 'fail', errno: 'ENOENT' },
     { call: 'lstat', path: '/f$', nth: 2, then: 'fail', errno: 'ENOENT' },
   ];
   const writer = world.script(

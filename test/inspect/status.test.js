@@ -1,6 +1,7 @@
 import { userInfo } from 'node:os';
 import { expect } from 'vitest';
 import { fussy, ONE_ATTEMPT, told, toldAsJson } from '../support/operator.js';
+import { pretend } from '../support/pretend.js';
 import { range, test, until } from '../support/world.js';
 
 async function expectProblem(world, text, ...flags) {
@@ -111,7 +112,7 @@ test.for([
   ['doctor', { path: 'share.json' }],
 ])('%s gives up on a mount that hangs', async ([command, fault], { world }) => {
   world.write('in/a', '');
-  const faults = [{ ...fault, then: 'hang', until: `${world.top}/never` }];
+  const faults = [...pretend('nfs'), { ...fault, then: 'hang', until: `${world.top}/never` }];
   const { stdout, stderr } = await world.cli([...command.split(' '), '-w', '0.3'], { faults });
   expect(stdout + stderr).toContain('has not answered for');
 });

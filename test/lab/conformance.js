@@ -33,7 +33,8 @@ const options = { database: await cluster.createDatabase(), lease: 60_000 };
 const env = { PATH: process.env.PATH, PATHLOCK_DATABASE_URL: options.database, PATHLOCK_LEASE: '60s' };
 
 const database = await Database.find(options);
-const { id: shareId } = createShare(A, await database.id());
+createShare(A, await database.id());
+const { shareId } = JSON.parse(fs.readFileSync(`${A}/.pathlock/share.json`));
 const [a, b] = [await openShare(A, options), await openShare(B, options)];
 const lockless = [await openLockless(A, options.database), await openLockless(B, options.database)];
 after(async () => {
@@ -691,17 +692,17 @@ test('agents find what the other client and the server wrote, and handle each fi
   }
 });
 
-test("a scan's listing renews the stat of each file", { skip: !setup.startsWith('nfs') }, () => {
+test("a scan's listing renews the stat of each file", { skip: !setup.startsWith('nfs') }, async () => {
   const folder = newFolder();
   const names = range(30).map(String);
   for (const name of names) fs.writeFileSync(`${A}/${folder}/${name}`, '');
-  const scan = () =>
-    listFolder(`${A}/${folder}`, fs.statSync(`${A}/${folder}`), names.length).map(
+  const scan = async () =>
+    (await listFolder(`${A}/${folder}`, fs.statSync(`${A}/${folder}`), names.length)).map(
       ({ name }) => fs.statSync(`${A}/${folder}/${name}`).size,
     );
-  scan();
+  await scan();
   for (const name of names) fs.appendFileSync(`${SERVER}/${folder}/${name}`, 'x');
-  assert.deepEqual(scan(), Array(30).fill(1));
+  assert.deepEqual(await scan(), Array(30).fill(1));
 });
 
 test('doctor finds the default mount sound', async () => {

@@ -76,7 +76,7 @@ test('a marker opens however it was saved, and a damaged or later one is named',
   const text = fs.readFileSync(file, 'utf8');
   fs.writeFileSync(file, `\ufeff${text.replaceAll('\n', '\r\n')}`);
   expect((await world.cli(['key', 'f'])).status).toBe(0);
-  fs.writeFileSync(file, text.replace('"format": 2', '"format": 3'));
+  fs.writeFileSync(file, text.replace('"format": 3', '"format": 4'));
   expect(await world.cli(['key', 'f'])).toMatchObject({ status: 78, stderr: expect.stringContaining('Upgrade') });
   fs.writeFileSync(file, text.slice(0, 40));
   expect(await world.cli(['key', 'f'])).toMatchObject({ status: 78, stderr: expect.stringContaining('damaged') });

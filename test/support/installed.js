@@ -6,7 +6,16 @@ import { PROJECT } from './child.js';
 export function publicCopy(folder) {
   execFileSync(
     'cp',
-    ['-r', '--parents', 'package.json', 'dist/bin', 'node_modules/@napi-rs', 'node_modules/yaml', folder],
+    [
+      '-r',
+      '--parents',
+      'package.json',
+      'dist/bin',
+      'dist/files/fs/system.cjs',
+      'node_modules/@napi-rs',
+      'node_modules/yaml',
+      folder,
+    ],
     { cwd: PROJECT },
   );
   const node = process.execPath.startsWith('/usr/') ? process.execPath : `${folder}/node`;

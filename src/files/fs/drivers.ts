@@ -72,6 +72,10 @@ export class Drivers {
         ? GlusterFolder
         : (BY_MAGIC[magic] ?? UnknownFolder);
     const [blocking, acl] = [isLocal ? this.#calls.blocking : pooled, entry?.type === 'nfs4' ? NFS4_ACL : POSIX_ACL];
-    return { Driver, mounts, mount: { pooled, blocking, runs: this.runs, acl, fault: entry && faultsOf(entry)[0] } };
+    return {
+      Driver,
+      mounts,
+      mount: { pooled, blocking, runs: this.runs, acl, entry, fault: entry && faultsOf(entry)[0] },
+    };
   }
 }

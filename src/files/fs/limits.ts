@@ -1,6 +1,5 @@
-import { type Dir, readlinkSync } from 'node:fs';
-import { deferred, type Deferred, endsWithin, ignore, InFlight } from '../../support/async.js';
-import { GONE, ignoring, isErrno } from '../../support/errno.js';
+import type { Dir } from 'node:fs';
+import { endsWithin, ignore } from '../../support/async.js';
 import { closedError, PathlockError } from '../../support/errors.js';
 import { formatDuration } from '../../support/format-duration.js';
 import { stuckCalls, threadPoolSize } from '../../support/thread-pool.js';
@@ -8,15 +7,17 @@ import { now } from '../../support/time.js';
 import { type Fs, type FsPair, intercept } from './fs.js';
 import systemFs from './system.cjs';
 
-interface Call extends Deferred<unknown> {
+interface Call {
   name: keyof Fs;
   args: unknown[];
   make: () => Promise<unknown>;
+  resolve: (value: unknown) => void;
+  reject: (reason: unknown) => void;
   startedAt: number;
 }
 
 const MAX_IN_FLIGHT = 32;
-const WATCHDOG_MS = 100;
+const WATCHDOG_MS = 250;
 const CLOSING_MS = 1000;
 /** The slowest disk that is not taken for hung. */
 const SLOWEST_BYTES_PER_MS = 1000;
@@ -41,9 +42,9 @@ export class LimitedFs implements FsPair {
   readonly #timeoutMs: number;
   readonly #inFlight = new Set<Call>();
   readonly #overdue = new Set<Call>();
-  readonly #unfinished = new InFlight();
   #waiting: Call[] = [];
   #watchdog: NodeJS.Timeout | undefined;
+  #onIdle: (() => void) | undefined;
   #isClosed = false;
 
   constructor(path: string, timeoutMs: number, system: FsPair = systemFs) {
@@ -52,26 +53,25 @@ export class LimitedFs implements FsPair {
     let count = 0;
     this.blocking = intercept(system.blocking, (make, name, args) => {
       const mayBlock = ++count % BLOCKING_RUN > 0 && !this.#isClosed && this.#overdue.size === 0;
-      return mayBlock
-        ? make().catch((error: unknown) => Promise.reject(explained(error)))
-        : (this.pooled[name] as (...given: unknown[]) => Promise<unknown>)(...args);
+      return mayBlock ? make() : (this.pooled[name] as (...given: unknown[]) => Promise<unknown>)(...args);
     });
   }
 
   /** Refuses further calls, and waits a moment for those that are under way. */
   async close(): Promise<void> {
     this.#isClosed = true;
-    if (this.#overdue.size === 0) await endsWithin(CLOSING_MS, this.#unfinished.idle());
+    if (this.#inFlight.size > 0 && this.#overdue.size === 0)
+      await endsWithin(CLOSING_MS, new Promise<void>((resolve) => (this.#onIdle = resolve)));
     this.#giveUp([...this.#inFlight], closedError('the share'));
   }
 
   #enqueue(make: () => Promise<unknown>, name: keyof Fs, args: unknown[]): Promise<unknown> {
-    const call = { ...deferred<unknown>(), name, args, make, startedAt: 0 };
-    if (this.#overdue.size > 0) call.reject(this.#hungError());
-    else if (this.#isClosed && !isClosing(name)) call.reject(closedError('the share'));
-    if (isClosing(name) || (this.#overdue.size === 0 && !this.#isClosed)) this.#waiting.push(call);
-    this.#startWaiting();
-    return call.promise;
+    return new Promise((resolve, reject) => {
+      const isRefused = this.#overdue.size > 0 || (this.#isClosed && !isClosing(name));
+      if (isRefused) reject(this.#isClosed ? closedError('the share') : this.#hungError());
+      if (!isRefused || isClosing(name)) this.#waiting.push({ name, args, make, resolve, reject, startedAt: 0 });
+      this.#startWaiting();
+    });
   }
 
   /** Even a close waits while a call is overdue: that call may name a descriptor, whose number must not be reused. */
@@ -80,27 +80,28 @@ export class LimitedFs implements FsPair {
       const room = threadPoolSize() - (inFlightOnAllShares - this.#inFlight.size);
       if (this.#inFlight.size >= Math.max(Math.min(Math.floor(room * 0.75), MAX_IN_FLIGHT), 1)) return;
       const call = this.#waiting.shift()!;
-      void this.#unfinished.track(() => this.#run(call));
+      call.startedAt = now();
+      this.#inFlight.add(call);
+      inFlightOnAllShares++;
+      this.#watchdog ??= setInterval(() => this.#checkDeadlines(), WATCHDOG_MS).unref();
+      call.make().then(
+        (value) => (call.resolve(value), this.#end(call, value)),
+        (error: unknown) => (call.reject(error), this.#end(call, undefined)),
+      );
     }
   }
 
-  async #run(call: Call): Promise<void> {
-    call.startedAt = now();
-    this.#inFlight.add(call);
-    inFlightOnAllShares++;
-    this.#watchdog ??= setInterval(() => this.#checkDeadlines(), WATCHDOG_MS).unref();
-    try {
-      const value = await call.make();
-      if (!this.#overdue.has(call)) call.resolve(value);
-      else if (call.name === 'open') this.#system.close(value as number).catch(ignore);
-      else if (call.name === 'opendir') this.#system.closedir(value as Dir).catch(ignore);
-    } catch (error) {
-      call.reject(explained(error));
-    }
-    for (const calls of [this.#inFlight, this.#overdue, stuckCalls]) calls.delete(call);
+  #end(call: Call, value: unknown): void {
+    this.#inFlight.delete(call);
     inFlightOnAllShares--;
     this.answeredAt = now();
+    // Its caller has been told that it failed, so nobody else would close what it has opened.
+    if (this.#overdue.delete(call) && stuckCalls.delete(call) && value !== undefined) {
+      if (call.name === 'open') this.#system.close(value as number).catch(ignore);
+      if (call.name === 'opendir') this.#system.closedir(value as Dir).catch(ignore);
+    }
     this.#startWaiting();
+    if (this.#inFlight.size === 0) this.#onIdle?.();
   }
 
   #checkDeadlines(): void {
@@ -128,12 +129,4 @@ export class LimitedFs implements FsPair {
     const hint = 'Check the mount and its file server. If it is only slow, raise PATHLOCK_IO_TIMEOUT.';
     return new PathlockError('SHARE_HUNG', message, { hint, path: this.path });
   }
-}
-
-/** Puts real paths into a system error's message, while the folders are still open. Each forced look-up ends in EEXIST. */
-function explained(error: unknown): unknown {
-  const real = (link: string): string => ignoring(GONE, () => readlinkSync(link)) ?? link;
-  if (error instanceof Error && !isErrno(error, 'EEXIST'))
-    error.message = error.message.replace(/\/proc\/self\/fd\/\d+/g, real);
-  return error;
 }

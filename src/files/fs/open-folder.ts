@@ -5,7 +5,7 @@ import { ignore } from '../../support/async.js';
 import { allowing, GONE, isErrno, MISSING, READ_ONLY } from '../../support/errno.js';
 import type { SharedRuns } from '../../support/shared-runs.js';
 import type { Fs, FsPair } from './fs.js';
-import type { MountFault } from './mounts.js';
+import type { MountEntry, MountFault } from './mounts.js';
 import { OpenFile } from './open-file.js';
 
 const { O_RDONLY, O_WRONLY, O_CREAT, O_EXCL, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK } = constants;
@@ -24,6 +24,8 @@ export interface Mount extends FsPair {
   runs: SharedRuns;
   /** The attribute that has a file's ACL. */
   acl: string;
+  /** Missing for a local filesystem. */
+  entry: MountEntry | undefined;
   fault: MountFault | undefined;
 }
 
@@ -107,9 +109,11 @@ export class OpenFolder implements Disposable {
   }
 
   /** What this host believes to be at a name. Symlinks are not followed. */
-  async statOf(name: string): Promise<LiveStat | undefined> {
-    const stats = await allowing(MISSING, this.fs.lstat(this.at(name)));
-    return stats && toLiveStat(stats);
+  statOf(name: string): Promise<LiveStat | undefined> {
+    return this.fs.lstat(this.at(name)).then(
+      (stats) => stats && toLiveStat(stats),
+      (error: unknown) => (isErrno(error, ...MISSING) ? undefined : Promise.reject(error)),
+    );
   }
 
   /** Throws ENOENT unless this host believes a name to be there. On NFS, a stat would also wait for the file's writes. */

@@ -24,6 +24,8 @@ const MAX_KEPT = 128;
 const IDLE_MS = 500;
 /** Opening them again notices a share that has been made inside this one. On a server, each look is a request. */
 const [LOCAL_LIFE_MS, REMOTE_LIFE_MS] = [1000, 30_000];
+/** A network client caches the marker for longer than this anyway. */
+const REMOTE_MARKER_MS = 500;
 const NOT_PLAIN = /(^|\/)\.{0,2}(\/|$)|\ufffd/;
 
 /**
@@ -41,6 +43,7 @@ export class ShareTree {
   readonly #kept = new Map<string, Folder>();
   /** Folders that have lately been seen to be no share of their own. */
   #plain = { since: 0, folders: new Set<string>() };
+  #markerSeenAt = 0;
   #keptSince = 0;
   #usedAt = 0;
   #timer: NodeJS.Timeout | undefined;
@@ -153,36 +156,31 @@ export class ShareTree {
   #isInPlace(folder: Folder, relative: string): Promise<boolean> {
     const { runs } = this.#drivers;
     const { fs, path } = folder;
-    return runs
-      .join(`check ${folder.descriptor}`, async () => {
-        const steps: Promise<unknown>[] = [];
-        for (let each = relative; each !== '' && folder.recheck; [each] = splitPath(each)) {
-          const step = childOf(this.info.root, each);
-          steps.push(runs.join(`recheck ${step}`, () => folder.recheck!(step)));
-        }
-        const marker = (): Promise<unknown> => this.#readFormat(this.isLocal ? this.fs.blocking : this.fs.pooled);
-        await together([...steps, runs.join('marker', marker)]);
-        // A server can give the inode number of a removed folder to a new one. The kernel's path of ours then says so.
-        const [stats, link] = await together([
-          fs.lstat(path),
-          this.fs.blocking.readlink(`/proc/self/fd/${folder.descriptor}`),
-        ]);
-        const stat = stats && toLiveStat(stats);
-        if (link !== path || !isSameFile(folder.stat, stat) || !hasSameRights(folder.stat, stat!)) return false;
-        folder.stat = stat!;
-        return true;
-      })
-      .catch((error: unknown) => unlessHung(error) ?? false);
+    const check = async (): Promise<boolean> => {
+      const steps: Promise<unknown>[] = [];
+      for (let each = relative; each !== '' && folder.recheck; [each] = splitPath(each)) {
+        const step = childOf(this.info.root, each);
+        steps.push(runs.join(`recheck ${step}`, () => folder.recheck!(step)));
+      }
+      if (this.isLocal || now() - this.#markerSeenAt > REMOTE_MARKER_MS) steps.push(this.#readFormat());
+      await together(steps);
+      const stats = await fs.lstat(path);
+      const stat = stats && toLiveStat(stats);
+      if (!isSameFile(folder.stat, stat) || !hasSameRights(folder.stat, stat!)) return false;
+      folder.stat = stat!;
+      // A server can give the inode number of a removed folder to a new one. The kernel's path of ours then says so.
+      return (await this.fs.blocking.readlink(`/proc/self/fd/${folder.descriptor}`)) === path;
+    };
+    return runs.join(`check ${folder.descriptor}`, check).catch((error: unknown) => unlessHung(error) ?? false);
   }
 
   /** Opens a folder for the cache, which is its only user. */
   async #keep(relative: string, location: string): Promise<Folder | undefined> {
-    const { pooled } = this.fs;
     const path = childOf(this.info.root, relative);
     const missing = relative === '' ? [...MISSING, 'ENOTCONN', 'EIO'] : MISSING;
     using folder = await allowing(missing, this.#drivers.open(location, path));
     // The marker is checked through the open folder, so no later step can reach a bare mount point.
-    if (relative === '') await this.#readFormat(pooled, folder?.at());
+    if (relative === '') await this.#readFormat(this.fs.pooled, folder?.at());
     else if (folder) await this.#refuseInnerShare(relative, folder);
     if (!folder) return undefined;
 
@@ -206,8 +204,9 @@ export class ShareTree {
     return this.isLocal ? LOCAL_LIFE_MS : REMOTE_LIFE_MS;
   }
 
-  async #readFormat(fs: LimitedFs['pooled'], location?: string): Promise<void> {
+  async #readFormat(fs = this.isLocal ? this.fs.blocking : this.fs.pooled, location?: string): Promise<void> {
     this.format = settledFormat(await assertMounted(fs, this.info, location));
+    this.#markerSeenAt = now();
   }
 
   #forgetIfDue(): void {

@@ -4,7 +4,7 @@ import { ignore, together } from '../../support/async.js';
 import { now } from '../../support/time.js';
 import { Content } from '../content.js';
 import { copyAccess } from '../fs/access.js';
-import { listAttributes } from '../fs/attributes.js';
+import { listAttributes, NFS4_ACL } from '../fs/attributes.js';
 import type { Folder } from '../fs/folder.js';
 import { type OpenFile, SMALL_FILE_BYTES } from '../fs/open-file.js';
 import { type ShareTree, unlessHung } from '../fs/tree.js';
@@ -41,8 +41,8 @@ export async function stageQuickly(
 ): Promise<Staged | undefined> {
   const { tree } = share;
   const [place, name] = splitPath(relative);
-  const mode = lessons.get(tree)?.get(relative) ?? USUAL_MODE;
-  if (mode === 'not quick' || tree.format < FIRST_FORMAT) return undefined;
+  const lesson = lessons.get(tree)?.get(relative);
+  if (lesson === 'not quick' || tree.format < FIRST_FORMAT) return undefined;
   refuseOwnFiles(relative);
 
   const opened: { file?: OpenFile; source?: OpenFile | undefined } = {};
@@ -52,7 +52,9 @@ export async function stageQuickly(
   if (!folder || folder.mount.fault || folder.renameOverOpenFile === 'deletes') return undefined;
   try {
     if (given !== childOf(tree.info.root, relative) && (await tree.locate(given!)) !== relative) return undefined;
-    if (inMemory === 'blind' && !(await folder.statOf(name))) return undefined;
+    const seen = inMemory === 'blind' ? await folder.statOf(name) : undefined;
+    if (inMemory === 'blind' && !seen?.size) return undefined;
+    const mode = lesson ?? (seen ? seen.mode & 0o777 : USUAL_MODE);
     using staging = await cachedStaging(tree, folder, place);
     if (!staging) return undefined;
 
@@ -75,7 +77,7 @@ export async function stageQuickly(
       Content.of({ folder, name }, source),
       folder.fs.getAttribute(folder.at(name), folder.mount.acl),
       file.stat(),
-      staging.fs.getAttribute(staging.at(id), folder.mount.acl),
+      inheritedAcl(staging, id, mode),
     ]);
     // Another name of this file is another attempt's, a tombstone or a backup. Without ours, the listing is a cached one.
     const names = namesOf(listing, attempt);
@@ -142,6 +144,12 @@ async function cachedStaging(tree: ShareTree, folder: Folder, place: string): Pr
   using staging = (await open()) ?? (await makeOwnFolder(folder, STAGING_FOLDER).then(open));
   if (staging && !(await whyUnsafe(folder, staging))) return staging.retain();
   return void tree.forget(place);
+}
+
+/** On NFSv4 every file has an ACL, so a failed read cannot pass for none, and one read can serve a batch. */
+function inheritedAcl(staging: Folder, id: string, mode: number): Promise<Buffer | null> {
+  const read = (): Promise<Buffer | null> => staging.fs.getAttribute(staging.at(id), staging.mount.acl);
+  return staging.mount.acl === NFS4_ACL ? staging.shared(`inherited by ${mode}`, read) : read();
 }
 
 function learn(tree: ShareTree, relative: string, lesson: number | 'not quick'): undefined {
