@@ -5,7 +5,7 @@ import type { OpenShare } from '../files/open-share.js';
 import type { Spool } from '../files/spool.js';
 import { heldEnvironment, outerLocks } from '../locks/nesting.js';
 import { isUnchanged } from '../share/file-stat.js';
-import { absoluteFrom, childOf, splitPath } from '../share/paths.js';
+import { absoluteFrom, childOf } from '../share/paths.js';
 import { Command, CommandFailed } from '../support/command/command.js';
 import { outputOf } from '../support/command/filter.js';
 import { PathlockError } from '../support/errors.js';

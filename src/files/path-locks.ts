@@ -101,23 +101,26 @@ async function prepareLocked(
   if (relative === locked && !folder && needsFolder)
     throw missingFolder(given, childOf(info.root, splitPath(relative)[0]));
   if (relative !== locked || !folder) return relative;
-  const key = keyOf(info.id, relative);
   for (const ended: EndedAttempt[] = []; !held.lost;) {
+    using found = await visibleStaging(folder);
+    if (folder.isLocal && !found) break;
+    const key = keyOf(info.id, relative);
     // Inside a rewrite of the file, its attempt is the caller's own.
-    using found = held.isInsideRewriteOf(key) ? undefined : await visibleStaging(folder);
-    const evicting = found && evictAll({ tree, folder, staging: found.staging, key, name }, found.listing);
+    const isOwn = held.isInsideRewriteOf(key);
+    const evicting =
+      found && !isOwn ? evictAll({ tree, folder, staging: found.staging, key, name }, found.listing) : undefined;
     const attempts = (await evicting?.catch(unlessRefused([...GONE, ...READ_ONLY]))) ?? [];
     if (hasNewVerdict(attempts, ended)) {
       for (const attempt of attempts) await recovery.record(folder, attempt).catch(unlessRefused(READ_ONLY));
       ended.push(...attempts);
       continue;
     }
-    if (folder.isLocal && !found) break;
     const stat = await refreshEntry(folder, name);
     // By custom `n.lock` stands for `n`, which its holders may write with any program, so that nothing is on record.
     if (/.\.lock$/i.test(name))
       await allowing([...GONE, 'EACCES'], refreshEntry(folder, name.slice(0, -'.lock'.length)));
-    if (!stat && (await mayBeHidden(found, { key, name }))) await Commit.repair(share, held, { relative, key });
+    if (!stat && !isOwn && (await mayBeHidden(found, { key, name })))
+      await Commit.repair(share, held, { relative, key });
     break;
   }
   return relative;

@@ -5,7 +5,6 @@ import { statAtPath } from '../files/lookups.js';
 import type { OpenShare } from '../files/open-share.js';
 import { openLatest } from '../files/read.js';
 import { deliverySignature, type FileStat, isSameFile, isUnchanged } from '../share/file-stat.js';
-import { childOf } from '../share/paths.js';
 import { Superseded } from './jobs.js';
 
 /** A version is known by the SHA-256 of its content. */

@@ -1,7 +1,7 @@
 import { ioTimeoutMs } from '../../config/environment.js';
 import { Database } from '../../db/database.js';
 import { LimitedFs } from '../../files/fs/limits.js';
-import { ShareTree } from '../../files/fs/tree.js';
+import { REMOTE_MARKER_MS, ShareTree } from '../../files/fs/tree.js';
 import { isLive, listAgents, runsRule } from '../../rules/presence.js';
 import { knownRules } from '../../rules/registry.js';
 import { changeMarker } from '../../share/init.js';
@@ -12,7 +12,7 @@ import type { DatabaseFlags } from '../options.js';
 import { note, say } from '../output.js';
 
 /** An NFS client trusts what it has cached of the marker for up to a minute, unless it is mounted otherwise. */
-const CACHED_MS = 61_000;
+const CACHED_MS = 61_000 + REMOTE_MARKER_MS;
 
 /** For each format in turn, it shuts earlier releases out, and lets the format be used once all must have noticed. */
 export async function upgrade(dir: string, flags: DatabaseFlags): Promise<void> {

@@ -81,7 +81,7 @@ export async function statLike(earlier: FileStat, entry: Entry, known?: LiveStat
 /** Removes a folder with all that is in it. It goes through open folders, so a swapped symlink cannot lead it elsewhere. */
 export async function removeTree({ folder, name }: Entry): Promise<void> {
   using inner = await folder.subfolder(name);
-  if (!inner) return folder.unlinkIfThere(name);
+  if (!inner) return await folder.unlinkIfThere(name);
   for (const each of await inner.list()) await removeTree({ folder: inner, name: each });
   await allowing(GONE, folder.fs.rmdir(folder.at(name)));
 }

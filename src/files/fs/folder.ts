@@ -80,9 +80,9 @@ export class Folder extends OpenFolder {
 
   /** The folder that the server has under a name, whatever this host has cached. */
   async latestSubfolder(name: string): Promise<Folder | undefined> {
-    await this.recheck?.(name);
     // A failed open costs Node far more than a failed stat.
-    if (this.isLocal) return (await this.statOf(name)) && this.subfolder(name);
+    if (this.isLocal) return (await this.shared(`stat ${name}`, () => this.statOf(name))) && this.subfolder(name);
+    await this.shared(`recheck ${name}`, async () => this.recheck?.(name));
     const cached = await this.subfolder(name);
     if (cached || !this.forgetAbsences) return cached;
     await allowing(GONE, this.forgetAbsences());

@@ -25,6 +25,7 @@ const SLOWEST_BYTES_PER_MS = 1000;
 const BLOCKING_RUN = 1024;
 
 const isClosing = (name: keyof Fs): boolean => name === 'close' || name === 'closedir';
+const openShares = new Set<LimitedFs>();
 let inFlightOnAllShares = 0;
 
 /**
@@ -50,9 +51,12 @@ export class LimitedFs implements FsPair {
   constructor(path: string, timeoutMs: number, system: FsPair = systemFs) {
     [this.#system, this.path, this.#timeoutMs] = [system.pooled, path, timeoutMs];
     this.pooled = intercept(system.pooled, (make, name, args) => this.#enqueue(make, name, args));
+    openShares.add(this);
     let count = 0;
     this.blocking = intercept(system.blocking, (make, name, args) => {
-      const mayBlock = ++count % BLOCKING_RUN > 0 && !this.#isClosed && this.#overdue.size === 0;
+      // Even a local disk can be frozen, and must not hold up another share then. The other two calls read only /proc.
+      const isAlone = openShares.size === 1 && openShares.has(this) && this.#overdue.size === 0;
+      const mayBlock = (isAlone && ++count % BLOCKING_RUN > 0) || name === 'readlink' || name === 'readMounts';
       return mayBlock ? make() : (this.pooled[name] as (...given: unknown[]) => Promise<unknown>)(...args);
     });
   }
@@ -60,6 +64,7 @@ export class LimitedFs implements FsPair {
   /** Refuses further calls, and waits a moment for those that are under way. */
   async close(): Promise<void> {
     this.#isClosed = true;
+    openShares.delete(this);
     if (this.#inFlight.size > 0 && this.#overdue.size === 0)
       await endsWithin(CLOSING_MS, new Promise<void>((resolve) => (this.#onIdle = resolve)));
     this.#giveUp([...this.#inFlight], closedError('the share'));

@@ -24,8 +24,8 @@ const MAX_KEPT = 128;
 const IDLE_MS = 500;
 /** Opening them again notices a share that has been made inside this one. On a server, each look is a request. */
 const [LOCAL_LIFE_MS, REMOTE_LIFE_MS] = [1000, 30_000];
-/** A network client caches the marker for longer than this anyway. */
-const REMOTE_MARKER_MS = 500;
+/** `pathlock upgrade` waits for this, on top of the time for which a network client caches the marker. */
+export const REMOTE_MARKER_MS = 5000;
 const NOT_PLAIN = /(^|\/)\.{0,2}(\/|$)|\ufffd/;
 
 /**
@@ -61,10 +61,11 @@ export class ShareTree {
 
   /** The folder that the server has at a share-relative path. Throws unless the share is mounted. */
   async folder(relative: string): Promise<Folder | undefined> {
-    using cached = await this.cached(relative).catch(unlessHung);
+    this.#usedAt = now();
+    using cached = this.#kept.get(relative)?.retain() ?? (await this.cached(relative).catch(unlessHung));
     if (cached && (await this.#isInPlace(cached, relative))) return cached.retain();
     this.forget(relative);
-    if (relative === '') return this.cached('');
+    if (relative === '') return await this.cached('');
     const [above, name] = splitPath(relative);
     using parent = await this.folder(above);
     using latest = await parent?.latestSubfolder(name);

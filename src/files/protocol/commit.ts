@@ -16,7 +16,6 @@ import { dropGuardedWrite, noteGuardedWrite } from './guarded-writes.js';
 import { BASE, type Purpose, purposeOf, QUICK, STAGING_FOLDER } from './layout.js';
 import { isAsRead, publish, type PublishOptions, sealForIntent } from './publish.js';
 import { syncFile } from './recovery.js';
-import { stagingOf } from './staging.js';
 import type { CommitLog, CommitRequest, CommitServices, Staged } from './types.js';
 import { publishQuickly, stageQuickly } from './update.js';
 
@@ -163,7 +162,6 @@ export class Commit {
   /** Cleans up, whatever has happened. What it cannot remove, the next writer evicts. */
   async close(): Promise<void> {
     const { staged } = this;
-    using folder = staged.folder;
     await staged.quick?.hasAllAttributes;
     await this.base?.close();
     const closing = staged.file?.closeQuietly();
@@ -174,7 +172,8 @@ export class Commit {
       () => this.#ending !== 'verdict',
     );
     // The sweeper goes by path, and so would not find a folder that has been moved.
-    if (this.#mayHaveMoved) await folder.removeIfEmpty(STAGING_FOLDER).catch(ignore);
+    if (this.#mayHaveMoved) await staged.folder.removeIfEmpty(STAGING_FOLDER).catch(ignore);
+    for (const folder of [staged.folder, staged.staging, staged.aside]) folder?.release();
     // While its rename may still come, the note has to stay.
     if (this.#isNoted && hasEnded) await dropGuardedWrite(this.#services.database, staged.id).catch(ignore);
   }
@@ -190,7 +189,7 @@ export class Commit {
     const { staged } = this;
     if (this.#ending === 'nothing') return undefined;
     if (this.#ending === 'verdict') return this.#services.recovery.end(staged);
-    if (this.#sealed) await staged.folder.unlinkIfThere(`${STAGING_FOLDER}/${receiptName(staged.id, this.#sealed)}`);
+    if (this.#sealed) await staged.staging.unlinkIfThere(receiptName(staged.id, this.#sealed));
     return discard(this.#services, staged, { wasEnded: this.#ending === 'tidy' });
   }
 
@@ -235,11 +234,10 @@ export class Commit {
 
   /** Whether an attempt that never came to its rename has certainly failed. An evictor may publish a quick one. */
   async #withdraw(): Promise<boolean> {
-    const { id, file } = this.staged;
+    const { id, file, staging } = this.staged;
     if (!id.endsWith(QUICK)) return true;
     await file?.closeQuietly();
     try {
-      using staging = await stagingOf(this.staged);
       await staging.unlink(id);
       this.#ending = 'nothing';
       await staging.unlinkIfThere(id + BASE);

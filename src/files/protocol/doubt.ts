@@ -4,14 +4,14 @@ import { allowing, GONE, isErrno } from '../../support/errno.js';
 import { backupsIn, tidyBackups } from './backups.js';
 import { OutcomeUnknown } from './errors.js';
 import { unstage } from './landing.js';
-import { namesOf, purposeOf, QUICK, STAGING_FOLDER, TOMBSTONE } from './layout.js';
+import { namesOf, purposeOf, QUICK, TOMBSTONE } from './layout.js';
 import { syncFile } from './recovery.js';
 import { latestStaging, removeEntry } from './staging.js';
 import type { CommitServices, Staged } from './types.js';
 
 // How a writer ends its own attempt when that has not plainly succeeded.
 
-type OwnAttempt = Pick<Staged, 'id' | 'key' | 'name' | 'folder' | 'file'>;
+type OwnAttempt = Pick<Staged, 'id' | 'key' | 'name' | 'folder' | 'staging' | 'file'>;
 
 interface Doubt {
   error: unknown;
@@ -24,8 +24,7 @@ interface Doubt {
 /** For an attempt that nobody will ask about: it never came to its rename, or its outcome is on record. */
 export async function discard({ recovery }: CommitServices, own: OwnAttempt, { wasEnded = false } = {}): Promise<void> {
   await own.file?.closeQuietly();
-  using staging = await own.folder.subfolder(STAGING_FOLDER);
-  if (!staging || (await unstage(staging, own.id)) || !own.id.endsWith(QUICK) || !own.file || wasEnded) return;
+  if ((await unstage(own.staging, own.id)) || !own.id.endsWith(QUICK) || !own.file || wasEnded) return;
   // Its evictor could not know that it would never rename, and has left a tombstone.
   await recovery.end(own);
   await dropOwnTombstone(own, { mayHaveHidden: false });

@@ -105,7 +105,7 @@ export async function stage(
       if (!(await mayAppend(await file!.stat(), target, base!.stat))) return { kind: 'must copy' };
       await writeHeader(file!, name, base!);
     }
-    const staged = { id, key, relative, name, folder: folder.retain(), file, stat, base, staging: staging.stat };
+    const staged = { id, key, relative, name, folder: folder.retain(), file, stat, base, staging: staging.retain() };
     return (result = { kind: 'staged', staged: { ...staged, backups: mayBeHidden ? backups : undefined } });
   } catch (error) {
     // ELOOP: the refresh has shown the target to be a symlink.

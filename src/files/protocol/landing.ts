@@ -5,36 +5,36 @@ import type { Folder } from '../fs/folder.js';
 import { applyAppend, readAppend } from './append.js';
 import { addBackup, assertStaged, removeBackups } from './backups.js';
 import * as layout from './layout.js';
-import { stagingOf } from './staging.js';
 import type { Staged } from './types.js';
 
 const { ASIDE, BASE, COMMITTED, EVICTED, MEMBER, NEXT, PARTIAL, PENDING, TOMBSTONE, isRecord, purposeOf } = layout;
 
 // The step at which an attempt takes effect, for each kind. It fails if the attempt has been evicted.
 
-export interface Landed {
-  /** Removes what the attempt has left in its staging folder, once its effect is on disk. */
-  tidy: (staging: Folder) => Promise<unknown>;
-}
+/** Removes what an attempt has left in its staging folder, once its effect is on disk. */
+export type Tidy = () => Promise<unknown>;
 
 /** The source goes through the staging folder's name, so moving that folder away stops the step too. */
 const stagedName = ({ id }: Staged): string => `${layout.STAGING_FOLDER}/${id}`;
 
 export function renameIntoPlace(staged: Staged): Promise<void> {
-  return staged.folder.rename(stagedName(staged), staged.name);
+  const { folder, name, quick } = staged;
+  // The version that a quick attempt replaces is small, so on a local disk this call takes no time to speak of.
+  return quick
+    ? folder.fs.rename(folder.at(stagedName(staged)), folder.at(name))
+    : folder.rename(stagedName(staged), name);
 }
 
 /** Publishes a new file. */
-export async function create(staged: Staged): Promise<Landed | void> {
+export async function create(staged: Staged): Promise<Tidy | void> {
   if (!(await succeeds(NO_HARD_LINKS, staged.folder.link(stagedName(staged), staged.name)))) return replace(staged);
-  return { tidy: (staging) => unstage(staging, staged.id) };
+  return () => unstage(staged.staging, staged.id);
 }
 
 /** Renames the staged file into place, so that the target survives a failure or a crash at any step. */
-export async function replace(staged: Staged): Promise<Landed | void> {
-  const { folder, name, id, base, backups } = staged;
+export async function replace(staged: Staged): Promise<Tidy | void> {
+  const { folder, staging, name, id, base, backups } = staged;
   if (folder.renameOverOpenFile === 'atomic' && !backups) return renameIntoPlace(staged);
-  using staging = await stagingOf(staged);
   const keepsBackup = folder.renameOverOpenFile === 'hides' || backups !== undefined;
   if (keepsBackup) {
     // A link changes the target's ctime, so one from an evicted writer would make its successor start again.
@@ -47,21 +47,18 @@ export async function replace(staged: Staged): Promise<Landed | void> {
   if (backups) await removeBackups(staging, backups);
   if (backups) await addBackup({ folder: staging, name: id }, staging, id, NEXT);
   // The target first goes into this attempt's own folder. An evictor removes that folder, or puts the target back.
-  if (base && usesAside(folder, id)) await moveAside(staged, staging).then((aside) => aside.release());
+  const aside = base && usesAside(folder, id) ? await moveAside(staged) : undefined;
   await renameIntoPlace(staged);
-  return {
-    async tidy(latest) {
-      if (keepsBackup) await latest.unlinkIfThere(id + (base ? BASE : TOMBSTONE));
-      if (usesAside(folder, id)) await removeAside(latest, id, base && name);
-    },
+  return async () => {
+    if (keepsBackup) await staging.unlinkIfThere(id + (base ? BASE : TOMBSTONE));
+    if (usesAside(folder, id)) await removeAside(staged, aside);
   };
 }
 
 /** Moves the target aside, from where an evictor would put it back. Removing the staged file then decides. */
-export async function remove(staged: Staged): Promise<Landed> {
-  const { folder, name, id, base, backups } = staged;
-  using staging = await stagingOf(staged);
-  using aside = await moveAside(staged, staging);
+export async function remove(staged: Staged): Promise<Tidy> {
+  const { folder, staging, name, id, base, backups } = staged;
+  const aside = await moveAside(staged);
   // A program that takes no lock may have replaced it since the last look.
   const taken = await aside.statLatest(name);
   if (!taken || !isSameContent(base!.stat, taken)) throw vanished(name);
@@ -70,19 +67,21 @@ export async function remove(staged: Staged): Promise<Landed> {
   if (backups) await removeBackups(staging, backups);
   await staging.sync();
   if (aside.syncsEachFile) await aside.sync(name);
-  return { tidy: (latest) => removeAside(latest, id, name) };
+  return () => removeAside(staged, aside);
 }
 
-async function moveAside({ folder, name, id }: Staged, staging: Folder): Promise<Folder> {
-  using aside = await staging.subfolder(id + ASIDE, staging.stat);
+async function moveAside(staged: Staged): Promise<Folder> {
+  const { folder, staging, name, id } = staged;
+  // In a staging folder that has been moved away, nobody would find the target again.
+  using latest = await folder.subfolder(layout.STAGING_FOLDER, staging.stat);
+  const aside = (staged.aside = await latest?.subfolder(id + ASIDE, staging.stat));
   if (!aside) throw vanished(id);
   await folder.rename(name, { folder: aside, name });
-  return aside.retain();
+  return aside;
 }
 
-async function removeAside(staging: Folder, id: string, name: string | undefined): Promise<void> {
-  using aside = name === undefined ? undefined : await staging.subfolder(id + ASIDE, staging.stat);
-  await aside?.unlinkIfThere(name!);
+async function removeAside({ staging, id, name }: Staged, aside: Folder | undefined): Promise<void> {
+  await aside?.unlinkIfThere(name);
   await staging.removeIfEmpty(id + ASIDE);
 }
 
@@ -90,16 +89,15 @@ async function removeAside(staging: Folder, id: string, name: string | undefined
 export async function append(
   staged: Staged,
   { isLocked, keepsEvidence }: { isLocked: () => boolean; keepsEvidence: boolean },
-): Promise<Landed | 'overtaken' | void> {
-  const { folder, id } = staged;
-  using staging = await stagingOf(staged);
+): Promise<Tidy | 'overtaken' | void> {
+  const { folder, staging, id } = staged;
   await folder.rename(stagedName(staged) + PENDING, stagedName(staged) + COMMITTED);
   // Without the record, a power cut could leave half an append that nobody finishes.
   const [record] = await together([readAppend(staging, id), staging.sync(id + COMMITTED), folder.sync()]);
   const progress = record && (await applyAppend(staging, record, staged));
   if (progress === 'written') {
     await staging.unlink(id);
-    return keepsEvidence ? undefined : { tidy: (latest) => latest.unlinkIfThere(id + COMMITTED) };
+    return keepsEvidence ? undefined : () => staging.unlinkIfThere(id + COMMITTED);
   }
   // Once the lock has gone, another process may have written it before the change.
   if (!progress || !isLocked()) throw vanished(id);

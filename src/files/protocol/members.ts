@@ -18,7 +18,7 @@ import {
   STAGING_FOLDER,
 } from './layout.js';
 import { hasFields, isPlainName, mayReplace, readJsonLine, writeJsonLine } from './record-files.js';
-import { cannotEvict, latestStaging, removeEntry, stagingOf } from './staging.js';
+import { cannotEvict, latestStaging, removeEntry } from './staging.js';
 import type { Staged } from './types.js';
 
 // A commit of several files has one attempt for each, its members. Each has a `.member` file that points to the first,
@@ -53,8 +53,7 @@ export async function refuseUnfinishable(tree: ShareTree, staged: Staged): Promi
   const path = pathOf(staged);
   const mountPoint = mountPointError(path, await tree.fs.blocking.readMounts());
   if (mountPoint) throw mountPoint;
-  using staging = await stagingOf(staged);
-  const pointer = await staging.statOf(staged.id + MEMBER);
+  const pointer = await staged.staging.statOf(staged.id + MEMBER);
   if (!pointer) throw vanished(staged.id);
   if (await mayReplace(pointer.uid, staged)) return;
   const hint = 'In a sticky folder, only the owner of a file or of the folder may do that. No file was changed.';
@@ -62,11 +61,10 @@ export async function refuseUnfinishable(tree: ShareTree, staged: Staged): Promi
 }
 
 /** Commits all members at once. An error does not prove that it has failed. */
-export async function commitPlan(first: Staged, members: Member[]): Promise<void> {
-  using staging = await stagingOf(first);
-  await writeJsonLine({ folder: staging, name: first.id + PENDING }, members);
-  await staging.rename(first.id + PENDING, first.id + COMMITTED);
-  await staging.sync(first.id + COMMITTED);
+export async function commitPlan({ id, folder, staging }: Staged, members: Member[]): Promise<void> {
+  await writeJsonLine({ folder: staging, name: id + PENDING }, members);
+  await folder.rename(`${STAGING_FOLDER}/${id}${PENDING}`, { folder: staging, name: id + COMMITTED });
+  await staging.sync(id + COMMITTED);
 }
 
 /** Whether an attempt has been committed. With `aborts`, one that has not been never will be. */

@@ -6,10 +6,9 @@ import { pathOf } from '../fs/folder.js';
 import { mountPointError } from '../fs/mounts.js';
 import type { ShareTree } from '../fs/tree.js';
 import { receiptName } from './evict.js';
-import { append, create, type Landed, remove, replace } from './landing.js';
+import { append, create, type Tidy, remove, replace } from './landing.js';
 import { purposeOf, SPARE } from './layout.js';
 import { retireByLink } from './retire.js';
-import { stagingOf } from './staging.js';
 import type { Staged } from './types.js';
 
 // The general path, from where the new content is known: write it, look at the target once more, and put it in place.
@@ -49,8 +48,7 @@ export async function publish(
   options.assertLocked();
   if (options.retiresBase) {
     // A link changes the target's ctime, so one from an evicted writer would make its successor start again.
-    using staging = await stagingOf(staged);
-    await staging.assertPresent(staged.id);
+    await staged.staging.assertPresent(staged.id);
     if (!(await retireByLink(staged, staged.id))) return { kind: 'cannot retire' };
   }
   const purpose = purposeOf(staged.id);
@@ -69,7 +67,7 @@ async function seal({ file }: Staged, tail: Uint8Array): Promise<void> {
 /** Seals a staged file that an intent or a plan will name, and leaves a receipt for its rename. Both have to survive a power cut. */
 export async function sealForIntent(staged: Staged, tail: Uint8Array): Promise<LiveStat> {
   await seal(staged, tail);
-  using staging = await stagingOf(staged);
+  const { staging } = staged;
   const sealed = { ...staged.stat, ...(await staging.statOf(staged.id)) };
   if (purposeOf(staged.id) === 'replace') await staging.createEmpty(receiptName(staged.id, sealed));
   await together([staging.sync(), staged.folder.sync()]);
@@ -78,7 +76,7 @@ export async function sealForIntent(staged: Staged, tail: Uint8Array): Promise<L
 
 /** The fence stops other writers that use pathlock. This look, just before a commit, catches programs that do not. */
 export async function isAsRead(tree: ShareTree, staged: Staged): Promise<boolean> {
-  const { folder, name, id, relative } = staged;
+  const { folder, staging, name, id, relative } = staged;
   const base = staged.base?.stat;
   const [current, isInPlace] = await together([folder.statLatest(name), tree.stillHas(splitPath(relative)[0], folder)]);
   // Staging a move gives the file a second name, which changes its ctime.
@@ -87,15 +85,14 @@ export async function isAsRead(tree: ShareTree, staged: Staged): Promise<boolean
   if (!isInPlace || (!isOnlyLinked && !isUnchanged(base, current))) return false;
   if (!base || !folder.dropCachedInode) return true;
   // An evicted writer must not touch the target: that would only make its successor start again.
-  using staging = await stagingOf(staged);
   if (await staging.statOf(id)) await folder.dropCachedInode(name, { folder: staging, name: id + SPARE });
   return isSameFile(base, await folder.statOf(name));
 }
 
 /** Takes the step at which an attempt takes effect, and makes that durable. */
-export async function land(staged: Staged, step: () => Promise<Landed | 'overtaken' | void>): Promise<PublishResult> {
+export async function land(staged: Staged, step: () => Promise<Tidy | 'overtaken' | void>): Promise<PublishResult> {
   const { folder, name, id } = staged;
-  let landed: Landed | 'overtaken' | void;
+  let landed: Tidy | 'overtaken' | void;
   try {
     landed = await step();
   } catch (error) {
@@ -109,9 +106,6 @@ export async function land(staged: Staged, step: () => Promise<Landed | 'overtak
     return { kind: 'unsynced', error };
   }
   // The update stands even if this fails, and the next writer removes what is left.
-  if (landed)
-    await stagingOf(staged)
-      .then((staging) => landed.tidy(staging).finally(() => staging.release()))
-      .catch(ignore);
+  if (landed) await landed().catch(ignore);
   return { kind: 'published' };
 }

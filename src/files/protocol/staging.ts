@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { constants } from 'node:fs';
 import { isFolder, isSticky, othersMayWrite } from '../../share/file-stat.js';
 import { childOf } from '../../share/paths.js';
-import { allowing, GONE, isErrno, succeeds, vanished } from '../../support/errno.js';
+import { allowing, GONE, isErrno, succeeds } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { pause } from '../../support/time.js';
 import { listAttributes, NFS4_ACL } from '../fs/attributes.js';
@@ -11,7 +11,6 @@ import type { Folder } from '../fs/folder.js';
 import { makeFolderLikeParent } from '../fs/make-folder.js';
 import { NOT_EMPTY } from '../fs/open-folder.js';
 import { parseNames, STAGING_FOLDER } from './layout.js';
-import type { Staged } from './types.js';
 
 /** On NFS an exclusive create costs a second request, and nobody can have taken a name that nobody can guess. */
 export const CREATING_RANDOM = constants.O_WRONLY | constants.O_CREAT | constants.O_NOFOLLOW;
@@ -20,11 +19,6 @@ const CREATE_TRIES = 40;
 /** A new staging folder is closed to others for a moment. One that still is at this try will stay so, and is moved. */
 const CLEAR_FROM_TRY = 25;
 const LIST_TRIES = 5;
-
-/** Throws ENOENT if the staging folder has gone. If this is another one by now, the attempt's names are missing from it. */
-export async function stagingOf({ folder, staging }: Staged): Promise<Folder> {
-  return (await folder.subfolder(STAGING_FOLDER, staging)) ?? Promise.reject(vanished(STAGING_FOLDER));
-}
 
 export interface ListedStaging extends Disposable {
   staging: Folder;

@@ -3,7 +3,7 @@ import type { OuterLock } from '../../locks/nesting.js';
 import type { LiveStat } from '../../share/file-stat.js';
 import type { ShareRoot } from '../../share/marker.js';
 import type { Content } from '../content.js';
-import type { Entry } from '../fs/folder.js';
+import type { Entry, Folder } from '../fs/folder.js';
 import type { OpenFile } from '../fs/open-file.js';
 import type { ShareTree } from '../fs/tree.js';
 import type { Backups } from './backups.js';
@@ -55,8 +55,9 @@ export interface Staged extends Entry, FileId {
   stat: LiveStat;
   /** The target as it was read. */
   base: Content | undefined;
-  /** The staging folder when the file was created in it. */
-  staging: LiveStat;
+  staging: Folder;
+  /** Its folder for the target, once that is about to be moved there. */
+  aside?: Folder | undefined;
   /** Present while a late writer could hide the target. */
   backups?: Backups | undefined;
   /** What a quick attempt has asked for, and has not had to wait for yet. Neither rejects. */

@@ -13,7 +13,7 @@ import { renameIntoPlace } from './landing.js';
 import { namesOf, newAttemptId, QUICK, STAGING_FOLDER } from './layout.js';
 import { isAsRead, land, publish, type PublishOptions, type PublishResult } from './publish.js';
 import { isWholeVersion } from './roll-forward.js';
-import { CREATING_RANDOM, makeOwnFolder, stagingOf, whyUnsafe } from './staging.js';
+import { CREATING_RANDOM, makeOwnFolder, whyUnsafe } from './staging.js';
 import type { CommitRequest, CommitServices, Staged } from './types.js';
 
 // The usual update, from top to bottom: a quick attempt. On NFS it waits for four round trips. It passes the same fence
@@ -46,7 +46,7 @@ export async function stageQuickly(
   refuseOwnFiles(relative);
 
   const opened: { file?: OpenFile; source?: OpenFile | undefined } = {};
-  let attempt: Pick<Staged, 'id' | 'key' | 'name' | 'folder'> | undefined;
+  let attempt: Pick<Staged, 'id' | 'key' | 'name' | 'folder' | 'staging'> | undefined;
   using folder = await tree.cached(place).catch(unlessHung);
   // Where a rename can delete its target, the target has to be moved aside first.
   if (!folder || folder.mount.fault || folder.renameOverOpenFile === 'deletes') return undefined;
@@ -60,7 +60,7 @@ export async function stageQuickly(
 
     // Round trip 1: create the staged file, open the target, and open the listing.
     const id = newAttemptId({ key, name }) + (folder.renameOverOpenFile === 'hides' ? QUICK : '');
-    attempt = { id, key, name, folder };
+    attempt = { id, key, name, folder, staging: staging.retain() };
     staging.prepareListing?.();
     await together([
       staging.open(id, CREATING_RANDOM | folder.writeThrough, mode).then((file) => (opened.file = file)),
@@ -94,7 +94,7 @@ export async function stageQuickly(
     const hasAllAttributes = together([attributeNames, source.closeQuietly()]).then(
       ([listed]) => !hasRights || (listed?.every((each) => acl && each === folder.mount.acl) ?? false),
     );
-    const staged = { ...attempt, relative, file, stat, base, staging: staging.stat };
+    const staged = { ...attempt, relative, file, stat, base };
     attempt = undefined;
     folder.retain();
     return { ...staged, quick: { lockConfirmed, hasAllAttributes } };
@@ -105,6 +105,7 @@ export async function stageQuickly(
   } finally {
     if (attempt)
       await together([opened.source?.closeQuietly(), discard(share, { ...attempt, file: opened.file }).catch(ignore)]);
+    attempt?.staging.release();
   }
 }
 
@@ -115,7 +116,7 @@ export async function publishQuickly(
   content: Uint8Array,
   options: PublishOptions,
 ): Promise<PublishResult> {
-  const { folder, name, id, base, stat } = staged;
+  const { folder, staging, name, id, base, stat } = staged;
   const [file, { hasAllAttributes }] = [staged.file!, staged.quick!];
   if (content.length > SMALL_FILE_BYTES) learn(tree, staged.relative, 'not quick');
 
@@ -124,10 +125,7 @@ export async function publishQuickly(
   const writing = file.write(content).then(() => (folder.writeThrough ? undefined : file.sync()));
   const looking = folder.writeThrough ? isAsRead(tree, staged).then((isIt) => ({ isIt, at: now() })) : undefined;
   const [, look, isComplete] = await together([writing, looking, hasAllAttributes, options.lockConfirmed]);
-  if (!isComplete) {
-    using staging = await stagingOf(staged);
-    await copyAccess({ folder, name, stat: base!.stat }, { folder: staging, name: id, file, stat });
-  }
+  if (!isComplete) await copyAccess({ folder, name, stat: base!.stat }, { folder: staging, name: id, file, stat });
   // Without a backup of the target, the staged file has to be one that an evictor can tell to be whole.
   if (id.endsWith(QUICK) && !isWholeVersion(content.length)) return publish(tree, staged, new Uint8Array(), options);
   // A look is too old to count if the write has taken much longer than it.
