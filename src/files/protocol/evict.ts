@@ -116,8 +116,9 @@ async function evictStaged(site: Site, id: string): Promise<FinalVerdict> {
     const isEvicted = listing.includes(id + EVICTED);
     if (!asideIsUnused) await emptyAside(site, id, isEvicted);
     if (!isEvicted) return judgeReceipt(site, id, listing);
-    // A quick attempt may be on its way to the rename even if it is still empty.
-    if (listing.includes(id + BASE) || id.endsWith(QUICK)) await staging.createEmpty(id + TOMBSTONE);
+    // A quick attempt may be on its way to the rename even if it is still empty. So may a copy that puts the target back.
+    const isCopying = listing.some((name) => name.startsWith(`${id}${PARTIAL}-`));
+    if (listing.includes(id + BASE) || id.endsWith(QUICK) || isCopying) await staging.createEmpty(id + TOMBSTONE);
     for (const name of listing)
       if (name === id + NEXT || name.startsWith(id + PARTIAL)) await removeEntry(staging, name);
     if (listing.includes(id + PRIVATE)) await removePrivateFolder(staging, id);
