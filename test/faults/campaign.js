@@ -287,8 +287,7 @@ class Campaign {
     await Promise.all(this.pending.values());
     const writers = this.hosts.flatMap(({ writer, python }) => (python ? [writer, python] : writer));
     for (const writer of writers) void writer.kill('SIGTERM');
-    // Each thread of an ambushed writer counts its own renames, so it may have frozen again.
-    await until('the writers have ended', () => writers.every((writer) => (writer.kill('SIGCONT'), !writer.isRunning)));
+    await until('the writers have ended', () => writers.every((writer) => !writer.isRunning));
     const verdict = await judge(this, INBOXES);
     if (this.accident) throw this.accident;
     return verdict;

@@ -1,61 +1,47 @@
-import { describe, expect, vi } from 'vitest';
-import { check, observeAppend, observeAppendToAll, observeRead, violationsIn } from '../support/checker.js';
-import { NO_LOCK, openLockless } from '../support/lockless.js';
+import { describe, expect } from 'vitest';
+import { intercept } from '../../dist/files/fs/fs.js';
+import { sweep } from '../../dist/files/protocol/sweep.js';
+import { observeAppend, observeAppendToAll, observeRead } from '../support/checker.js';
+import { NO_LOCK } from '../support/lockless.js';
 import { buildMutant } from '../support/mutant.js';
-import { range, test } from '../support/world.js';
-import { gatedHost, runSchedule } from './scheduler.js';
-import { IS_SHORT, seeded } from './seeded.js';
+import mutations from '../support/mutations.cjs';
+import { range, test, World } from '../support/world.js';
+import { explore } from './explorer.js';
+import { IS_SHORT } from './seeded.js';
 
-const SCHEDULES = IS_SHORT ? 100 : 1000;
+const SCHEDULES = Number(process.env.SCHEDULES ?? (IS_SHORT ? 100 : 1000));
 /** A control stops at its first loss. */
 const CONTROL_SCHEDULES = 2000;
+const [NFS, FUSE] = ['NFS', 'FUSE'].map((disk) => ({ disk, targetIsOpen: true }));
 
-const without = (world, mechanism) => buildMutant(world.top, mechanism).replace(/\/index\.js$/, '');
-
-/** Runs one schedule after another, each on a file of its own, until the checker finds fault. */
-async function explore(world, schedules, runOne, { dist, isEverAbsent = true }) {
-  // Writers back off by how long their calls took, which here would include their wait for the scheduler.
-  const clock = vi.spyOn(process, 'uptime').mockReturnValue(process.uptime());
-  world.defer(() => clock.mockRestore());
-  const reader = await openLockless(world.root, world.url, { dist });
-  world.defer(reader.close);
-  let acknowledged = 0;
-  for (const seed of range(schedules)) {
-    const file = `${seed}/f`;
-    world.mkdir(`${seed}/sub`);
-    const isThere = !isEverAbsent || seed % 3 > 0;
-    const history = isThere ? [await observeAppend(file, 'before', async (...args) => world.write(...args))] : [];
-    history.push(...(await runOne(file, seeded(seed), seed)));
-    // A writer that the simulated mount turns away would pass every check without having done anything.
-    expect(
-      history.filter(({ why }) => why?.includes('EINVAL')),
-      `seed ${seed}`,
-    ).toEqual([]);
-    const files = [...new Set(history.map((event) => event.file))];
-    const contents = new Map();
-    for (const each of files) contents.set(each, (await reader.share.read(each))?.toString());
-    let verdict = check(history, (each) => contents.get(each));
-    // The files themselves must be as right, once the next writer has ended what was left.
-    for (const each of files) await reader.share.repair(each);
-    if (Object.keys(violationsIn(verdict)).length === 0) verdict = check(history, (each) => world.read(each));
-    if (Object.keys(violationsIn(verdict)).length > 0) return { seed, violations: violationsIn(verdict) };
-    acknowledged += verdict.acknowledged - Number(isThere);
-  }
-  const [{ evictions }] = await world.sql('select count(*)::int as evictions from pathlock.evictions');
-  console.log(`${schedules} schedules, ${evictions} evictions, ${acknowledged} acknowledged`);
-  return { violations: {}, evictions, acknowledged };
+/** The options for hosts that lack a mechanism. */
+function without(world, mechanism) {
+  if (mutations.isAtFs(mechanism)) return { wrap: (calls) => mutations.without(mechanism, calls) };
+  return { dist: buildMutant(world.top, mechanism).replace(/\/index\.js$/, '') };
 }
 
-async function exploreLockless(world, schedules, { count, dist, ...options }) {
-  const hosts = [];
-  while (hosts.length < count) hosts.push(await gatedHost(world, { dist, ...options }));
-  const runOne = (file, random, seed) => {
-    const sweep = { place: String(seed), staleMs: Infinity };
+/** Each writer adds a line of `lineBytes`, or a short one, and then sweeps. */
+function exploreLockless(world, seeds, { count, format, lineBytes = 0, isEverAbsent, ...options }) {
+  if (format) world.useFormat(format);
+  const padded = (value) => value.padEnd(lineBytes - 1, '.');
+  const runOne = async (schedule, file, seed) => {
+    while (schedule.hosts.length < count) await schedule.addHost(options);
     const append = (host, index) =>
-      observeAppend(file, `w${index}`, host.append).finally(() => host.share.io.call('sweep', sweep).catch(() => {}));
-    return runSchedule(hosts, append, random, { cutsOff: seed % 2 === 1 });
+      observeAppend(file, padded(`w${index}`), host.append).finally(() =>
+        sweep(host.share.tree, String(seed), Infinity).catch(() => {}),
+      );
+    return schedule.run(append, { cutsOff: seed % 2 === 1 });
   };
-  return explore(world, schedules, runOne, { dist });
+  return explore(world, seeds, runOne, { dist: options.dist, isEverAbsent, before: padded('before') });
+}
+
+/** Also makes sure that the writers have met each other, and have got their work done. */
+async function expectNoLoss(world, options) {
+  const { seed, violations, ...seen } = await exploreLockless(world, range(SCHEDULES), options);
+  expect(violations, `seed ${seed}`).toEqual({});
+  expect(seen.evictions, 'evictions').toBeGreaterThan(SCHEDULES / 3);
+  expect(seen.acknowledged, 'acknowledged').toBeGreaterThan(SCHEDULES * (options.count - 1));
+  return seen;
 }
 
 describe('writers with no lock lose and double nothing in any schedule', () => {
@@ -64,23 +50,62 @@ describe('writers with no lock lose and double nothing in any schedule', () => {
     { count: 3, disk: 'a local disk' },
     { count: 2, disk: 'CIFS' },
     { count: 3, disk: 'CIFS' },
-    { count: 2, disk: 'FUSE', targetIsOpen: true },
-    { count: 2, disk: 'NFS', targetIsOpen: true },
-    { count: 3, disk: 'NFS', targetIsOpen: true },
-  ])('$count writers, as on $disk', async (options, { world }) => {
-    const { seed, violations, evictions, acknowledged } = await exploreLockless(world, SCHEDULES, options);
-    expect(violations, `seed ${seed}`).toEqual({});
-    expect(evictions, 'evictions').toBeGreaterThan(SCHEDULES / 3);
-    expect(acknowledged, 'acknowledged').toBeGreaterThan(SCHEDULES * (options.count - 1));
+  ])('$count writers, as on $disk', (options, { world }) => expectNoLoss(world, options));
+
+  test.for([
+    { count: 2, ...FUSE },
+    { count: 2, ...NFS },
+    { count: 3, ...NFS },
+  ])('$count writers on the general path, as on $disk', async (options, { world }) => {
+    const seen = await expectNoLoss(world, { ...options, format: 2 });
+    expect(seen.quick, 'quick attempts').toBe(0);
+    expect(seen.generalPublished, 'general attempts published').toBeGreaterThan(SCHEDULES);
   });
 
-  test.for(['tombstones', 'backups'])(
-    'control: without %s, a two-step rename loses updates',
-    async (name, { world }) => {
-      const options = { count: 2, disk: 'NFS', targetIsOpen: true, dist: without(world, name) };
-      expect((await exploreLockless(world, CONTROL_SCHEDULES, options)).violations).toHaveProperty('lost');
-    },
-  );
+  test.for([
+    { count: 2, ...NFS },
+    { count: 3, ...NFS },
+    { count: 2, ...FUSE },
+    { count: 3, ...FUSE },
+  ])('$count writers on the quick path, as on $disk', async (options, { world }) => {
+    const seen = await expectNoLoss(world, options);
+    expect(seen.quickPublished, 'quick attempts published').toBeGreaterThan(0);
+    expect(seen.quickEvicted, 'quick attempts evicted').toBeGreaterThan(0);
+    expect(seen.rolledForward, 'quick attempts rolled forward').toBeGreaterThan(0);
+  });
+
+  const QUICK = { ...NFS, isEverAbsent: false };
+
+  test.for([2, 3])('%i quick writers whose content ends with a sector', async (count, { world }) => {
+    const seen = await expectNoLoss(world, { ...QUICK, count, lineBytes: 512 });
+    expect(seen.ownBackups, 'backups that a quick attempt has linked itself').toBeGreaterThan(0);
+    expect(seen.rolledForward, 'quick attempts rolled forward').toBe(0);
+  });
+
+  test('3 quick writers whose writes stop after each sector', async ({ world }) => {
+    const seen = await expectNoLoss(world, { ...QUICK, count: 3, lineBytes: 300 });
+    expect(seen.rolledForward, 'quick attempts rolled forward').toBeGreaterThan(0);
+  });
+
+  test.for([2, 3])('%i quick writers who may not link', async (count, { world }) => {
+    const seen = await expectNoLoss(world, { ...QUICK, count, mayLink: false });
+    expect(seen.copiedBackups, 'backups that are copies').toBeGreaterThan(0);
+    expect(seen.rolledForward, 'quick attempts rolled forward').toBeGreaterThan(0);
+  });
+
+  test.for([
+    { mechanism: 'fence', count: 2, disk: 'a local disk' },
+    { mechanism: 'tombstones', count: 2, ...NFS, format: 2 },
+    { mechanism: 'backups', count: 2, ...NFS, format: 2 },
+    { mechanism: 'the link before evicting', count: 2, ...QUICK },
+    { mechanism: 'the roll forward', count: 2, ...QUICK },
+    { mechanism: 'writing only when alone', count: 3, ...QUICK },
+    { mechanism: 'rolling only quick attempts forward', count: 3, ...QUICK, harm: 'doubled' },
+  ])('control: the checker catches writers without $mechanism', async ({ mechanism, ...options }, { world }) => {
+    const { harm = 'lost', ...hosts } = { ...options, ...without(world, mechanism) };
+    const { violations } = await exploreLockless(world, range(CONTROL_SCHEDULES), hosts);
+    expect(violations, 'violations').toHaveProperty(harm);
+  });
 });
 
 /** What a host can do in a schedule. Each gives its events. */
@@ -96,77 +121,98 @@ const ROLES = {
 };
 const otherOf = (file) => file.replace(/f$/, 'sub/f');
 
-async function exploreRoles(world, schedules, { roles, dist, ...options }) {
-  const hosts = [];
-  while (hosts.length < roles.length) hosts.push(await gatedHost(world, { dist, ...options }));
+function exploreRoles(world, seeds, { roles, ...options }) {
   const steps = roles.includes('changes both') ? 350 : 70;
-  const runOne = async (file, random, seed) => {
+  const runOne = async (schedule, file, seed) => {
+    while (schedule.hosts.length < roles.length) await schedule.addHost(options);
     const work = (host, index) => ROLES[roles[index]](host, file, `w${index}`);
-    return (await runSchedule(hosts, work, random, { cutsOff: seed % 2 === 1, steps })).flat();
+    return (await schedule.run(work, { cutsOff: seed % 2 === 1, steps })).flat();
   };
-  return explore(world, schedules, runOne, { dist, isEverAbsent: roles.includes('changes both') });
+  return explore(world, seeds, runOne, { isEverAbsent: roles.includes('changes both') });
 }
 
 describe('committed records are finished once, by whoever meets them, in any schedule', () => {
   test.for([
     { roles: ['appends', 'appends', 'appends'], disk: 'a local disk' },
     { roles: ['appends', 'replaces', 'reads'], disk: 'a local disk' },
-    { roles: ['appends', 'replaces', 'appends'], disk: 'NFS', targetIsOpen: true },
+    { roles: ['appends', 'replaces', 'appends'], ...NFS },
+    { roles: ['replaces', 'replaces', 'reads'], ...NFS },
     { roles: ['appends', 'appends', 'reads'], disk: 'CIFS' },
     { roles: ['changes both', 'changes both'], disk: 'a local disk' },
     { roles: ['changes both', 'appends', 'replaces the other'], disk: 'a local disk' },
-    { roles: ['changes both', 'replaces', 'reads'], disk: 'NFS', targetIsOpen: true },
+    { roles: ['changes both', 'replaces', 'reads'], ...NFS },
     { roles: ['changes both', 'replaces the other'], disk: 'CIFS' },
   ])('$roles, as on $disk', async (options, { world }) => {
     const schedules = options.roles.includes('changes both') ? SCHEDULES / 2 : SCHEDULES;
-    const { seed, violations, acknowledged } = await exploreRoles(world, schedules, options);
+    const { seed, violations, acknowledged } = await exploreRoles(world, range(schedules), options);
     expect(violations, `seed ${seed}`).toEqual({});
     expect(acknowledged, 'acknowledged').toBeGreaterThan(schedules);
   });
 
   test('control: if a committed append is evicted, lines are lost, doubled or torn', async ({ world }) => {
-    const options = { roles: ['appends', 'appends'], dist: without(world, 'committed appends') };
-    expect((await exploreRoles(world, CONTROL_SCHEDULES, options)).violations).not.toEqual({});
+    const options = { roles: ['appends', 'appends'], ...without(world, 'committed appends') };
+    expect((await exploreRoles(world, range(CONTROL_SCHEDULES), options)).violations, 'violations').not.toEqual({});
   });
 
   test('control: if a committed member is evicted, half a commit stays', async ({ world }) => {
-    const options = { roles: ['changes both', 'replaces the other'], dist: without(world, 'committed plans') };
-    expect((await exploreRoles(world, CONTROL_SCHEDULES, options)).violations).toHaveProperty('halves');
+    const options = { roles: ['changes both', 'replaces the other'], ...without(world, 'committed plans') };
+    const { violations } = await exploreRoles(world, range(CONTROL_SCHEDULES), options);
+    expect(violations, 'violations').toHaveProperty('halves');
+  });
+});
+
+describe('a seed fixes its schedule', () => {
+  test.for([
+    ['quick writers', (world, seeds) => exploreLockless(world, seeds, { count: 3, ...NFS })],
+    ['writers who copy', (world, seeds) => exploreLockless(world, seeds, { count: 3, ...FUSE, mayLink: false })],
+    ['records', (world, seeds) => exploreRoles(world, seeds, { roles: ['changes both', 'appends'], disk: 'CIFS' })],
+  ])('%s take the same steps alone as after other schedules', async ([, run], { world }) => {
+    const other = await World.create();
+    world.defer(() => other.destroy());
+    for (const seed of [1, 2, 3, 4]) {
+      const { trace } = await run(world, [seed]);
+      expect(trace.length, `steps of seed ${seed}`).toBeGreaterThan(100);
+      expect((await run(other, [seed + 10, seed])).trace, `trace of seed ${seed}`).toEqual(trace);
+    }
   });
 });
 
 /** A writer's lock is taken away at some step without its knowing. The next holder reads with a plain call, then writes. */
-async function exploreLockReadWrite(world, schedules, { disk, dist, confirms = true, writes = 'append' }) {
-  let isTakenAway;
+function exploreLockReadWrite(world, seeds, { confirms = true, lockEvicts = true, writes = 'append', ...mount }) {
   const lost = Object.assign(new Error('the lock is lost'), { hint: 'Try again.' });
-  const displacedLocks = {
-    async acquire() {
-      if (isTakenAway) throw lost;
-      const held = {
-        ...NO_LOCK,
-        confirm: () => writer.awaitTurn().then(() => confirms && isTakenAway && (held.lost = lost)),
-      };
-      return held;
-    },
+  const runOne = async (schedule, file) => {
+    let [isTakenAway, isLocking] = [false, false];
+    const displacedLocks = {
+      async acquire() {
+        if (isTakenAway) throw lost;
+        const held = {
+          ...NO_LOCK,
+          confirm: () => writer.awaitTurn().then(() => confirms && isTakenAway && (held.lost = lost)),
+        };
+        return held;
+      },
+    };
+    const blindWhileLocking = (calls) => {
+      const blind = mutations.without('fence', calls);
+      return intercept(calls, (call, name, args) => (isLocking ? blind[name](...args) : call()));
+    };
+    const writer = await schedule.addHost({ ...mount, locks: displacedLocks });
+    const holder = await schedule.addHost({ ...mount, ...(!lockEvicts && { wrap: blindWhileLocking }) });
+    const lockReadWrite = async (_, line) => {
+      for (let turns = 1 + schedule.random() * 20; turns > 0; turns--) await holder.awaitTurn();
+      isTakenAway = isLocking = true;
+      await holder.share.lock([file], {});
+      isLocking = false;
+      await holder.awaitTurn();
+      const read = world.read(file);
+      for (let turns = 1 + schedule.random() * 10; turns > 0; turns--) await holder.awaitTurn();
+      await holder.share.editor.edit(file, { kind: 'replace', bytes: Buffer.from(read + line) });
+    };
+    return schedule.run((host, index) =>
+      observeAppend(file, `w${index}`, host === writer ? host[writes] : lockReadWrite),
+    );
   };
-  const writer = await gatedHost(world, { disk, dist, locks: displacedLocks });
-  const holder = await gatedHost(world, { disk, dist });
-  const lockReadWrite = (random) => async (file, line) => {
-    for (let turns = 1 + random() * 20; turns > 0; turns--) await holder.awaitTurn();
-    isTakenAway = true;
-    await holder.share.lock([file], {});
-    await holder.awaitTurn();
-    const read = world.read(file);
-    for (let turns = 1 + random() * 10; turns > 0; turns--) await holder.awaitTurn();
-    await holder.share.editor.edit(file, { kind: 'replace', bytes: Buffer.from(read + line) });
-  };
-  const runOne = (file, random) => {
-    isTakenAway = false;
-    const append = (host, index) =>
-      observeAppend(file, `w${index}`, host === writer ? host[writes] : lockReadWrite(random));
-    return runSchedule([writer, holder], append, random);
-  };
-  return explore(world, schedules, runOne, { dist, isEverAbsent: false });
+  return explore(world, seeds, runOne, { isEverAbsent: false });
 }
 
 describe('lock, plain read, write: a displaced writer never lands in between', () => {
@@ -176,19 +222,16 @@ describe('lock, plain read, write: a displaced writer never lands in between', (
     { disk: 'CIFS', writes: 'append' },
     { disk: 'NFS', writes: 'appendInPlace' },
   ])('$writes, as on $disk', async (options, { world }) => {
-    const { seed, violations, acknowledged } = await exploreLockReadWrite(world, SCHEDULES, options);
+    const { seed, violations, acknowledged } = await exploreLockReadWrite(world, range(SCHEDULES), options);
     expect(violations, `seed ${seed}`).toEqual({});
     expect(acknowledged, 'acknowledged').toBeGreaterThan(SCHEDULES);
   });
 
-  test('control: if granting the lock evicts nothing, an update is lost', async ({ world }) => {
-    const options = { dist: without(world, 'eviction by a lock') };
-    expect((await exploreLockReadWrite(world, CONTROL_SCHEDULES, options)).violations).toHaveProperty('lost');
-  });
-
-  test('control: if the writer does not confirm its lock after staging, an update is lost', async ({ world }) => {
-    expect((await exploreLockReadWrite(world, CONTROL_SCHEDULES, { confirms: false })).violations).toHaveProperty(
-      'lost',
-    );
+  test.for([
+    ['granting the lock evicts nothing', { lockEvicts: false }],
+    ['the writer does not confirm its lock after staging', { confirms: false }],
+  ])('control: if %s, an update is lost', async ([, options], { world }) => {
+    const { violations } = await exploreLockReadWrite(world, range(CONTROL_SCHEDULES), options);
+    expect(violations, 'violations').toHaveProperty('lost');
   });
 });

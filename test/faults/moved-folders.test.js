@@ -94,14 +94,16 @@ test('a detached file is archived even if its rule no longer takes it', async ({
 });
 
 test("a displaced writer whose folder was renamed cannot replace its successor's version there", async ({ world }) => {
-  world.useFormat1();
   world.write('a/f', 'first\n');
-  const late = world.start(['append', 'a/f'], { input: 'late\n', faults: [{ call: 'rename', then: 'stop' }] });
+  const late = world.start(['update', 'a/f', '--', 'sed', '$a late'], {
+    input: '',
+    faults: [{ call: 'rename', then: 'stop' }],
+  });
   await late.stopped();
   rename(world, 'a', 'b');
   await world.cli(['append', 'b/f'], { input: 'second\n' });
-  expect(await late.kill('SIGCONT')).toBe(66);
-  expect(world.lines('b/f')).toEqual(['first', 'second']);
+  expect(await late.kill('SIGCONT'), 'the exit of the displaced writer').toBe(66);
+  expect(world.lines('b/f'), 'the file').toEqual(['first', 'second']);
 });
 
 test.for([

@@ -1,75 +1,146 @@
 // Runs the real commit code of several hosts, one filesystem call or database statement at a time, in a seeded order.
-import { setImmediate as tick } from 'node:timers/promises';
-import { setEnvironmentData } from 'node:worker_threads';
+import crypto from 'node:crypto';
+import { syncBuiltinESMExports } from 'node:module';
+import timers from 'node:timers/promises';
+import { PROJECT } from '../support/child.js';
 import { openLockless } from '../support/lockless.js';
+import { seeded } from './seeded.js';
+import { Inodes, simulatedFs } from './simulated-fs.js';
 
-const [STATE, ORDER, FILESYSTEM, TARGET_IS_OPEN, AT_RENAME] = [0, 1, 2, 3, 4];
-const [FREE, RUNNING, WAITING] = [0, 1, 2];
-const [HONEST, LIE, CUT_OFF] = [0, 1, 2];
-const STATFS_TYPES = { CIFS: 0xfe534d42, FUSE: 0x65735546, NFS: 0x6969 };
-
-/** A host whose every step waits for its turn. `options` are those of `openLockless`. */
-export async function gatedHost(world, { disk, targetIsOpen = false, ...options }) {
-  const cells = new Int32Array(new SharedArrayBuffer(20));
-  cells[FILESYSTEM] = STATFS_TYPES[disk] ?? 0;
-  cells[TARGET_IS_OPEN] = Number(targetIsOpen);
-  setEnvironmentData('turnstile', cells);
-  process.env.NODE_OPTIONS = `--require "${import.meta.dirname}/turnstile.cjs"`;
-  const host = await openLockless(world.root, world.url, options).finally(() => delete process.env.NODE_OPTIONS);
-  world.defer(() => (Atomics.store(cells, STATE, FREE), Atomics.notify(cells, STATE), host.close()));
-  // Sweeping is a step of the schedule instead of a timer.
-  host.share.sweeper.usedFor = () => {};
-  const awaitTurn = async () => {
-    if (Atomics.load(cells, STATE) === FREE) return;
-    for (Atomics.store(cells, STATE, WAITING); Atomics.load(cells, STATE) === WAITING;) await tick();
-  };
-  const query = host.database.query.bind(host.database);
-  host.database.query = (...args) => awaitTurn().then(() => query(...args));
-  return { ...host, cells, awaitTurn };
-}
+const INTACT = `${PROJECT}/dist`;
+/** Leaves each share more room than its calls ever take, so that the scheduler gets to order them all. */
+const POOL_SIZE = 1024;
 
 /**
- * Lets one host go for a while, then another, until each has done its `work`. Long stretches are what a freeze looks
- * like. With `cutsOff`, the first host loses the file server for good at some step, which is also what a crash looks like.
+ * Takes time and chance from the engine until `restore` is called. The clock stands still, so no timer finds anything due.
+ * A pause ends at once, whatever Math.random has made its length: the scheduler decides how long a host waits.
  */
-export async function runSchedule(hosts, work, random, { cutsOff = false, steps: usualSteps = 50 } = {}) {
-  const unfinished = new Set(hosts);
-  const results = hosts.map(async (host, index) => {
-    Atomics.store(host.cells, STATE, RUNNING);
-    try {
-      return await work(host, index);
-    } finally {
-      // Calls are served in order, so this also waits for those that nobody awaits.
-      await host.share.io.call('close', -1).catch(() => {});
-      unfinished.delete(host);
-      Atomics.store(host.cells, STATE, FREE);
-    }
-  });
-  const stretch = [2, 8, 30][Math.floor(random() * 3)];
-  let stepsUntilCut = cutsOff ? Math.floor(random() * usualSteps) : Infinity;
-  const frozenUntil = new Map();
-  for (let steps = 0; unfinished.size > 0;) {
-    const awake = [...unfinished].filter((host) => !(frozenUntil.get(host) > steps));
-    const candidates = awake.length > 0 ? awake : [...unfinished];
-    const host = candidates[Math.floor(random() * candidates.length)];
-    const arrival = async () => {
-      while (unfinished.has(host) && Atomics.load(host.cells, STATE) !== WAITING) await tick();
-    };
-    // Ever longer stretches end what would be a livelock without a lock.
-    for (let left = 1 + random() * (stretch + steps / 20); left > 0; left--, steps++) {
-      await arrival();
-      if (!unfinished.has(host)) break;
-      // The worst moment to freeze is the rename or the write in place, which a random choice would seldom hit.
-      if (host.cells[AT_RENAME] && !frozenUntil.has(host) && random() < 0.5) {
-        frozenUntil.set(host, steps + random() * 200);
-        break;
-      }
-      const isCutOff = host === hosts[0] && stepsUntilCut-- <= 0;
-      host.cells[ORDER] = isCutOff ? CUT_OFF : random() < 0.15 ? LIE : HONEST;
-      Atomics.store(host.cells, STATE, RUNNING);
-      Atomics.notify(host.cells, STATE);
-      await arrival();
-    }
+export async function stopTheWorld(dist = INTACT) {
+  const { threadPoolSize } = await import(`${dist}/support/thread-pool.js`);
+  const { env } = process;
+  process.env = { ...env, UV_THREADPOOL_SIZE: String(POOL_SIZE) };
+  const size = threadPoolSize();
+  process.env = env;
+  if (size !== POOL_SIZE) throw new Error('the engine has sized its pool before the explorer could');
+
+  const { uptime } = process;
+  const { randomUUID } = crypto;
+  const { setTimeout } = timers;
+  const stoppedAt = uptime();
+  process.uptime = () => stoppedAt;
+  timers.setTimeout = async () => {};
+  let nextId = randomUUID;
+  crypto.randomUUID = () => nextId();
+  syncBuiltinESMExports();
+  return {
+    seedIds(seed) {
+      let count = 0;
+      nextId = () => crypto.hash('md5', `${seed}:${count++}`).replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
+    },
+    restore() {
+      [process.uptime, crypto.randomUUID, timers.setTimeout] = [uptime, randomUUID, setTimeout];
+      syncBuiltinESMExports();
+    },
+  };
+}
+
+/** Its hosts are new, so it owes nothing to earlier schedules. Outside `run`, their steps are taken at once. */
+export class Schedule {
+  /** Each step that `run` has taken: its host's index, its call, paths and fate, and its `error`. */
+  trace = [];
+  hosts = [];
+  #world;
+  #database;
+  #inodes;
+  #isRunning = false;
+
+  constructor(world, database, seed) {
+    [this.#world, this.#database, this.random] = [world, database, seeded(seed)];
+    this.#inodes = new Inodes({ isCoarse: this.random() < 0.3 });
   }
-  return Promise.all(results);
+
+  /** `wrap` may put another `Fs` around the host's. The other options are those of `simulatedFs` and `openLockless`. */
+  async addHost({ dist, locks, wrap = (calls) => calls, ...mount } = {}) {
+    const waiting = [];
+    const step = (about, perform) =>
+      this.#isRunning
+        ? new Promise((resolve, reject) => waiting.push({ about, perform, resolve, reject }))
+        : perform('honest');
+    const awaitTurn = (call = 'wait', perform = async () => {}) => step({ call, paths: [], isWeighty: true }, perform);
+    const database = {
+      leaseMs: this.#database.leaseMs,
+      query: (...args) => awaitTurn('statement', () => this.#database.query(...args)),
+    };
+    const { calls, misuses, leaks } = simulatedFs(this.#inodes, step, mount);
+    const pooled = wrap(calls);
+    const options = { dist, locks, database, calls: { pooled, blocking: pooled } };
+    const { share, ...edits } = await openLockless(this.#world.root, undefined, options);
+    // Sweeping is a step of the schedule instead of a timer.
+    share.sweeper.usedFor = () => {};
+    const host = { ...edits, share, awaitTurn, waiting, misuses, leaks };
+    this.hosts.push(host);
+    return host;
+  }
+
+  /**
+   * Lets one host go for a while, then another, until each has done its `work`. Long stretches are what a freeze looks
+   * like. With `cutsOff`, the first host loses the file server for good at some step, which is also what a crash looks like.
+   */
+  async run(work, { cutsOff = false, steps: usualSteps = 50 } = {}) {
+    const { hosts, random } = this;
+    const pick = (choices) => choices[Math.floor(random() * choices.length)];
+    this.#isRunning = true;
+    let hasEnded = false;
+    const results = Promise.all(hosts.map(work));
+    void results.catch(() => {}).then(() => (hasEnded = true));
+    await timers.setImmediate();
+
+    const stretch = pick([2, 8, 30]);
+    let stepsUntilCut = cutsOff ? Math.floor(random() * usualSteps) : Infinity;
+    // Hosts that all start at once would seldom be alone, as a quick attempt has to be.
+    const frozenUntil = new Map(hosts.map((host) => [host, random() < 0.5 ? 0 : (random() * usualSteps) / 2]));
+    const frozenAt = new Set();
+    for (let steps = 0, able; (able = hosts.filter(({ waiting }) => waiting.length > 0)).length > 0;) {
+      const awake = able.filter((host) => !(frozenUntil.get(host) > steps));
+      const host = pick(awake.length > 0 ? awake : able);
+      // Ever longer stretches end what would be a livelock without a lock.
+      for (let left = 1 + random() * (stretch + steps / 20); left > 0 && host.waiting.length > 0;) {
+        const step = pick(host.waiting);
+        // A random choice would seldom hit the worst moments to freeze.
+        const moment = `${hosts.indexOf(host)} ${step.about.call}`;
+        if (step.about.isCritical && !frozenAt.has(moment) && random() < 0.5) {
+          frozenAt.add(moment);
+          frozenUntil.set(host, steps + random() * pick([20, 200]));
+          break;
+        }
+        const isCutOff = host === hosts[0] && stepsUntilCut <= 0;
+        await this.#take(host, step, isCutOff ? 'cut off' : random() < 0.15 ? 'lie' : 'honest');
+        if (!step.about.isWeighty) continue;
+        [left, steps] = [left - 1, steps + 1];
+        if (host === hosts[0]) stepsUntilCut--;
+      }
+    }
+    this.#isRunning = false;
+    if (!hasEnded) throw new Error('a host hangs: it has not finished, and waits for no step');
+    return results;
+  }
+
+  /** Gives what the hosts have done wrong with their descriptors. */
+  async close() {
+    for (const host of this.hosts) await host.close();
+    await timers.setImmediate();
+    this.#inodes.close();
+    return {
+      usedAfterClose: this.hosts.flatMap(({ misuses }) => misuses),
+      leftOpen: this.hosts.flatMap(({ leaks }) => leaks()),
+    };
+  }
+
+  /** Resolves once the host has done all that it can without another step. */
+  async #take(host, step, fate) {
+    host.waiting.splice(host.waiting.indexOf(step), 1);
+    const error = await step.perform(fate).then(step.resolve, (error) => (step.reject(error), error.code));
+    this.trace.push({ host: this.hosts.indexOf(host), call: step.about.call, paths: step.about.paths, fate, error });
+    await timers.setImmediate();
+  }
 }

@@ -1,5 +1,6 @@
 import fs from 'node:fs';
 import { expect } from 'vitest';
+import { pretend } from './pretend.js';
 import { Proxy } from './proxy.js';
 import { until } from './world.js';
 
@@ -31,7 +32,7 @@ function ruleScenario(rule, before, after, again) {
       // A file that could not be opened has been put off for longer than --once waits.
       await world.sql('update pathlock.queue set run_at = null where error is not null');
       await world.once(config);
-      expect(withoutLeftovers(files(world, folder))).toEqual(isFrozen && again ? again.after : after);
+      expect(withoutLeftovers(files(world, folder)), 'the files').toEqual(isFrozen && again ? again.after : after);
     },
   };
 }
@@ -49,13 +50,51 @@ function commandScenario(initial, append = (folder) => ['append', `${folder}/f`]
       await world.cli(['lock', `${folder}/f`, 'true']);
       const lines = world.lines(`${folder}/f`);
       const count = lines.filter((line) => line === 'victim').length;
-      expect(lines.filter((line) => line !== 'victim')).toEqual([...(initial ? ['old'] : []), 'other']);
-      expect(status === 0 ? [1] : status === 79 || status === 'SIGKILL' ? [0, 1] : [0], `exit ${status}`).toContain(
-        count,
-      );
-      expect([0, 1, 66, 74, 75, 76, 78, 79, 'SIGKILL']).toContain(status);
+      expect(
+        lines.filter((line) => line !== 'victim'),
+        'the lines of others',
+      ).toEqual([...(initial ? ['old'] : []), 'other']);
+      expect(allowedAfter(status, 0, [1]), `exit ${status}`).toContain(count);
+      expect([0, 1, 66, 74, 75, 76, 78, 79, 'SIGKILL'], 'the exit').toContain(status);
     },
   };
+}
+
+/**
+ * The victim makes a quick attempt, and every host takes the share for `filesystem`. The library adds a line, which must
+ * not be doubled. The command line writes the whole file, which may replace the other host's line if it comes last.
+ */
+function quickScenario(filesystem, caller) {
+  const faults = pretend(filesystem);
+  const update = ({ share, given }) =>
+    share
+      .update(given, (text) => `${text}victim\n`)
+      .catch((error) => void (process.exitCode = error.code === 'OUTCOME_UNKNOWN' ? 79 : error.hint ? 74 : 70));
+  return {
+    faults,
+    isQuick: true,
+    prepare(world, folder) {
+      const file = world.write(`${folder}/f`, 'old\n');
+      if (caller === 'command') return { argv: ['write', file], input: 'old\nvictim\n' };
+      return { start: (options) => world.script(update, { given: file, ...options }) };
+    },
+    async carryOn(world, folder) {
+      const { status, stderr } = await world.cli(['append', `${folder}/f`], { input: 'other\n', faults });
+      expect(status, `the other host's exit: ${stderr}`).toBe(0);
+    },
+    async verify(world, folder, _, { status, isFrozen }) {
+      // Only a victim that has gone on after the other host can have left something to end.
+      if (isFrozen) await world.cli(['lock', `${folder}/f`, 'true'], { faults });
+      const cameLast = caller === 'command' ? 'old\nvictim\n' : 'old\nother\nvictim\n';
+      const [unchanged, ...changed] = ['old\nother\n', 'old\nvictim\nother\n', ...(isFrozen ? [cameLast] : [])];
+      expect(allowedAfter(status, unchanged, changed), `exit ${status}`).toContain(world.read(`${folder}/f`));
+      expect([0, 1, 66, 74, 75, 76, 78, 79, 'SIGKILL'], 'the exit').toContain(status);
+    },
+  };
+}
+
+function allowedAfter(status, unchanged, changed) {
+  return status === 0 ? changed : status === 79 || status === 'SIGKILL' ? [unchanged, ...changed] : [unchanged];
 }
 
 /** Two files in different folders go from `before` to `after` together, while another host appends to the second. */
@@ -72,8 +111,7 @@ function pairScenario(argv, before, after) {
       const [first, second] = pathsIn(folder);
       await world.cli(['lock', '--also', second, first, 'true']);
       const [unchanged, ...changed] = [[before[0], `${before[1] ?? ''}other\n`], ...after];
-      const allowed =
-        status === 0 ? changed : status === 79 || status === 'SIGKILL' ? [unchanged, ...changed] : [unchanged];
+      const allowed = allowedAfter(status, unchanged, changed);
       expect(allowed, `exit ${status}`).toContainEqual([world.read(first), world.read(second)]);
     },
   };
@@ -88,6 +126,9 @@ export const SCENARIOS = {
   append: commandScenario('old\n'),
   create: commandScenario(undefined),
   replace: commandScenario('old\n', (folder) => ['update', `${folder}/f`, '--', 'sed', '$a victim']),
+  'quick update as on NFS': quickScenario('nfs', 'library'),
+  'quick update as on FUSE': quickScenario('fuse', 'library'),
+  'quick write as on NFS': quickScenario('nfs', 'command'),
   'two files': pairScenario(
     (first, second) => ['update', first, '--also', second, '--', 'sed', '-i', '$a victim'],
     ['a\n', 'b\n'],
@@ -151,6 +192,17 @@ export const FAULTS = {
   'a statement whose answer is lost': { then: 'fail' },
 };
 
+const atHidingRename = (then) => ({
+  then,
+  faults: (nth, folder) => [{ call: 'rename', path: `-q .*/share/${folder}/f$`, nth, then, hides: true }],
+});
+
+/** What can happen to the rename of a quick attempt whose target is open. */
+export const HIDING_FAULTS = {
+  'killed once its rename has hidden the target': atHidingRename('kill'),
+  'frozen before a rename that then hides the target': atHidingRename('stop'),
+};
+
 let runs = 0;
 
 /** Strikes the `nth` step, lets another host carry on, and checks the files. Resolves to whether there was such a step. */
@@ -158,9 +210,11 @@ export async function strikeAt(world, scenario, fault, nth) {
   const folder = `run${runs++}`;
   const setup = scenario.prepare(world, folder);
   const proxy = await Proxy.to(world.url);
-  const victim = world.start(setup.argv, {
+  const start = setup.start ?? ((options) => world.start(setup.argv, options));
+  const faults = [...(scenario.faults ?? []), ...(fault.faults?.(nth, folder) ?? [])];
+  const victim = start({
     input: setup.input ?? '',
-    faults: fault.faults?.(nth, folder),
+    faults: faults.length > 0 ? faults : undefined,
     env: { PATHLOCK_DATABASE_URL: proxy.url },
   });
   let statements = 0;
@@ -189,9 +243,9 @@ export async function strikeAt(world, scenario, fault, nth) {
     await scenario.carryOn(world, folder, setup, isFrozen);
     if (isFrozen) {
       victim.kill('SIGCONT');
-      // Its thread carries on with the calls that it had begun, before the process learns of anything.
+      // It carries on with the call that it had begun, before it learns of anything.
       proxy.hangUpSilent();
-      // Each of its threads counts its own calls, so it may freeze again.
+      // An agent's watching thread counts its own calls, so it may freeze again.
       await until('it has ended', () => (victim.kill('SIGCONT'), !victim.isRunning), 90_000);
     }
     await scenario.verify(world, folder, setup, { isFrozen, status: (await victim.done).status });

@@ -17,7 +17,7 @@ export const NO_LOCK = {
 export async function openLockless(
   root,
   url,
-  { dist = `${PROJECT}/dist`, locks = { acquire: async () => NO_LOCK }, calls } = {},
+  { dist = `${PROJECT}/dist`, locks = { acquire: async () => NO_LOCK }, calls, database: lent } = {},
 ) {
   const { Database } = await import(`${dist}/db/database.js`);
   const { LimitedFs } = await import(`${dist}/files/fs/limits.js`);
@@ -25,7 +25,7 @@ export async function openLockless(
   const { OpenShare } = await import(`${dist}/files/open-share.js`);
   const { updateTexts } = await import(`${dist}/library/update-texts.js`);
   const tree = await ShareTree.find(new LimitedFs(root, 600_000, calls));
-  const database = await Database.find({ database: url }, tree.info);
+  const database = lent ?? (await Database.find({ database: url }, tree.info));
   const share = new OpenShare({ tree, database, locks: { query: async () => [], ...locks } });
   return {
     share,
@@ -34,6 +34,6 @@ export async function openLockless(
       share.editor.edit(file, { kind: 'transform', apply: (old) => Buffer.from(`${old ?? ''}${line}`) }),
     appendInPlace: (file, line) => share.editor.edit(file, { kind: 'append', bytes: Buffer.from(line) }),
     appendToAll: (files, line) => updateTexts(share, files, (texts) => texts.map((text) => (text ?? '') + line), {}),
-    close: () => share.close().then(() => database.close()),
+    close: () => share.close().then(() => lent || database.close()),
   };
 }
