@@ -46,6 +46,7 @@ export async function stageQuickly(
   refuseOwnFiles(relative);
 
   const opened: { file?: OpenFile; source?: OpenFile | undefined } = {};
+  let attributeNames: Promise<string[] | void> | undefined;
   let attempt: Pick<Staged, 'id' | 'key' | 'name' | 'folder' | 'staging'> | undefined;
   using folder = await tree.cached(place).catch(unlessHung);
   // Where a rename can delete its target, the target has to be moved aside first.
@@ -71,7 +72,7 @@ export async function stageQuickly(
 
     // Round trip 2: confirm the lock, list, read the target, and compare its rights with those of the staged file.
     const lockConfirmed = confirmLock();
-    const attributeNames = listAttributes(folder.fs, folder.at(name)).catch(ignore);
+    attributeNames = listAttributes(folder.fs, folder.at(name)).catch(ignore);
     const [listing, base, acl, stat, inherited] = await together([
       staging.list(),
       Content.of({ folder, name }, source),
@@ -103,8 +104,9 @@ export async function stageQuickly(
     tree.forget(place);
     return unlessHung(error);
   } finally {
-    if (attempt)
-      await together([opened.source?.closeQuietly(), discard(share, { ...attempt, file: opened.file }).catch(ignore)]);
+    const discarding = attempt && discard(share, { ...attempt, file: opened.file }).catch(ignore);
+    // The call for the attributes names the folder's descriptor, which has to outlast it.
+    if (attempt) await together([opened.source?.closeQuietly(), discarding, attributeNames]);
     attempt?.staging.release();
   }
 }
