@@ -11,6 +11,7 @@ import {
   isAttemptAt,
   NEXT,
   PARTIAL,
+  ROLLED,
   type StagingName,
   TOMBSTONE,
   unfinishedAttempts,
@@ -33,6 +34,8 @@ export interface Backups {
   /** The best first: a published version is newer than any that was read, and an unpublished one never counts. */
   usable: string[];
   unpublished: string[];
+  /** The names that mark a base as rolled forward. */
+  marks: string[];
 }
 
 /** `names` are those of one file. The backups of an attempt that is still staged are left out, since it may yet use them. */
@@ -41,11 +44,15 @@ export function backupsIn(names: StagingName[]): Backups {
   const [staged, evicted, tombstones] = [idsWith(''), idsWith(EVICTED), idsWith(TOMBSTONE)];
   const [bases = [], nexts = []] = [BASE, NEXT].map((suffix) => idsWith(suffix).filter((id) => !staged.includes(id)));
   // A base without a tombstone may be older: its writer has finished, and an evictor that came too late has linked it.
-  bases.sort((one, other) => Number(tombstones.includes(other)) - Number(tombstones.includes(one)));
+  // So is that of an attempt that was evicted just before another one hid the target, and was rolled forward.
+  const rolled = idsWith(ROLLED);
+  const rankOf = (id: string): number => (rolled.includes(id) ? 2 : Number(tombstones.includes(id)));
+  bases.sort((one, other) => rankOf(other) - rankOf(one));
   return {
     tombstones,
     usable: [...nexts.filter((id) => !evicted.includes(id)).map((id) => id + NEXT), ...bases.map((id) => id + BASE)],
     unpublished: nexts.filter((id) => evicted.includes(id)).map((id) => id + NEXT),
+    marks: rolled.map((id) => id + ROLLED),
   };
 }
 
@@ -60,8 +67,8 @@ export async function haveWritersEnded(staging: Folder, { tombstones }: Backups)
 }
 
 /** The least trusted go first, so that a crash in between never leaves an older version as the best one. */
-export async function removeBackups(staging: Folder, { usable, unpublished }: Backups): Promise<void> {
-  for (const name of [...unpublished, ...usable.toReversed()]) await removeEntry(staging, name);
+export async function removeBackups(staging: Folder, { usable, unpublished, marks }: Backups): Promise<void> {
+  for (const name of [...unpublished, ...usable.toReversed(), ...marks]) await removeEntry(staging, name);
 }
 
 export async function removeTombstones(staging: Folder, { tombstones }: Backups): Promise<void> {

@@ -11,8 +11,21 @@ import { beginMove, fittingName } from './move.js';
 import { backUpQuickAttempt, wasRolledForward } from './roll-forward.js';
 import { cannotEvict, removeEntry, tryRemoveFolder } from './staging.js';
 
-const { ASIDE, BASE, COMMITTED, EVICTED, MEMBER, NEXT, PARTIAL, QUICK, RECEIPT, RECOVERED, TOMBSTONE, UNKNOWN } =
-  layout;
+const {
+  ASIDE,
+  BASE,
+  COMMITTED,
+  EVICTED,
+  MEMBER,
+  NEXT,
+  PARTIAL,
+  QUICK,
+  RECEIPT,
+  RECOVERED,
+  ROLLED,
+  TOMBSTONE,
+  UNKNOWN,
+} = layout;
 
 // Ending an attempt takes three steps, so that no crash can leave its files gone and nobody able to tell why:
 //   1. `evict` renames the staged file. That rename and its writer's compete for one name, and exactly one wins.
@@ -123,6 +136,7 @@ async function evictStaged(site: Site, id: string): Promise<FinalVerdict> {
       if (name === id + NEXT || name.startsWith(id + PARTIAL)) await removeEntry(staging, name);
     if (listing.includes(id + PRIVATE)) await removePrivateFolder(staging, id);
     const isLinked = id.endsWith(QUICK) && (await wasRolledForward(staging, id));
+    if (isLinked) await staging.createEmpty(id + ROLLED);
     // If it has gone by now, another evictor has recorded the verdict.
     const links = (await (id.endsWith(QUICK) ? staging.lookUp(id + EVICTED) : staging.statOf(id + EVICTED)))?.nlink;
     if (links === undefined) return 'gone';

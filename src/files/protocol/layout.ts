@@ -26,6 +26,8 @@ export const ASIDE = '.aside';
 export const BASE = '.base';
 /** A second name for the version that the attempt publishes. */
 export const NEXT = '.next';
+/** Says that the `.base` of a quick attempt is its own content, and so newer than the version that it read. */
+export const ROLLED = '.rolled';
 /** Starts the suffix of a copy that is being made for one of those, where links are not possible. */
 export const PARTIAL = '.partial';
 /** Says that the attempt may still be about to call rename, and so to hide the target. */
