@@ -8,8 +8,11 @@ import { IS_SHORT } from './seeded.js';
 test('no fault loses, doubles, reorders or tears anything', async () => {
   const { updates, merges, archivals, outputs, injected } = await runCampaign({ seed: 1, faults: IS_SHORT ? 40 : 150 });
   console.log({ injected, updates, merges: merges.acknowledged });
-  expect([updates, merges, archivals, outputs].map(violationsIn)).toEqual([{}, {}, {}, {}]);
-  expect(Math.min(updates.acknowledged, updates.read, updates.fromPython, merges.acknowledged)).toBeGreaterThan(100);
+  expect([updates, merges, archivals, outputs].map(violationsIn), 'violations').toEqual([{}, {}, {}, {}]);
+  expect(
+    Math.min(updates.acknowledged, updates.read, updates.fromPython, merges.acknowledged),
+    'the least of any kind of work',
+  ).toBeGreaterThan(100);
 });
 
 const ambush = async (library, seed, ambush) =>
@@ -26,7 +29,7 @@ test.for([
 ])('writers that freeze %s lose nothing', async ([, fault]) => {
   const updates = await ambush(undefined, 1, fault);
   console.log(`pathlock: ${updates.lost} of ${updates.acknowledged} lost`);
-  expect(violationsIn(updates)).toEqual({});
+  expect(violationsIn(updates), 'violations').toEqual({});
 });
 
 test.for([
@@ -38,7 +41,7 @@ test.for([
   for (let seed = 1; Object.keys(violations).length === 0 && seed <= 5; seed++)
     violations = violationsIn(await ambush(library, seed, fault));
   console.log(`without ${mechanism}: ${JSON.stringify(violations)}`);
-  expect(violations).not.toEqual({});
+  expect(violations, 'violations').not.toEqual({});
 });
 
 test.for(['a plain advisory lock', 'pathlock without its fence'])(
@@ -52,6 +55,6 @@ test.for(['a plain advisory lock', 'pathlock without its fence'])(
       console.log(`${control}: ${updates.lost} of ${updates.acknowledged} lost`);
       lost = updates.lost;
     }
-    expect(lost).toBeGreaterThan(0);
+    expect(lost, 'lost updates').toBeGreaterThan(0);
   },
 );

@@ -61,7 +61,10 @@ export async function explore(world, seeds, runOne, { dist, isEverAbsent = true,
       const history = isThere ? [await observeAppend(file, before, async (...args) => world.write(...args))] : [];
       seedIds(seed);
       const schedule = new Schedule(world, database, seed);
-      history.push(...(await runOne(schedule, file, seed)));
+      const events = await runOne(schedule, file, seed).catch((cause) => {
+        throw new Error(`seed ${seed}: ${cause.message}`, { cause });
+      });
+      history.push(...events);
       trace = schedule.trace.map((step) => lineOf(world, step));
       const verdict = await judge(world, schedule, history, dist);
       if (process.env.SEED) console.log(trace.join('\n'), history, world.read(file));
@@ -85,6 +88,6 @@ export async function explore(world, seeds, runOne, { dist, isEverAbsent = true,
   const [recorded] = await world.sql(`
     select count(*)::int as evictions, count(*) filter (where linked and attempt like '%-q')::int as "rolledForward"
     from pathlock.evictions`);
-  console.log(`${seeds.length} schedules: ${JSON.stringify({ ...seen, ...recorded })}`);
+  if (seeds.length > 2) console.log(`${seeds.length} schedules: ${JSON.stringify({ ...seen, ...recorded })}`);
   return { violations: {}, ...seen, ...recorded, trace };
 }

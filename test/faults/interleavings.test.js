@@ -99,11 +99,14 @@ describe('writers with no lock lose and double nothing in any schedule', () => {
     { mechanism: 'backups', count: 2, ...NFS, format: 2 },
     { mechanism: 'the link before evicting', count: 2, ...QUICK },
     { mechanism: 'the roll forward', count: 2, ...QUICK },
-    { mechanism: 'writing only when alone', count: 3, ...QUICK },
-    { mechanism: 'rolling only quick attempts forward', count: 3, ...QUICK, harm: 'doubled' },
+    { mechanism: 'the mark of a roll forward', count: 3, ...QUICK, lineBytes: 300, likely: 263 },
+    { mechanism: 'writing only when alone', count: 3, ...QUICK, likely: 160 },
+    { mechanism: 'rolling only quick attempts forward', count: 3, ...QUICK, harm: 'doubled', likely: 50 },
   ])('control: the checker catches writers without $mechanism', async ({ mechanism, ...options }, { world }) => {
-    const { harm = 'lost', ...hosts } = { ...options, ...without(world, mechanism) };
-    const { violations } = await exploreLockless(world, range(CONTROL_SCHEDULES), hosts);
+    const { harm = 'lost', likely = 0, ...hosts } = { ...options, ...without(world, mechanism) };
+    // Trying the likely seed first only saves time. A change to the engine's calls moves the harm to another.
+    const seeds = [...new Set([likely, ...range(CONTROL_SCHEDULES)])];
+    const { violations } = await exploreLockless(world, seeds, hosts);
     expect(violations, 'violations').toHaveProperty(harm);
   });
 });

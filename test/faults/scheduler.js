@@ -10,6 +10,7 @@ import { Inodes, simulatedFs } from './simulated-fs.js';
 const INTACT = `${PROJECT}/dist`;
 /** Leaves each share more room than its calls ever take, so that the scheduler gets to order them all. */
 const POOL_SIZE = 1024;
+const MAX_STEPS = 100_000;
 
 /**
  * Takes time and chance from the engine until `restore` is called. The clock stands still, so no timer finds anything due.
@@ -26,6 +27,9 @@ export async function stopTheWorld(dist = INTACT) {
   const { uptime } = process;
   const { randomUUID } = crypto;
   const { setTimeout } = timers;
+  const { stackTraceLimit } = Error;
+  // Most steps end in an expected error, whose stack costs more than its call.
+  if (!process.env.SEED) Error.stackTraceLimit = 0;
   const stoppedAt = uptime();
   process.uptime = () => stoppedAt;
   timers.setTimeout = async () => {};
@@ -38,6 +42,7 @@ export async function stopTheWorld(dist = INTACT) {
       nextId = () => crypto.hash('md5', `${seed}:${count++}`).replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
     },
     restore() {
+      Error.stackTraceLimit = stackTraceLimit;
       [process.uptime, crypto.randomUUID, timers.setTimeout] = [uptime, randomUUID, setTimeout];
       syncBuiltinESMExports();
     },
@@ -101,6 +106,7 @@ export class Schedule {
     const frozenUntil = new Map(hosts.map((host) => [host, random() < 0.5 ? 0 : (random() * usualSteps) / 2]));
     const frozenAt = new Set();
     for (let steps = 0, able; (able = hosts.filter(({ waiting }) => waiting.length > 0)).length > 0;) {
+      if (this.trace.length > MAX_STEPS) throw new Error('the hosts go on without end');
       const awake = able.filter((host) => !(frozenUntil.get(host) > steps));
       const host = pick(awake.length > 0 ? awake : able);
       // Ever longer stretches end what would be a livelock without a lock.

@@ -12,6 +12,10 @@ function unlisting(fs, isHidden) {
   return { readdir: filtered('readdir'), readOpened: filtered('readOpened') };
 }
 
+function neverMaking(fs, suffix) {
+  return { open: (path, flags, mode) => (path.endsWith(suffix) ? refuse('EEXIST') : fs.open(path, flags, mode)) };
+}
+
 /** Links to the backup of a quick attempt report success and do nothing, if they come from a name that `isSkipped`. */
 function skippingBackups(fs, isSkipped) {
   return { link: async (from, to) => (to.endsWith('-q.base') && isSkipped(from) ? undefined : fs.link(from, to)) };
@@ -34,9 +38,8 @@ const MUTATIONS = {
       path.includes('/.pathlock-refresh.') ? refuse('EACCES') : fs.open(path, flags & ~O_DIRECT, mode),
     dropCache: async () => {},
   }),
-  tombstones: (fs) => ({
-    open: (path, flags, mode) => (path.endsWith('.tomb') ? refuse('EEXIST') : fs.open(path, flags, mode)),
-  }),
+  tombstones: (fs) => neverMaking(fs, '.tomb'),
+  'the mark of a roll forward': (fs) => neverMaking(fs, '.rolled'),
   backups: (fs) => unlisting(fs, (name) => /\.(base|next)$/.test(name)),
   /** No committed record is listed, whether of an append or of a plan. */
   'committed appends': (fs) => unlisting(fs, (name) => name.endsWith('.committed')),
