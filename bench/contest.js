@@ -45,7 +45,7 @@ export async function contest(bench, title, options) {
           root: root.replace(mounts[0], mounts[index % mounts.length]),
         },
         // On a network share, the peers need a thread for each caller.
-        { ...env, ...(countRequests && { UV_THREADPOOL_SIZE: '64' }) },
+        { ...env, ...(countRequests && { UV_THREADPOOL_SIZE: process.env.POOL ?? '64' }) },
       ),
     );
     teams[contender] = { root, members, server, acknowledged: 0 };

@@ -12,8 +12,8 @@ import { figure, makeFiles, median, printTable, range, timed } from '../measure.
 import { startAgents } from './agent.js';
 
 // Two kernel clients of one file server, in the lab's emulated machine. SETUP is nfs4, nfs3 or cifs, and LINK_MS is the
-// time that the link adds to each request.
-const { A, B, SERVER, SETUP = 'nfs4', LINK_MS = '25' } = process.env;
+// time that the link adds to each request. POOL is the size of libuv's pool for each contender.
+const { A, B, SERVER, SETUP = 'nfs4', LINK_MS = '25', POOL = '64' } = process.env;
 
 const WORK = {
   single: ['One file, 1 host x 1 caller', { processes: 1, callers: 1, files: 1 }],
@@ -34,11 +34,19 @@ async function runInMachine(bench, only) {
   execFileSync('sh', [`${PROJECT}/scripts/setup.sh`, 'vm'], { stdio: 'inherit' });
   buildRelease('0.1.0');
   const run = [process.execPath, `${PROJECT}/bench/run.js`, only ? `network:${only}` : 'network'];
-  const machine = [`${PROJECT}/test/lab/vm.sh`, SETUP, 'env', `SETUP=${SETUP}`, `LINK_MS=${LINK_MS}`, ...run];
+  const machine = [
+    `${PROJECT}/test/lab/vm.sh`,
+    SETUP,
+    'env',
+    `SETUP=${SETUP}`,
+    `LINK_MS=${LINK_MS}`,
+    `POOL=${POOL}`,
+    ...run,
+  ];
   const { status, stdout, stderr } = await bench.spawn(machine).done;
   console.log(stdout + stderr);
   if (status !== 0) throw new Error('the run in the emulated machine failed; it needs root');
-  if (only || SETUP !== 'nfs4' || LINK_MS !== '25') return;
+  if (only || SETUP !== 'nfs4' || LINK_MS !== '25' || POOL !== '64') return;
   // What the machine writes stays in its memory, so the chart is drawn from what it has printed.
   const tables = [...stdout.matchAll(/^(\S.*), on nfs4.*\n.*\n((?: {2}\w.*\n)+)/gm)];
   const ratesIn = (rows) => [...rows.matchAll(/^ {2}(\S+) +([\d.]+)/gm)].map(([, name, rate]) => [name, Number(rate)]);
@@ -77,7 +85,7 @@ async function updates(bench, name) {
     contenders: ['pathlock', 'pg.Pool', 'proper-lockfile'],
     mounts: [A, B],
     stored: SERVER,
-    // Under emulation, starting a thread takes seconds.
+    // Under emulation, it takes a while until the code has been compiled.
     ...{ rounds: 3, roundMs, warmUpMs: work.files > 1 ? 25_000 : 10_000 },
     countRequests,
     onFilled: (root) => forgetAbsences(B, root, root.replace(A, B)),

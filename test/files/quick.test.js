@@ -129,3 +129,11 @@ test('a folder that is removed and made again between two updates is opened afre
     ]);
   }
 });
+
+test('no attempt is quick while earlier releases may have the old marker cached', async ({ world }) => {
+  world.useFormat(3, { isUpgrading: true });
+  world.write('d/f', 'old');
+  const { child, result } = updater(world, [{ ...reportAt('link', ''), every: true }]);
+  await result;
+  expect(child.stderr).toMatch(/FAULT hang link.*\.base$/m);
+});

@@ -64,9 +64,9 @@ export class World {
     return JSON.parse(this.read('.pathlock/share.json'));
   }
 
-  useFormat(format) {
+  useFormat(format, { isUpgrading = false } = {}) {
     const { shareId: id, databaseId } = this.marker();
-    changeMarker({ root: this.root, id, databaseId }, { format });
+    changeMarker({ root: this.root, id, databaseId }, { format, isUpgrading });
   }
 
   defer(cleanUp) {
@@ -151,10 +151,10 @@ export class World {
     return queue;
   }
 
-  /** `faults` are for fs-faults.cjs. */
-  spawn(argv, { env, faults, ...options } = {}) {
+  /** `faults` are for the fs-faults.cjs of `project`, since an earlier release has its own. */
+  spawn(argv, { env, faults, project = PROJECT, ...options } = {}) {
     const injection = faults && {
-      NODE_OPTIONS: `${this.env.NODE_OPTIONS ?? ''} --require "${PROJECT}/test/support/fs-faults.cjs"`,
+      NODE_OPTIONS: `${this.env.NODE_OPTIONS ?? ''} --require "${project}/test/support/fs-faults.cjs"`,
       FS_FAULTS: JSON.stringify(faults),
     };
     const child = new Child(argv, { cwd: this.root, ...options, env: { ...this.env, ...injection, ...env } });
