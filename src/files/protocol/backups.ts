@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { isRegular, isSameFile, type LiveStat } from '../../share/file-stat.js';
+import { foldName } from '../../share/key.js';
 import { together } from '../../support/async.js';
 import { allowing, GONE, NO_HARD_LINKS, succeeds, vanished } from '../../support/errno.js';
 import { copyFile } from '../fs/copy-file.js';
@@ -108,7 +109,7 @@ export async function restoreHidden(target: Entry, staging: Folder, id: string, 
   // Losing its name has set the file's ctime. If every tombstone had ended by then, no writer of ours has taken the name.
   const expiries = await together(backups.tombstones.map((each) => expiryOf(staging, each)));
   const wasDeleted = expiries.every((expiry) => Number.isFinite(expiry) && stats[best]!.ctimeMs > expiry);
-  if (wasDeleted || (await wasRenamed(target.folder, stats[best]!))) {
+  if (wasDeleted || (await wasRenamed(target, stats[best]!))) {
     await removeBackups(staging, backups);
     return false;
   }
@@ -123,10 +124,11 @@ export async function restoreHidden(target: Entry, staging: Folder, id: string, 
 }
 
 /** Whether a file lives on in its folder under another ordinary name, as after a log rotation, and not under a hidden one. */
-async function wasRenamed(folder: Folder, file: LiveStat): Promise<boolean> {
+async function wasRenamed({ folder, name: own }: Entry, file: LiveStat): Promise<boolean> {
   const names: string[] = [];
+  // An evicted attempt may just have put it back under its own name.
   for (const name of file.nlink > 1 ? await folder.listLatest() : [])
-    if (isSameFile(file, await folder.statOf(name))) names.push(name);
+    if (foldName(name) !== foldName(own) && isSameFile(file, await folder.statOf(name))) names.push(name);
   return names.length > 0 && !names.some((name) => /^\.(nfs|fuse_hidden)/.test(name));
 }
 
