@@ -514,6 +514,54 @@ test('appends from both clients stay in one file, and reads are whole and fresh'
   assert.equal(fs.statSync(`${TRUTH}/${file}`).ino, ino);
 });
 
+test('an update sees what the other client has just appended', async () => {
+  const file = `${newFolder()}/f`;
+  await a.write(file, 'first');
+  for (const round of range(3)) {
+    peek(`${B}/${file}`);
+    await a.append(file, ` a${round}`);
+    await appender(b)(file, ` b${round}`);
+  }
+  assert.equal(stored(file), 'first a0 b0 a1 b1 a2 b2');
+});
+
+test(
+  'a quick attempt that is killed while its rename hides the file is finished by the other client',
+  { skip: /cifs|gluster/.test(setup) },
+  async () => {
+    const file = `${newFolder()}/f`;
+    await a.write(file, 'old');
+    await b.read(file);
+    const writer = cli(['write', `${A}/${file}`], {
+      input: 'new',
+      env: withFaults({ call: 'rename', then: 'kill', hides: true }),
+    });
+    assert.equal(await writer.exited, 'SIGKILL');
+    assert.equal(stored(file), undefined);
+    assert.equal(await b.update(file, (text) => `${text}!`), 'new!');
+  },
+);
+
+test(
+  'a displaced quick attempt that wakes while its host has the file open loses nothing',
+  { skip: /cifs|gluster/.test(setup) },
+  async () => {
+    const file = `${newFolder()}/f`;
+    await a.write(file, 'first');
+    const late = cli(['write', `${A}/${file}`], {
+      input: 'late',
+      env: withFaults({ call: 'rename', then: 'stop' }, { call: 'rmdir', path: 'aside', then: 'kill' }),
+    });
+    await until('it is frozen', () => late.stderr.includes('FAULT'), PATIENCE_MS);
+    await lockless[1].append(file, ' successor');
+    await a.read(file);
+    const reader = fs.openSync(`${A}/${file}`, 'r');
+    assert.equal(await late.kill('SIGCONT'), 'SIGKILL');
+    closeStale(reader);
+    assert.equal(await b.read(file), 'first successor');
+  },
+);
+
 test('an empty file can be appended to', async () => {
   const file = `${newFolder()}/f`;
   await a.write(file, '');

@@ -9,6 +9,7 @@ const SIBLING_PREFIX = '.pathlock-refresh.';
 /** A filesystem that may cache anything, and so gets every precaution. The network drivers start from it. */
 export class CachingFolder extends Folder {
   override readonly isLocal = false;
+  override readonly allowsQuick: boolean = false;
   override readonly renameOverOpenFile: Folder['renameOverOpenFile'] = 'hides';
   /** Whether a cached listing lasts until this host creates a name in the folder. */
   protected readonly keepsListings: boolean = true;

@@ -75,7 +75,7 @@ export class Drivers {
     return {
       Driver,
       mounts,
-      mount: { pooled, blocking, runs: this.runs, acl, entry, fault: entry && faultsOf(entry)[0] },
+      mount: { pooled, blocking, runs: this.runs, acl, fault: entry && faultsOf(entry)[0] },
     };
   }
 }

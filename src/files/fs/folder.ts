@@ -26,6 +26,8 @@ export class Folder extends OpenFolder {
    * - `deletes`: it may delete the target and then fail.
    */
   readonly renameOverOpenFile: 'atomic' | 'hides' | 'deletes' = 'atomic';
+  /** Whether an open file's content agrees with its stat without a refresh, and a rename needs no preparation. */
+  readonly allowsQuick: boolean = true;
   /** Flags with which each write is on disk when it returns, where that saves a request. */
   readonly writeThrough: number = 0;
   /** Whether `sync` covers only the file that it is given, and not the rest of the folder. */

@@ -1,7 +1,6 @@
 import { constants } from 'node:fs';
 import type { LiveStat } from '../../share/file-stat.js';
 import { foldName } from '../../share/key.js';
-import { childOf } from '../../share/paths.js';
 import { allowing, GONE, isErrno } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { now, pause } from '../../support/time.js';
@@ -14,11 +13,11 @@ const CANNOT_SYNC = ['EINVAL', 'EROFS', 'EBADF', 'ENOSYS', 'ENOTSUP'];
 /** GlusterFS trusts what it knows of a name for a second. */
 const NAME_CACHE_MS = 1200;
 const RECHECK_MS = 50;
-/** The brick's folder, its host, and then the file's path, which starts with that folder. */
-const PATH_INFO = /<POSIX\((.*?)\):[^:]*:\1\/(.*?)>/;
 
 /** A FUSE filesystem may keep a name's absence, size or content, whatever happens to its folder. */
 export class FuseFolder extends CachingFolder {
+  override readonly allowsQuick: boolean = true;
+
   /** A forced look-up renews a name that is cached as absent too. */
   override async refreshFile(name: string): Promise<void> {
     await this.recheck(name);
@@ -68,27 +67,23 @@ export class FuseFolder extends CachingFolder {
 /** GlusterFS renames in one step and drops stale pages itself, but can answer a name with its previous inode. */
 export class GlusterFolder extends FuseFolder {
   override readonly renameOverOpenFile = 'atomic';
+  override readonly allowsQuick = false;
   override readonly syncsEachFile = true;
   protected override readonly keepsListings = false;
 
   /**
-   * The client answers a look-up from its cache, but the server says in one request where the cached file now is. If that
-   * is elsewhere, a listing renews the name. One that another host has moved away may still open for a while.
+   * The client keeps a small file's content for a second, even once a sync has brought a newer size, and only a listing
+   * renews that. It renews only the names in it, so one that another host has moved away may still open for a while.
    */
   override async refreshFile(name: string): Promise<void> {
-    const isCached = async (): Promise<boolean> => (await super.statLatest(name)) !== undefined;
     const isUnlisted = async (): Promise<boolean> =>
       (await this.refresh())?.every((each) => foldName(each) !== foldName(name)) ?? false;
-    if (!(await isCached())) return;
-    const [, , onBrick] = PATH_INFO.exec(String(await this.fs.getAttribute(this.at(name), 'glusterfs.pathinfo'))) ?? [];
-    if (onBrick !== undefined && childOf(this.mount.entry!.mountPoint, onBrick) === pathOf({ folder: this, name }))
-      return;
-    for (const end = now() + NAME_CACHE_MS; now() < end && (await isUnlisted()) && (await isCached());)
-      await pause(RECHECK_MS);
+    const lingers = async (): Promise<boolean> => (await isUnlisted()) && (await super.statLatest(name)) !== undefined;
+    for (const end = now() + NAME_CACHE_MS; now() < end && (await lingers());) await pause(RECHECK_MS);
   }
 
-  override async refreshForOthers(name: string): Promise<unknown> {
-    return (await allowing([...GONE, 'EACCES'], this.openLatest(name)))?.closeQuietly();
+  override refreshForOthers(name: string): Promise<unknown> {
+    return this.recheck(name);
   }
 
   /** It opens, and may read, without asking its server. A sync gets there, and brings back the true times. */

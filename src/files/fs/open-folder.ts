@@ -5,7 +5,7 @@ import { ignore } from '../../support/async.js';
 import { allowing, GONE, isErrno, MISSING, READ_ONLY } from '../../support/errno.js';
 import type { SharedRuns } from '../../support/shared-runs.js';
 import type { Fs, FsPair } from './fs.js';
-import type { MountEntry, MountFault } from './mounts.js';
+import type { MountFault } from './mounts.js';
 import { OpenFile } from './open-file.js';
 
 const { O_RDONLY, O_WRONLY, O_CREAT, O_EXCL, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK } = constants;
@@ -24,8 +24,6 @@ export interface Mount extends FsPair {
   runs: SharedRuns;
   /** The attribute that has a file's ACL. */
   acl: string;
-  /** Missing for a local filesystem. */
-  entry: MountEntry | undefined;
   fault: MountFault | undefined;
 }
 

@@ -11,21 +11,7 @@ import { beginMove, fittingName } from './move.js';
 import { backUpQuickAttempt, wasRolledForward } from './roll-forward.js';
 import { cannotEvict, removeEntry, tryRemoveFolder } from './staging.js';
 
-const {
-  ASIDE,
-  BASE,
-  COMMITTED,
-  EVICTED,
-  MEMBER,
-  NEXT,
-  PARTIAL,
-  QUICK,
-  RECEIPT,
-  RECOVERED,
-  ROLLED,
-  TOMBSTONE,
-  UNKNOWN,
-} = layout;
+const { ASIDE, BASE, COMMITTED, EVICTED, MEMBER, NEXT, PARTIAL, QUICK, RECEIPT, TOMBSTONE, UNKNOWN } = layout;
 
 // Ending an attempt takes three steps, so that no crash can leave its files gone and nobody able to tell why:
 //   1. `evict` renames the staged file. That rename and its writer's compete for one name, and exactly one wins.
@@ -103,7 +89,7 @@ export async function evict(site: Site, id: string): Promise<EndedAttempt> {
       return { id, verdict: 'committed' };
     // Its content may be all that is left of a committed move.
     if ((await staging.statOf(id))?.size && (await hasLostItsPlan(tree, staging, id)))
-      await beginMove({ folder: staging, name: id }, { folder, name: fittingName(name ?? id, RECOVERED) });
+      await beginMove({ folder: staging, name: id }, { folder, name: fittingName(name ?? id, layout.RECOVERED) });
   }
   if (id.endsWith(QUICK)) await backUpQuickAttempt(folder, staging, id, name);
   const verdict = await evictStaged(site, id);
@@ -136,7 +122,7 @@ async function evictStaged(site: Site, id: string): Promise<FinalVerdict> {
       if (name === id + NEXT || name.startsWith(id + PARTIAL)) await removeEntry(staging, name);
     if (listing.includes(id + PRIVATE)) await removePrivateFolder(staging, id);
     const isLinked = id.endsWith(QUICK) && (await wasRolledForward(staging, id));
-    if (isLinked) await staging.createEmpty(id + ROLLED);
+    if (isLinked) await staging.createEmpty(id + layout.ROLLED);
     // If it has gone by now, another evictor has recorded the verdict.
     const links = (await (id.endsWith(QUICK) ? staging.lookUp(id + EVICTED) : staging.statOf(id + EVICTED)))?.nlink;
     if (links === undefined) return 'gone';

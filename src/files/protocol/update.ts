@@ -49,8 +49,7 @@ export async function stageQuickly(
   let attributeNames: Promise<string[] | void> | undefined;
   let attempt: Pick<Staged, 'id' | 'key' | 'name' | 'folder' | 'staging'> | undefined;
   using folder = await tree.cached(place).catch(unlessHung);
-  // Where a rename can delete its target, the target has to be moved aside first.
-  if (!folder || folder.mount.fault || folder.renameOverOpenFile === 'deletes') return undefined;
+  if (!folder?.allowsQuick || folder.mount.fault) return undefined;
   try {
     if (given !== childOf(tree.info.root, relative) && (await tree.locate(given!)) !== relative) return undefined;
     const seen = inMemory === 'blind' ? await folder.statOf(name) : undefined;
