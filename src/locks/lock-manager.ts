@@ -145,7 +145,8 @@ export class LockManager {
       );
       const reserved = this.#local.reserve(effective, depthOf(enclosingLocks, options), deadline);
       locals = Array.isArray(reserved) ? reserved : await reserved;
-      this.#names.wake();
+      const isForChange = options.heldFor === 'change';
+      this.#names.wake({ isForChange });
       for (const [index, local] of locals.entries()) {
         const mode = shared && targets[index]!.slot !== undefined ? { ...options, shared: false } : options;
         const turn = local.enter(mode.shared ?? false, deadline);
@@ -153,6 +154,7 @@ export class LockManager {
         try {
           const grant = await this.#lock(local, deadline, mode);
           local.since = now();
+          if (grant.waited) this.#names.wake({ isForChange });
           heldKeys.push({ target: targets[index]!, outer: outers[index], grant });
         } catch (error) {
           local.leave();

@@ -9,6 +9,8 @@ import type { LocalLock } from './local-locks.js';
 type Locks = Queryable & { readonly backendPid: number | undefined };
 
 const SWEEP_MS = 50;
+/** On a network share each change outlasts a sweep, and naming them all would cost more than locking them. */
+const CHANGES_EVERY_MS = 1000;
 
 const PUBLISH = {
   name: 'name locks',
@@ -37,6 +39,8 @@ export class LockNames {
   #publishedOn: number | undefined;
   /** A locked table must not make statements pile up. */
   #isPublishing = false;
+  #publishedAt = -Infinity;
+  #promptUntil = 0;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(inUse: ReadonlyMap<Key, LocalLock>, locks: Locks) {
@@ -44,7 +48,9 @@ export class LockNames {
     this.#locks = locks;
   }
 
-  wake(): void {
+  /** For a lock that has been asked for or granted. */
+  wake({ isForChange }: { isForChange: boolean }): void {
+    if (!isForChange) this.#promptUntil = now() + CHANGES_EVERY_MS;
     this.#timer ??= setInterval(() => this.#sweep(), SWEEP_MS).unref();
   }
 
@@ -54,11 +60,11 @@ export class LockNames {
   }
 
   #sweep(): void {
-    if (this.#isPublishing) return;
+    const time = now();
+    if (this.#isPublishing || (time > this.#promptUntil && time - this.#publishedAt < CHANGES_EVERY_MS)) return;
     if (this.#inUse.size === 0) this.stop();
     const { backendPid } = this.#locks;
     if (backendPid === undefined) return;
-    const time = now();
     const gone = [...this.#published.keys()].filter((key) => !this.#inUse.has(key));
     const fresh = [...this.#inUse.values()].filter(
       ({ key, since }) =>
@@ -74,7 +80,7 @@ export class LockNames {
       fresh.map(({ path }) => path),
       fresh.map(({ since }) => time - since),
     ];
-    this.#isPublishing = true;
+    [this.#isPublishing, this.#publishedAt] = [true, time];
     void this.#locks
       .query(PUBLISH, [gone.map(keyNumber), ...columns, userName(), processLabel()])
       .catch(ignore)
