@@ -1,7 +1,8 @@
 // For controls: each of these gives the calls of an `Fs` that differ once one mechanism has been taken away.
-const { O_CREAT, O_DIRECT } = require('node:fs').constants;
+const { constants, readlinkSync } = require('node:fs');
 const { errno } = require('node:os').constants;
 
+const { O_CREAT, O_DIRECT } = constants;
 const STAGING_NAME = /(?:^|\/)([0-9a-f]{16}\.[\w-]+)(\.[\w-]+)?$/;
 const attemptOf = (name) => STAGING_NAME.exec(name)?.[1];
 const refuse = (code) =>
@@ -31,12 +32,14 @@ const MUTATIONS = {
       link: (from, to) => (from !== '/' && own.add(attemptOf(to)), fs.link(from, to)),
     };
   },
-  /** Nothing gets past this host's caches: no forced look-up, no new sibling, no direct read and no dropped page. */
+  /** Nothing gets past this host's caches: no forced look-up, sibling, listing of data, direct read or dropped page. */
   refresh: (fs) => ({
     link: (from, to) => (from === '/' ? refuse('EEXIST') : fs.link(from, to)),
     open: (path, flags, mode) =>
       path.includes('/.pathlock-refresh.') ? refuse('EACCES') : fs.open(path, flags & ~O_DIRECT, mode),
     dropCache: async () => {},
+    readdir: (path) =>
+      readlinkSync(path.replace(/\/\.$/, '')).includes('/.pathlock-') ? fs.readdir(path) : refuse('EACCES'),
   }),
   tombstones: (fs) => neverMaking(fs, '.tomb'),
   'the mark of a roll forward': (fs) => neverMaking(fs, '.rolled'),

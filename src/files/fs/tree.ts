@@ -21,7 +21,7 @@ export interface Place extends Disposable {
 
 const MAX_KEPT = 128;
 /** Folders are let go this soon after their last use, so that an idle process does not keep a mount busy. */
-const IDLE_MS = 500;
+const [LOCAL_IDLE_MS, REMOTE_IDLE_MS] = [500, 3000];
 /** Opening them again notices a share that has been made inside this one. On a server, each look is a request. */
 const [LOCAL_LIFE_MS, REMOTE_LIFE_MS] = [1000, 30_000];
 /** `pathlock upgrade` waits for this, on top of the time for which a network client caches the marker. */
@@ -190,7 +190,7 @@ export class ShareTree {
     if (this.#kept.size === 0) this.#keptSince = now();
     this.#kept.get(relative)?.release();
     this.#kept.set(relative, folder.retain());
-    this.#timer ??= setInterval(() => this.#forgetIfDue(), IDLE_MS / 2).unref();
+    this.#timer ??= setInterval(() => this.#forgetIfDue(), LOCAL_IDLE_MS).unref();
     return folder;
   }
 
@@ -211,7 +211,7 @@ export class ShareTree {
   }
 
   #forgetIfDue(): void {
-    const isIdle = now() - Math.max(this.#usedAt, this.fs.answeredAt) > IDLE_MS;
+    const isIdle = now() - Math.max(this.#usedAt, this.fs.answeredAt) > (this.isLocal ? LOCAL_IDLE_MS : REMOTE_IDLE_MS);
     if (isIdle || now() - this.#keptSince > this.#lifeMs) this.forget('');
   }
 

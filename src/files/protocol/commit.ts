@@ -40,6 +40,7 @@ export class Commit {
   readonly #guards: OuterLock[];
   #ending: Ending = 'discard';
   #sealed: LiveStat | undefined;
+  #isClosed = false;
   #isNoted = false;
   #retiresBase = false;
   #mayHaveMoved = false;
@@ -162,6 +163,8 @@ export class Commit {
   /** Cleans up, whatever has happened. What it cannot remove, the next writer evicts. */
   async close(): Promise<void> {
     const { staged } = this;
+    if (this.#isClosed) return;
+    this.#isClosed = true;
     await staged.quick?.hasAllAttributes;
     await this.base?.close();
     const closing = staged.file?.closeQuietly();

@@ -91,7 +91,9 @@ export async function stageQuickly(
       return learn(tree, relative, mode === USUAL_MODE ? base.stat.mode & 0o777 : PRIVATE_MODE);
     if (!hasRights) await copyAccess({ folder, name, stat: base.stat }, { folder: staging, name: id, file, stat });
 
-    const hasAllAttributes = together([attributeNames, source.closeQuietly()]).then(
+    // After another host's change, the rename would first have to wait for a look-up of the staging folder's name.
+    const lookingUp = folder.isLocal ? undefined : folder.fs.access(folder.at(STAGING_FOLDER), 0).catch(ignore);
+    const hasAllAttributes = together([attributeNames, source.closeQuietly(), lookingUp]).then(
       ([listed]) => !hasRights || (listed?.every((each) => acl && each === folder.mount.acl) ?? false),
     );
     const staged = { ...attempt, relative, file, stat, base };
