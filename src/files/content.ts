@@ -50,8 +50,8 @@ export class Content {
   }
 
   /** Reads an open file if it is small. The caller then closes it. */
-  static async of(entry: Entry, file: OpenFile): Promise<Content> {
-    const stat = await file.stat();
+  static async of(entry: Entry, file: OpenFile, known?: LiveStat): Promise<Content> {
+    const stat = known ?? (await file.stat());
     refuseIrregular(pathOf(entry), stat);
     const bytes = stat.size > SMALL_FILE_BYTES ? undefined : await file.readStart(stat.size);
     return new Content(pathOf(entry), stat, bytes && bytes.length <= stat.size ? { bytes } : { file });

@@ -45,14 +45,15 @@ export class EditBatch {
   async run(next: (accepts: (edit: PendingEdit) => boolean) => PendingEdit | undefined): Promise<void> {
     const deadline = now() + BATCH_MS;
     const content = new PendingContent(this.#commit);
-    const { purpose } = this.#commit;
+    const { purpose, base, staged } = this.#commit;
     // A replacement can take an append along. The edit that the commit was staged for may have given up since.
     const suits = (edit: PendingEdit): boolean =>
-      purposeFor(edit) === purpose || (purpose === 'replace' && edit.change.kind !== 'remove');
+      (purposeFor(edit) === purpose || (purpose === 'replace' && edit.change.kind !== 'remove')) &&
+      // A quick attempt is written in one call.
+      !(staged.quick && edit.change.kind === 'rewrite');
     const mayFollow = ({ change, options }: PendingEdit): boolean =>
       change.kind !== 'rewrite' && !options.precondition && this.taken.length < MAX_EDITS && now() < deadline;
     const accepts = (edit: PendingEdit): boolean => suits(edit) && (this.taken.length === 0 || mayFollow(edit));
-    const { base, staged } = this.#commit;
 
     for (let edit; (edit = next(accepts));) {
       const { change, options } = edit;

@@ -12,6 +12,10 @@ const MAX_LINGER_MS = 10_000;
 /** A staged file is looked into once it has not been written to for this many leases. */
 const STALE_LEASES = 3;
 
+/** A program that never closes its share need not wait for their timers, and still leaves nothing behind. */
+const waitingSweepers = new Set<Sweeper>();
+process.on('beforeExit', () => waitingSweepers.forEach((sweeper) => void sweeper.finish()));
+
 /**
  * Removes staging folders once they have been idle for a moment; keeping one while busy saves most of an update's calls.
  * It also clears what dead writers have left there of files that nobody has updated since.
@@ -41,7 +45,8 @@ export class Sweeper {
     const until = time + Math.min(lingerMs + 4 * tookMs, MAX_LINGER_MS);
     const use = this.#inUse.get(folder) ?? { since: time, until };
     this.#inUse.set(folder, { since: use.since, until: Math.max(use.until, until) });
-    this.#timer ??= setInterval(() => this.#sweepDue(now()), lingerMs);
+    this.#timer ??= setInterval(() => this.#sweepDue(now()), lingerMs).unref();
+    waitingSweepers.add(this);
   }
 
   /** Finishes or evicts the records of dead writers in a folder. Resolves to whether there was none, dead or alive. */
@@ -70,6 +75,7 @@ export class Sweeper {
     if (this.#inUse.size > 0) return;
     clearInterval(this.#timer);
     this.#timer = undefined;
+    waitingSweepers.delete(this);
   }
 
   /** Ends an attempt only if its lock is free: a writer that is merely slow still holds it. */

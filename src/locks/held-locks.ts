@@ -72,6 +72,11 @@ export class HeldLocks implements Lease {
     return this.#keys.some(({ outer }) => outer);
   }
 
+  /** Whether another process has held one of them just before. */
+  get hasWaited(): boolean {
+    return this.#keys.some(({ grant }) => grant.waited);
+  }
+
   /** Whether an unlock that has merely been sent is certain to come before this process's next try. */
   get unlocksInOrder(): boolean {
     return this.#keys.every(({ outer, grant }) => !outer && !grant.waited);

@@ -45,6 +45,8 @@ function toMilliseconds(nanoseconds: bigint): number {
 export const isRegular = ({ mode }: FileStat): boolean => (mode & constants.S_IFMT) === constants.S_IFREG;
 export const isFolder = ({ mode }: FileStat): boolean => (mode & constants.S_IFMT) === constants.S_IFDIR;
 export const isSymlink = ({ mode }: FileStat): boolean => (mode & constants.S_IFMT) === constants.S_IFLNK;
+/** The setuid and setgid bits. */
+export const SET_ID = 0o6000;
 export const isSticky = ({ mode }: FileStat): boolean => (mode & 0o1000) !== 0;
 /** With a POSIX ACL the group bits are its mask, so this covers named users too. */
 export const othersMayWrite = ({ mode }: FileStat): boolean => (mode & 0o022) !== 0;

@@ -60,6 +60,15 @@ describe.runIf(isRoot)('between users', () => {
     expect(accessOf(file)).toEqual([BOB, TEAM, '660']);
   });
 
+  test.for([0o4755, 0o2755, 0o444])('an owner keeps the mode %o, and an attribute', async (mode, { world }) => {
+    const file = world.write('own/f', 'old');
+    setAttributeSync(file, 'user.origin', 'partner');
+    for (const each of [world.path('own'), file]) fs.chownSync(each, ALICE, ALICE);
+    fs.chmodSync(file, mode);
+    expect((await as(world, ALICE, ['write', file])).stderr).toBe('');
+    expect([accessOf(file)[2], String(getAttributeSync(file, 'user.origin'))]).toEqual([mode.toString(8), 'partner']);
+  });
+
   test('an update that would lock the owner out is refused', async ({ world }) => {
     const file = teamFile(world, 0o644);
     expect(await as(world, BOB, ['write', file])).toMatchObject({

@@ -115,7 +115,7 @@ test('a hung mount fails its callers, frees its lock and piles nothing up', asyn
 
 test('a rename that hangs has an unknown outcome, and cannot land once a successor has come', async ({ world }) => {
   world.write('n', '0');
-  const faults = [{ call: 'rename', then: 'hang', until: `${world.top}/back` }];
+  const faults = [...pretend('nfs'), { call: 'rename', then: 'hang', until: `${world.top}/back` }];
   const hung = world.script(adder, { faults, env: { PATHLOCK_IO_TIMEOUT: '1s' } });
   await hung.prints('OUTCOME_UNKNOWN');
   await (await world.open()).update('n', increment);

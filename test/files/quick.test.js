@@ -1,4 +1,5 @@
 // The usual update takes its steps side by side. The lab runs the same code on real mounts.
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { getAttributeSync, setAttributeSync } from '@napi-rs/xattr';
 import { expect } from 'vitest';
@@ -137,3 +138,71 @@ test('no attempt is quick while earlier releases may have the old marker cached'
   await result;
   expect(child.stderr).toMatch(/FAULT hang link.*\.base$/m);
 });
+
+test('an attribute that is set just after the target has been opened is kept', async ({ world }) => {
+  const file = world.write('d/f', 'old');
+  const { reaches, result } = updater(world, [hangAt(world, 'fstat', 'd/f$')]);
+  await reaches('fstat');
+  setAttributeSync(file, 'user.origin', 'partner');
+  world.gate().open();
+  await result;
+  expect([world.read('d/f'), String(getAttributeSync(file, 'user.origin'))]).toEqual(['old+', 'partner']);
+});
+
+test("a folder's default ACL is not forced on a file if the staged file's cannot be read", async ({ world }) => {
+  const file = world.write('d/f', 'old');
+  fs.chmodSync(file, 0o664);
+  execFileSync('setfacl', ['-d', '-m', 'u:1234:rw', world.path('d')]);
+  await updater(world, [{ call: 'getAttribute', path: STAGED, every: true, then: 'pretend', text: null }]).result;
+  expect([world.read('d/f'), getAttributeSync(file, 'system.posix_acl_access')]).toEqual(['old+', null]);
+});
+
+test('a program can be executed as soon as its new version has its name', async ({ world }) => {
+  const file = world.write('d/f', '#!/bin/sh\necho old');
+  fs.chmodSync(file, 0o755);
+  const faults = [...pretend('nfs'), { call: 'rename', then: 'stopAfter' }];
+  await world.start(['write', 'd/f'], { input: '#!/bin/sh\necho new', faults }).stopped();
+  expect(execFileSync(file, { encoding: 'utf8' })).toBe('new\n');
+});
+
+test('a stream that waits behind an update which gives up does not take over its quick attempt', async ({ world }) => {
+  world.write('f', 'precious');
+  const writer = world.script(
+    async ({ share }) => {
+      const stop = new AbortController();
+      process.on('SIGUSR2', () => (stop.abort(), console.log('aborted')));
+      share.update('f', () => 'unwanted', { signal: stop.signal }).catch(() => {});
+      await share.updateStream('f', () => Buffer.alloc((1 << 20) + 100));
+    },
+    {
+      faults: [
+        ...pretend('nfs'),
+        hangAt(world, 'readdir', 'stage'),
+        { call: 'rename', path: '/f$', then: 'kill', hides: true },
+      ],
+    },
+  );
+  await writer.prints('FAULT hang');
+  void writer.kill('SIGUSR2');
+  await writer.prints('aborted');
+  world.gate().open();
+  expect([await writer.exited, await (await world.open()).read('f')]).toEqual(['SIGKILL', 'precious']);
+});
+
+test.for(['readdir', 'write', 'rename'])(
+  'an attempt whose %s has hung is cleared once the share answers',
+  async (call, { world }) => {
+    world.write('f', 'old');
+    const writer = world.script(
+      async ({ share }) => {
+        console.log(await share.update('f', () => 'new').catch(({ code }) => `failed with ${code}`));
+        await new Promise((resolve) => process.stdin.once('data', resolve));
+      },
+      { faults: [...pretend('nfs'), hangAt(world, call, 'stage')], env: { PATHLOCK_IO_TIMEOUT: '500ms' } },
+    );
+    await writer.prints('failed with');
+    world.gate().open();
+    await until('nothing is staged', () => !world.list().some((name) => name.includes('stage/')));
+    expect(writer.isRunning, 'its process lives on').toBe(true);
+  },
+);

@@ -2,6 +2,7 @@ import fs from 'node:fs';
 import { PassThrough, Readable } from 'node:stream';
 import { expect } from 'vitest';
 import { CLI } from '../support/child.js';
+import { pretend } from '../support/pretend.js';
 import { increment, range, test, until } from '../support/world.js';
 
 test('8 processes add 1 a hundred times each, and a reader without a lock never sees half a file', async ({
@@ -215,6 +216,18 @@ test('the library installs no signal handler, prints nothing, and lets an idle p
   });
   expect(await script.done).toEqual({ status: 0, stdout: '[]\n', stderr: '' });
   expect(world.list()).toEqual(['f']);
+});
+
+test('a program that never closes its network share waits for no timer, and leaves nothing', async ({ world }) => {
+  const script = world.script(
+    async ({ share }) => {
+      await share.write('f', 'x');
+      share.close = () => {};
+      return process.getActiveResourcesInfo().includes('Timeout');
+    },
+    { faults: pretend('nfs') },
+  );
+  expect([(await script.done).stdout, world.list()]).toEqual(['false\n', ['f']]);
 });
 
 test('the lock is free as soon as an update resolves, even if the caller then blocks', async ({ world }) => {

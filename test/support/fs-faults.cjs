@@ -6,7 +6,7 @@
 //   from         a file that has to exist first
 //   nth          which of the matching calls on a thread is hit (default: the first); `every` hits all from there on
 //   then         kill, stop, fail (with errno), lag (for `ms`) or hang (until a file exists); killAfter, stopAfter and
-//                failAfter make the call first; pretend gives statfs another `type`, or readMounts another `text`
+//                failAfter make the call first; pretend gives statfs another `type`, or a read another `text`
 //   torn         a write stores only its first half before the fault
 //   hides        a rename first takes its target's name away, as over an open file on NFS: after a stop, before a kill
 const fs = require('node:fs');
@@ -66,7 +66,7 @@ async function withFaults(name, real, args) {
   );
   const fault = matching.filter((each) => ++each.seen === each.nth || (each.every && each.seen > each.nth))[0];
   if (!fault) return run();
-  if (fault.then === 'pretend') return fault.text ?? { ...(await run()), type: BigInt(fault.type) };
+  if (fault.then === 'pretend') return 'text' in fault ? fault.text : { ...(await run()), type: BigInt(fault.type) };
   // A descriptor is closed even when closing it fails.
   const after = fault.then.endsWith('After') || (call === 'close' && fault.then === 'fail');
   const result = after ? await run() : undefined;

@@ -1,5 +1,5 @@
 import type { Dir } from 'node:fs';
-import { endsWithin, ignore } from '../../support/async.js';
+import { deferred, type Deferred, endsWithin, ignore } from '../../support/async.js';
 import { closedError, PathlockError } from '../../support/errors.js';
 import { formatDuration } from '../../support/format-duration.js';
 import { stuckCalls, threadPoolSize } from '../../support/thread-pool.js';
@@ -46,6 +46,7 @@ export class LimitedFs implements FsPair {
   #waiting: Call[] = [];
   #watchdog: NodeJS.Timeout | undefined;
   #onIdle: (() => void) | undefined;
+  #recovery: Deferred<void> | undefined;
   #isClosed = false;
 
   constructor(path: string, timeoutMs: number, system: FsPair = systemFs) {
@@ -59,6 +60,11 @@ export class LimitedFs implements FsPair {
       const mayBlock = (isAlone && ++count % BLOCKING_RUN > 0) || name === 'readlink' || name === 'readMounts';
       return mayBlock ? make() : (this.pooled[name] as (...given: unknown[]) => Promise<unknown>)(...args);
     });
+  }
+
+  /** While the share is hung, a promise of the moment when it answers again. */
+  get recovery(): Promise<void> | undefined {
+    return this.#overdue.size > 0 ? (this.#recovery ??= deferred()).promise : undefined;
   }
 
   /** Refuses further calls, and waits a moment for those that are under way. */
@@ -106,6 +112,7 @@ export class LimitedFs implements FsPair {
       if (call.name === 'opendir') this.#system.closedir(value as Dir).catch(ignore);
     }
     this.#startWaiting();
+    if (this.#recovery && this.#overdue.size === 0) this.#recovery = void this.#recovery.resolve();
     if (this.#inFlight.size === 0) this.#onIdle?.();
   }
 

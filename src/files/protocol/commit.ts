@@ -8,7 +8,7 @@ import { now, pause } from '../../support/time.js';
 import type { Content } from '../content.js';
 import { pathOf } from '../fs/folder.js';
 import { StagedWriter } from '../staged-writer.js';
-import { discard, hasLanded } from './doubt.js';
+import { cleanUp, discard, type Doubt, hasLanded } from './doubt.js';
 import { CannotRetire, conflict, OutcomeUnknown, placeOf, RetryCommit } from './errors.js';
 import { type EndedAttempt, receiptName } from './evict.js';
 import { stage } from './fence.js';
@@ -40,6 +40,8 @@ export class Commit {
   readonly #guards: OuterLock[];
   #ending: Ending = 'discard';
   #sealed: LiveStat | undefined;
+  /** Present once the outcome has been in doubt. */
+  #settle: (() => Promise<boolean>) | undefined;
   #isClosed = false;
   #isNoted = false;
   #retiresBase = false;
@@ -67,7 +69,7 @@ export class Commit {
   ): Promise<Commit | string> {
     const path = childOf(services.info.root, request.relative);
     const isUsual = request.inMemory && !request.isRetry && !held?.lost;
-    const quick = isUsual && (await stageQuickly(services, request, async () => held?.confirm()));
+    const quick = isUsual && (await stageQuickly(services, held, request));
     if (quick) return new Commit(services, held, guards, quick);
 
     const ended: EndedAttempt[] = [];
@@ -133,7 +135,7 @@ export class Commit {
     if (result.kind !== 'published') {
       const error = 'error' in result ? result.error : this.#changed();
       if (result.kind !== 'doubtful' && (await this.#withdraw())) throw error;
-      await this.#resolveDoubt(error, options.byLink);
+      await this.#resolveDoubt({ error, byLink: options.byLink, wasTried: result.kind === 'doubtful' });
     } else if (!log) this.#ending = 'nothing';
     // If the outcome cannot be recorded, closing the commit records a verdict from its receipt instead.
     await log?.recordLanded().then(() => (this.#ending = 'tidy'), ignore);
@@ -168,17 +170,15 @@ export class Commit {
     await staged.quick?.hasAllAttributes;
     await this.base?.close();
     const closing = staged.file?.closeQuietly();
-    // A published file is on disk, so only a caller who may want to execute it has to wait for its close.
-    if (this.#ending !== 'nothing' || (this.base?.stat.mode ?? 0) & 0o111) await closing;
-    const hasEnded = await this.#end().then(
-      () => true,
-      () => this.#ending !== 'verdict',
-    );
+    // A published file is on disk, so nobody has to wait for its close.
+    if (this.#ending !== 'nothing') await closing;
+    const hasEnded = await cleanUp(this.#services.tree, staged, () => this.#end());
     // The sweeper goes by path, and so would not find a folder that has been moved.
     if (this.#mayHaveMoved) await staged.folder.removeIfEmpty(STAGING_FOLDER).catch(ignore);
     for (const folder of [staged.folder, staged.staging, staged.aside]) folder?.release();
     // While its rename may still come, the note has to stay.
-    if (this.#isNoted && hasEnded) await dropGuardedWrite(this.#services.database, staged.id).catch(ignore);
+    if (this.#isNoted && (hasEnded || this.#ending !== 'verdict'))
+      await dropGuardedWrite(this.#services.database, staged.id).catch(ignore);
   }
 
   /** What a failure from before the rename means for the caller. */
@@ -191,7 +191,7 @@ export class Commit {
   async #end(): Promise<unknown> {
     const { staged } = this;
     if (this.#ending === 'nothing') return undefined;
-    if (this.#ending === 'verdict') return this.#services.recovery.end(staged);
+    if (this.#ending === 'verdict') return this.#settle?.() ?? this.#services.recovery.end(staged);
     if (this.#sealed) await staged.staging.unlinkIfThere(receiptName(staged.id, this.#sealed));
     return discard(this.#services, staged, { wasEnded: this.#ending === 'tidy' });
   }
@@ -251,10 +251,12 @@ export class Commit {
   }
 
   /** Returns if the commit took effect in spite of its error. */
-  async #resolveDoubt(error: unknown, byLink: boolean): Promise<void> {
+  async #resolveDoubt(doubt: Pick<Doubt, 'error' | 'byLink' | 'wasTried'>): Promise<void> {
+    const { error } = doubt;
     this.#ending = 'verdict';
     const repair = (): Promise<void> => Commit.repair(this.#services, undefined, this.staged);
-    const landed = await hasLanded(this.#services, this.staged, { error, byLink, held: this.#held, repair });
+    this.#settle = () => hasLanded(this.#services, this.staged, { ...doubt, held: this.#held, repair });
+    const landed = await this.#settle();
     this.#ending = 'tidy';
     if (landed) return;
     if (!isErrno(error, 'EEXIST')) throw this.explain(error);

@@ -1,6 +1,8 @@
 import type { HeldLocks } from '../../locks/held-locks.js';
 import { isSameContent, isSameFile } from '../../share/file-stat.js';
+import { ignore } from '../../support/async.js';
 import { allowing, GONE, isErrno } from '../../support/errno.js';
+import type { ShareTree } from '../fs/tree.js';
 import { backupsIn, tidyBackups } from './backups.js';
 import { OutcomeUnknown } from './errors.js';
 import { unstage } from './landing.js';
@@ -11,20 +13,38 @@ import type { CommitServices, Staged } from './types.js';
 
 // How a writer ends its own attempt when that has not plainly succeeded.
 
-type OwnAttempt = Pick<Staged, 'id' | 'key' | 'name' | 'folder' | 'staging' | 'file'>;
+export type OwnAttempt = Pick<Staged, 'id' | 'key' | 'name' | 'folder' | 'staging' | 'file'>;
 
-interface Doubt {
+export interface Doubt {
   error: unknown;
   byLink: boolean;
+  /** Whether the writer has called rename. If not, only an evictor can have published the attempt, and has recorded that. */
+  wasTried: boolean;
   held: HeldLocks | undefined;
   /** Puts back a target that the failed rename has hidden. */
   repair: () => Promise<void>;
 }
 
+/** Resolves to whether `work` has succeeded. What a hung share refuses follows later, or the attempt would get a tombstone. */
+export async function cleanUp(
+  tree: ShareTree,
+  { folder, staging }: OwnAttempt,
+  work: () => Promise<unknown>,
+): Promise<boolean> {
+  if (await work().then(() => true, ignore)) return true;
+  const { recovery } = tree.fs;
+  const kept = recovery ? [folder.retain(), staging.retain()] : [];
+  void recovery
+    ?.then(work)
+    .catch(ignore)
+    .finally(() => kept.forEach((each) => each.release()));
+  return false;
+}
+
 /** For an attempt that nobody will ask about: it never came to its rename, or its outcome is on record. */
 export async function discard({ recovery }: CommitServices, own: OwnAttempt, { wasEnded = false } = {}): Promise<void> {
   await own.file?.closeQuietly();
-  if ((await unstage(own.staging, own.id)) || !own.id.endsWith(QUICK) || !own.file || wasEnded) return;
+  if ((await unstage(own.staging, own.id)) || !own.id.endsWith(QUICK) || wasEnded) return;
   // Its evictor could not know that it would never rename, and has left a tombstone.
   await recovery.end(own);
   await dropOwnTombstone(own, { mayHaveHidden: false });
@@ -34,7 +54,7 @@ export async function discard({ recovery }: CommitServices, own: OwnAttempt, { w
 export async function hasLanded(
   { recovery }: CommitServices,
   staged: Staged,
-  { error, byLink, held, repair }: Doubt,
+  { error, byLink, wasTried, held, repair }: Doubt,
 ): Promise<boolean> {
   const { id, folder, name, stat, base } = staged;
   try {
@@ -44,7 +64,7 @@ export async function hasLanded(
     const mayStillCome = isErrno(error, 'EIO', 'ETIMEDOUT');
     if (mayStillCome && verdict === 'linked' && id.endsWith(QUICK)) await repair();
     if (!mayStillCome && !(await dropOwnTombstone(staged))) await repair().then(() => dropOwnTombstone(staged));
-    if (verdict === 'gone') {
+    if (verdict === 'gone' && wasTried) {
       // No record could also mean one lost in a failover, so only the target itself, under our lock, is proof.
       const current = await allowing(GONE, folder.lookUp(name));
       const isAsRead = base && current && isSameContent(base.stat, current);

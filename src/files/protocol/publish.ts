@@ -1,4 +1,4 @@
-import { isSameContent, isSameFile, isUnchanged, type LiveStat } from '../../share/file-stat.js';
+import { isSameContent, isSameFile, isUnchanged, type LiveStat, SET_ID } from '../../share/file-stat.js';
 import { splitPath } from '../../share/paths.js';
 import { ignore, together } from '../../support/async.js';
 import { isErrno } from '../../support/errno.js';
@@ -57,9 +57,13 @@ export async function publish(
 }
 
 /** Writes the last bytes, syncs and closes, unless that has been done. */
-async function seal({ file }: Staged, tail: Uint8Array): Promise<void> {
+async function seal({ folder, file, base }: Staged, tail: Uint8Array): Promise<void> {
   if (!file || file.descriptor < 0) return;
   await file.write(tail);
+  // A write clears the setuid and setgid bits, which may come back only for the same owner and group.
+  const written = base && base.stat.mode & SET_ID ? await file.stat() : undefined;
+  if (written && base && written.uid === base.stat.uid && written.gid === base.stat.gid)
+    await folder.fs.fchmod(file.descriptor, base.stat.mode & 0o7777);
   await file.sync();
   await file.close();
 }

@@ -1,4 +1,5 @@
-import { hasSameRights } from '../../share/file-stat.js';
+import type { HeldLocks } from '../../locks/held-locks.js';
+import { hasSameRights, SET_ID } from '../../share/file-stat.js';
 import { childOf, refuseOwnFiles, splitPath } from '../../share/paths.js';
 import { ignore, together } from '../../support/async.js';
 import { now } from '../../support/time.js';
@@ -8,7 +9,7 @@ import { listAttributes, NFS4_ACL } from '../fs/attributes.js';
 import type { Folder } from '../fs/folder.js';
 import { type OpenFile, SMALL_FILE_BYTES } from '../fs/open-file.js';
 import { type ShareTree, unlessHung } from '../fs/tree.js';
-import { discard } from './doubt.js';
+import { cleanUp, discard, type OwnAttempt } from './doubt.js';
 import { renameIntoPlace } from './landing.js';
 import { namesOf, newAttemptId, QUICK, STAGING_FOLDER } from './layout.js';
 import { isAsRead, land, publish, type PublishOptions, type PublishResult } from './publish.js';
@@ -36,79 +37,81 @@ const lessons = new WeakMap<ShareTree, Map<string, number | 'not quick'>>();
 /** Round trips 1 and 2. Gives nothing, and leaves nothing, if the update has to take the general path. */
 export async function stageQuickly(
   share: CommitServices,
+  held: HeldLocks | undefined,
   { relative, key, given, inMemory }: CommitRequest,
-  confirmLock: () => Promise<unknown>,
 ): Promise<Staged | undefined> {
   const { tree } = share;
   const [place, name] = splitPath(relative);
   const lesson = lessons.get(tree)?.get(relative);
   if (lesson === 'not quick' || tree.format < FIRST_FORMAT) return undefined;
   refuseOwnFiles(relative);
-
-  const opened: { file?: OpenFile; source?: OpenFile | undefined } = {};
-  let attributeNames: Promise<string[] | void> | undefined;
-  let attempt: Pick<Staged, 'id' | 'key' | 'name' | 'folder' | 'staging'> | undefined;
   using folder = await tree.cached(place).catch(unlessHung);
   if (!folder?.allowsQuick || folder.mount.fault) return undefined;
+
+  let attempt: OwnAttempt | undefined;
+  let source: OpenFile | undefined;
+  /** Calls that the write need not wait for. They name the folder's descriptor, which has to outlast them. */
+  const besides: Promise<unknown>[] = [];
   try {
     if (given !== childOf(tree.info.root, relative) && (await tree.locate(given!)) !== relative) return undefined;
     const seen = inMemory === 'blind' ? await folder.statOf(name) : undefined;
     if (inMemory === 'blind' && !seen?.size) return undefined;
-    const mode = lesson ?? (seen ? seen.mode & 0o777 : USUAL_MODE);
-    using staging = await cachedStaging(tree, folder, place);
+    const expected = lesson ?? (seen ? seen.mode & 0o777 : USUAL_MODE);
+    // Only a file that we may write can be given attributes.
+    const mode = expected & 0o200 ? expected : PRIVATE_MODE;
+    const staging = await cachedStaging(tree, folder, place);
     if (!staging) return undefined;
+    const id = newAttemptId({ key, name }) + (folder.renameOverOpenFile === 'hides' ? QUICK : '');
+    const own: OwnAttempt = (attempt = { id, key, name, folder, staging, file: undefined });
 
     // Round trip 1: create the staged file, open the target, and open the listing.
-    const id = newAttemptId({ key, name }) + (folder.renameOverOpenFile === 'hides' ? QUICK : '');
-    attempt = { id, key, name, folder, staging: staging.retain() };
+    const creating = staging.open(id, CREATING_RANDOM | folder.writeThrough, mode).then((file) => (own.file = file));
+    const opening = (folder.openUncached?.(name) ?? folder.openLatest(name)).then((file) => (source = file));
     staging.prepareListing?.();
-    await together([
-      staging.open(id, CREATING_RANDOM | folder.writeThrough, mode).then((file) => (opened.file = file)),
-      (folder.openUncached?.(name) ?? folder.openLatest(name)).then((file) => (opened.source = file)),
-    ]);
-    const { file, source } = opened;
-    if (!file || !source) return undefined;
+    if (held?.hasWaited) besides.push(catchUpWith(folder).catch(ignore));
 
-    // Round trip 2: confirm the lock, list, read the target, and compare its rights with those of the staged file.
-    const lockConfirmed = confirmLock();
-    attributeNames = listAttributes(folder.fs, folder.at(name)).catch(ignore);
-    const [listing, base, acl, stat, inherited] = await together([
-      staging.list(),
-      Content.of({ folder, name }, source),
-      folder.fs.getAttribute(folder.at(name), folder.mount.acl),
-      file.stat(),
-      inheritedAcl(staging, id, mode),
+    // Round trip 2: list, confirm the lock, read the target, and compare its rights with those of the staged file.
+    let attributeNames: Promise<string[] | void> | undefined;
+    const lockConfirmed = creating.then(() => held?.confirm(), ignore);
+    const [[listing, stat, inherited], [base, acl]] = await together([
+      creating.then((file) => together([staging.list(), file.stat(), inheritedAcl(staging, id, mode)])),
+      together([creating, opening]).then(async ([, file]) => {
+        if (!file) return [];
+        // The stat comes first, so that any later change of an attribute shows in the last look.
+        const read = await file.stat();
+        besides.push((attributeNames = listAttributes(folder.fs, folder.at(name)).catch(ignore)));
+        return together([
+          Content.of({ folder, name }, file, read),
+          folder.fs.getAttribute(folder.at(name), folder.mount.acl),
+        ]);
+      }),
     ]);
     // Another name of this file is another attempt's, a tombstone or a backup. Without ours, the listing is a cached one.
-    const names = namesOf(listing, attempt);
-    if (names.length !== 1 || names[0]!.name !== id) return undefined;
+    const names = namesOf(listing, own);
     // Reading an empty file sends no request, and so would not show that it still exists.
-    if (!base.bytes?.length) return base.bytes ? undefined : learn(tree, relative, 'not quick');
+    if (names.length !== 1 || names[0]!.name !== id || !base?.stat.size) return undefined;
+    if (!base.bytes || base.stat.mode & SET_ID) return learn(tree, relative, 'not quick');
 
     const hasRights = hasSameRights(stat, base.stat) && (acl ? inherited?.equals(acl) : !inherited);
     // Someone may have opened a staged file that is more open than its target, so only a private one can be mended.
     if (!hasRights && mode !== PRIVATE_MODE)
       return learn(tree, relative, mode === USUAL_MODE ? base.stat.mode & 0o777 : PRIVATE_MODE);
-    if (!hasRights) await copyAccess({ folder, name, stat: base.stat }, { folder: staging, name: id, file, stat });
+    if (!hasRights)
+      await copyAccess({ folder, name, stat: base.stat }, { folder: staging, name: id, file: own.file!, stat });
 
-    // After another host's change, the rename would first have to wait for a look-up of the staging folder's name.
-    const lookingUp = folder.isLocal ? undefined : folder.fs.access(folder.at(STAGING_FOLDER), 0).catch(ignore);
-    const hasAllAttributes = together([attributeNames, source.closeQuietly(), lookingUp]).then(
+    const hasAllAttributes = together([attributeNames, source?.closeQuietly(), ...besides]).then(
       ([listed]) => !hasRights || (listed?.every((each) => acl && each === folder.mount.acl) ?? false),
     );
-    const staged = { ...attempt, relative, file, stat, base };
     attempt = undefined;
-    folder.retain();
-    return { ...staged, quick: { lockConfirmed, hasAllAttributes } };
+    return { ...own, folder: folder.retain(), relative, stat, base, quick: { lockConfirmed, hasAllAttributes } };
   } catch (error) {
     // The error may concern a folder that is no longer at its path. If not, the general path meets it too, and explains it.
     tree.forget(place);
     return unlessHung(error);
   } finally {
-    const discarding = attempt && discard(share, { ...attempt, file: opened.file }).catch(ignore);
-    // The call for the attributes names the folder's descriptor, which has to outlast it.
-    if (attempt) await together([opened.source?.closeQuietly(), discarding, attributeNames]);
-    attempt?.staging.release();
+    const own = attempt;
+    if (own) await together([source?.closeQuietly(), cleanUp(tree, own, () => discard(share, own)), ...besides]);
+    own?.staging.release();
   }
 }
 
@@ -131,6 +134,8 @@ export async function publishQuickly(
   if (!isComplete) await copyAccess({ folder, name, stat: base!.stat }, { folder: staging, name: id, file, stat });
   // Without a backup of the target, the staged file has to be one that an evictor can tell to be whole.
   if (id.endsWith(QUICK) && !isWholeVersion(content.length)) return publish(tree, staged, new Uint8Array(), options);
+  // Nobody can execute a file that is open for writing. Otherwise its close can wait, where that costs a round trip.
+  if (!folder.writeThrough || base!.stat.mode & 0o111) await file.close();
   // A look is too old to count if the write has taken much longer than it.
   const isRecent = look && isComplete && now() - look.at <= look.at - started + SLOW_WRITE_MS;
   if (!(isRecent ? look.isIt : await isAsRead(tree, staged))) return { kind: 'changed' };
@@ -140,6 +145,11 @@ export async function publishQuickly(
   return land(staged, () => renameIntoPlace(staged));
 }
 
+/** After another host's change, the rename would first wait for three requests that renew this host's view of the folder. */
+async function catchUpWith(folder: Folder): Promise<void> {
+  if (await folder.recheck?.(folder.path)) await folder.fs.access(folder.at(STAGING_FOLDER), 0);
+}
+
 async function cachedStaging(tree: ShareTree, folder: Folder, place: string): Promise<Folder | undefined> {
   const open = (): Promise<Folder | undefined> => tree.cached(childOf(place, STAGING_FOLDER));
   using staging = (await open()) ?? (await makeOwnFolder(folder, STAGING_FOLDER).then(open));
@@ -147,10 +157,12 @@ async function cachedStaging(tree: ShareTree, folder: Folder, place: string): Pr
   return void tree.forget(place);
 }
 
-/** On NFSv4 every file has an ACL, so a failed read cannot pass for none, and one read can serve a batch. */
-function inheritedAcl(staging: Folder, id: string, mode: number): Promise<Buffer | null> {
-  const read = (): Promise<Buffer | null> => staging.fs.getAttribute(staging.at(id), staging.mount.acl);
-  return staging.mount.acl === NFS4_ACL ? staging.shared(`inherited by ${mode}`, read) : read();
+/** A failed read of an ACL looks like none. On NFSv4 every file has one, so there no listing has to tell the two apart. */
+async function inheritedAcl(staging: Folder, id: string, mode: number): Promise<Buffer | null> {
+  const { fs, mount } = staging;
+  const read = (): Promise<Buffer | null> => fs.getAttribute(staging.at(id), mount.acl);
+  if (mount.acl === NFS4_ACL) return staging.shared(`inherited by ${mode}`, read);
+  return (await listAttributes(fs, staging.at(id))).includes(mount.acl) ? ((await read()) ?? Buffer.alloc(0)) : null;
 }
 
 function learn(tree: ShareTree, relative: string, lesson: number | 'not quick'): undefined {
