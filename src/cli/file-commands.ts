@@ -20,7 +20,7 @@ export function declareFileCommands(program: Command): void {
   declare(
     program,
     'upgrade',
-    'move a share to the latest format, and shut earlier releases out of it',
+    'move a share to the latest format, and shut earlier releases out; it can take minutes',
     async () => (await import('./commands/upgrade.js')).upgrade,
     'pathlock upgrade /mnt/nas',
   ).argument('<dir>');

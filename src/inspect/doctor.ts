@@ -2,13 +2,13 @@ import { Database, type DatabaseOptions } from '../db/database.js';
 import { LimitedFs } from '../files/fs/limits.js';
 import { ShareTree } from '../files/fs/tree.js';
 import { Runtime } from '../runtime/runtime.js';
-import { FORMAT, refuseFirstFormat, settledFormat, type ShareRoot } from '../share/marker.js';
+import { FORMAT, refuseFirstFormat, type ShareRoot } from '../share/marker.js';
 import { childOf } from '../share/paths.js';
 import { fileError } from '../support/errno.js';
 import { exitCodes, hasCode, PathlockError } from '../support/errors.js';
 import { checkDatabase } from './database-checks.js';
 import { checkFence } from './fence-check.js';
-import { fail, type Finding, ok } from './finding.js';
+import { fail, type Finding, ok, warn } from './finding.js';
 import { checkInotify, checkMount, checkPermissions } from './host-checks.js';
 
 /**
@@ -76,6 +76,8 @@ export async function examine(
 }
 
 function describeShare(share: ShareRoot): Finding {
-  const older = ', with format 2: updates on NFS are slower until you run pathlock upgrade';
-  return ok('marker', `the share is ${share.root}${settledFormat(share) === FORMAT ? '' : older}`);
+  const cure = `If no upgrade is running, run: pathlock upgrade ${share.root}`;
+  if (share.isUpgrading) return warn('marker', `the upgrade of ${share.root} has begun, and has not ended`, cure);
+  const older = ', with format 2: updates are slower until you run pathlock upgrade';
+  return ok('marker', `the share is ${share.root}${share.format === FORMAT ? '' : older}`);
 }

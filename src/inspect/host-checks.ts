@@ -62,6 +62,7 @@ export function checkMount(root: string, mounts: string): Finding[] {
 /** `relative` is the same folder within its share. */
 export async function checkPermissions(tree: ShareTree, folder: string, relative: string): Promise<Finding> {
   const mode = await modeIfWritable(tree, relative).catch((error: unknown) => errnoOf(error) ?? Promise.reject(error));
+  if (mode === 'ENOENT') return fail('permissions', `${folder} is not a folder`, 'Give a folder that exists.');
   if (typeof mode === 'string')
     return fail(
       'permissions',

@@ -13,6 +13,7 @@ import { Runtime, type ShareOptions } from '../runtime/runtime.js';
 import { isFolder, isRegular, type LiveStat } from '../share/file-stat.js';
 import { keyOf } from '../share/key.js';
 import { areNested, childOf, relativeTo, splitPath } from '../share/paths.js';
+import { fileError } from '../support/errno.js';
 import { hasCode } from '../support/errors.js';
 import { plural } from '../support/text.js';
 import { describeOverdue } from './problems.js';
@@ -58,6 +59,8 @@ export async function explainPath(given: string, options: ShareOptions): Promise
       ...(await (isPlainFolder ? explainFolder(fleet, relative) : explainFile(fleet, relative, stat))),
       path: given,
     };
+  } catch (error) {
+    throw fileError('CANNOT_OPEN', 'look at', given, error);
   } finally {
     await runtime.close();
   }

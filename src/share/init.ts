@@ -52,7 +52,9 @@ function writeMarker(root: string, marker: Marker, publish: (draftFolder: string
   const draft = path.join(root, `${MARKER_FOLDER}-${randomUUID()}`);
   const file = path.join(draft, path.basename(MARKER_FILE));
   try {
-    fs.mkdirSync(draft, { recursive: true });
+    // A recursive mkdir would report a read-only mount as a missing folder.
+    if (!fs.existsSync(root)) fs.mkdirSync(root, { recursive: true });
+    fs.mkdirSync(draft);
     try {
       fs.writeFileSync(file, formatMarker(marker), { flush: true });
       // Every user of the share has to read it, whatever our umask.

@@ -25,10 +25,11 @@ export const settledFormat = ({ format, isUpgrading }: Marker): number => (isUpg
 /** Release 0.1.0 would evict an append that has been committed, so this release does not work beside it. */
 export function refuseFirstFormat(share: ShareRoot): void {
   if (settledFormat(share) > 1) return;
-  throw new PathlockError('NOT_A_SHARE', `${share.root} has share format 1, which is that of release 0.1.0`, {
-    hint: `Upgrade pathlock on every host, and then run: pathlock upgrade ${share.root}`,
-    path: share.root,
-  });
+  const [state, first] = share.isUpgrading
+    ? ['is being upgraded from share format 1', 'Wait until that has ended. If it was interrupted,']
+    : ['has share format 1, which is that of release 0.1.0', 'Upgrade pathlock on every host, and then'];
+  const hint = `${first} run: pathlock upgrade ${share.root}`;
+  throw new PathlockError('NOT_A_SHARE', `${share.root} ${state}`, { hint, path: share.root });
 }
 
 /** A share as this host mounts it. `root` has no symlinks in it. */

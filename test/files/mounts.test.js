@@ -140,6 +140,12 @@ describe.runIf(isRoot)('with real mounts', () => {
     expect(world.list('in')).toEqual([]);
   });
 
+  test('init names a read-only mount as the cause', async ({ world }) => {
+    fs.mkdirSync(`${world.top}/volume`);
+    world.mount(`${world.top}/volume`, '-t', 'tmpfs', '-o', 'ro', 'volume');
+    expect((await world.cli(['init', `${world.top}/volume`])).stderr).toMatch('Mount the share read-write');
+  });
+
   test('a file that is itself a mount point is refused with that cause', async ({ world }) => {
     world.mount(world.write('f', ''), '--bind', world.write('../outside', 'old'));
     const result = await world.cli(['write', 'f'], { input: 'new' });

@@ -72,6 +72,20 @@ test('why explains each fate of a file', async ({ world }) => {
   await expectFate('narrow/next', 'queued');
 });
 
+test('why refuses a name that is too long', async ({ world }) => {
+  expect((await world.cli(['why', 'x'.repeat(300)])).stderr).toMatch(/^pathlock: .*\n.*shorter name/);
+});
+
+test.for([2, 3])(
+  'an upgrade to format %i that was interrupted is named, and can be finished',
+  async (format, { world }) => {
+    world.useFormat(format, { isUpgrading: true });
+    expect((await world.cli(['doctor'])).stdout).toMatch(/marker.*(being upgraded|has begun).*\n.*pathlock upgrade/);
+    expect((await world.cli(['upgrade', '.'])).stdout).toMatch('now has share format 3');
+    expect((await world.cli(['doctor'])).stdout).not.toMatch('upgrade');
+  },
+);
+
 test('doctor passes a sound set-up, and leaves nothing behind', async ({ world }) => {
   const { status, stdout } = await world.cli(['doctor']);
   const passed = [...stdout.matchAll(/^ok +(\w+( options)?)/gm)].map(([, check]) => check);
@@ -99,6 +113,7 @@ test('doctor gives each failure its cure, and the exit code tells', async ({ wor
       stdout: expect.stringMatching(pattern),
     });
   await expectFailure(78, /FAIL +marker.*\n.*pathlock init/, [world.top]);
+  await expectFailure(78, /FAIL.*missing is not a folder/, ['missing']);
   await expectFailure(78, /FAIL.*is not the one.*\n.*--rebind/, ['.', '--database', await newDatabase()]);
   await expectFailure(75, /FAIL +database[^]*ok +marker/, ['.', '--database', `postgres://app@/db?host=${world.top}`]);
   await sql(

@@ -7,6 +7,7 @@ import { knownRules } from '../../rules/registry.js';
 import { changeMarker } from '../../share/init.js';
 import { FORMAT, settledFormat } from '../../share/marker.js';
 import { absoluteFrom } from '../../share/paths.js';
+import { formatDuration } from '../../support/format-duration.js';
 import { pause } from '../../support/time.js';
 import type { DatabaseFlags } from '../options.js';
 import { note, say } from '../output.js';
@@ -24,7 +25,8 @@ export async function upgrade(dir: string, flags: DatabaseFlags): Promise<void> 
     using root = await tree.folder('');
     for (let format = settledFormat(info) + 1; format <= FORMAT && !root!.isLocal; format++) {
       changeMarker(info, { format, isUpgrading: true });
-      note(`waiting a minute, until no host can have a marker of format ${format - 1} cached`);
+      const left = formatDuration((FORMAT - format + 1) * CACHED_MS);
+      note(`waiting until no host can have a marker of format ${format - 1} cached; the upgrade ends in ${left}`);
       await pause(CACHED_MS);
     }
     const isLatest = settledFormat(info) === FORMAT;
