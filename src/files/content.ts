@@ -33,11 +33,7 @@ export class Content {
     const { folder, name } = entry;
     const contentOf = async (opening: Promise<OpenFile | undefined> | undefined): Promise<Content | undefined> => {
       const file = await opening;
-      const content =
-        file &&
-        (await Content.of(entry, file).catch((error: unknown) =>
-          file.closeQuietly().then(() => Promise.reject(error)),
-        ));
+      const content = await file?.closeIfFails(Content.of(entry, file));
       if (content?.bytes) await file!.closeQuietly();
       return content;
     };
@@ -124,7 +120,9 @@ export class Content {
 }
 
 export function refuseIrregular(path: string, stat: FileStat): void {
-  if (isRegular(stat)) return;
-  const message = `${path} is ${isFolder(stat) ? 'a folder' : 'not a regular file'}`;
-  throw new PathlockError('CANNOT_OPEN', message, { hint: 'Give the path of a regular file.', path });
+  if (!isRegular(stat)) throw irregularFile(path, isFolder(stat) ? 'a folder' : undefined);
+}
+
+export function irregularFile(path: string, what = 'not a regular file'): PathlockError {
+  return new PathlockError('CANNOT_OPEN', `${path} is ${what}`, { hint: 'Give the path of a regular file.', path });
 }

@@ -9,12 +9,13 @@ import { invalidArgument, messageOf, PathlockError } from '../support/errors.js'
 import { pause } from '../support/time.js';
 import { Commit } from './protocol/commit.js';
 import type { CommitRequest } from './protocol/types.js';
-import { conflict, OutcomeUnknown, placeOf, RetryCommit } from './protocol/errors.js';
+import { OutcomeUnknown, placeOf, retry, RetryCommit } from './protocol/errors.js';
 import { finishPlan } from './protocol/finish.js';
 import { commitPlan, type Effect, type Member, refuseUnfinishable } from './protocol/members.js';
 import { isAsRead } from './protocol/publish.js';
 import type { Content } from './content.js';
 import { nestedWrite, refuseFolderPath } from './edit.js';
+import { pathOf } from './fs/folder.js';
 import type { OpenShare } from './open-share.js';
 
 /** One file of a commit. What is written becomes its content, if its effect is `replace`. */
@@ -34,7 +35,7 @@ export interface ChangeOfAll {
 export const MAX_FILES = 100;
 const MAX_RETRIES = 10;
 
-/** Changes several files as one commit, and resolves once all are on disk. */
+/** Changes several files as one commit: it stages and fences each, writes them, commits a plan, and finishes that. */
 export async function editAll(
   share: OpenShare,
   paths: readonly string[],
@@ -45,14 +46,48 @@ export async function editAll(
   const enclosingLocks = outerLocks();
   for (let retries = 0; ; await pause(Math.random() * 2 ** retries)) {
     const held = await share.lock(paths, { ...options, heldFor: 'change', needsFolder: true });
-    const commit = new CommitOfAll(share, held, enclosingLocks);
+    const commits: Commit[] = [];
+    const stage = async (request: CommitRequest, index: number): Promise<void> => {
+      await share.recordFolders.note(splitPath(request.relative)[0]);
+      const commit = await Commit.stage(share, held, request).catch(cannotWrite(request.given!));
+      if (commit instanceof Commit) commits[index] = commit;
+      else throw retry(request.given!, 'its path keeps leading elsewhere');
+    };
     try {
-      return await commit.run(paths, change, options.signal);
+      const [first, ...others] = await requestsFor(share, held, paths, enclosingLocks);
+      await stage(first!, 0);
+      const { staged, base } = commits[0]!;
+      const more = { first: placeOf(staged), source: change.movesFirst && base && { relative: staged.relative } };
+      await together(others.map((request, index) => stage({ ...request, ...more }, index + 1)));
+
+      const files = commits.map(({ base, writer }) => ({ base, write: writer.write }));
+      const stop = linkedController(options.signal, held.signal);
+      const locks = (): OuterLock[] => held.asOuterLocks({ rewriting: true });
+      // These failures count for more than whatever the caller's function has made of them.
+      const effects = await runInBriefScope(locks, enclosingLocks, () => change.apply(files, stop.signal)).finally(
+        () => {
+          stop.unlink();
+          options.signal?.throwIfAborted();
+          if (held.lost) throw new RetryCommit(held.lost);
+          for (const commit of commits) if (commit.ioFailure) throw commit.explain(commit.ioFailure);
+        },
+      );
+      const members = commits.map(({ staged, base }, at) => ({
+        ...placeOf(staged),
+        base: base?.stat,
+        effect: effects[at]!,
+      }));
+      await commitAll(share, held, commits, members);
+      return await finishAll(share, members);
     } catch (error) {
       if (!(error instanceof RetryCommit)) throw error;
       if (++retries > MAX_RETRIES) throw error.reason;
     } finally {
-      await commit.close();
+      // Closing the first member aborts the commit, so it is closed before the others.
+      for (const commit of commits.filter(Boolean)) {
+        await commit.close();
+        share.sweeper.usedFor(splitPath(commit.staged.relative)[0]);
+      }
       await held.release();
     }
   }
@@ -66,131 +101,60 @@ export function refuseCount(paths: readonly string[]): void {
   );
 }
 
-/** One try: stage and fence each file, write them, commit the plan, and finish it. */
-class CommitOfAll {
-  readonly #share: OpenShare;
-  readonly #held: HeldLocks;
-  readonly #enclosingLocks: OuterLock[];
-  readonly #commits: Commit[] = [];
-
-  constructor(share: OpenShare, held: HeldLocks, enclosingLocks: OuterLock[]) {
-    this.#share = share;
-    this.#held = held;
-    this.#enclosingLocks = enclosingLocks;
-  }
-
-  async run(paths: readonly string[], change: ChangeOfAll, signal: AbortSignal | undefined): Promise<void> {
-    const [first, ...others] = await this.#requestsFor(paths);
-    await this.#stage(first!, 0);
-    const { staged, base } = this.#commits[0]!;
-    const more = { first: placeOf(staged), source: change.movesFirst && base && { relative: staged.relative } };
-    await together(others.map((request, index) => this.#stage({ ...request, ...more }, index + 1)));
-
-    const effects = await this.#apply(change, signal);
-    const members = this.#commits.map(({ staged }, index): Member => ({
-      ...placeOf(staged),
-      base: staged.base?.stat,
-      effect: effects[index]!,
-    }));
-    await together(this.#commits.map((commit) => this.#explaining(commit, commit.prepare())));
-    await this.#commitPlan(members);
-
-    const [failure] = await finishPlan(this.#share, { first: members[0]!, members }, { isOwn: true }).catch(
-      (error: unknown) => new Map([['', error]]),
-    );
-    if (!failure) return;
-    const message = `the change is committed, but not all of its files have it yet: ${messageOf(failure[1])}`;
-    const hint = 'Do not repeat it. Once the cause is mended, an agent or the next use of those files finishes it.';
-    throw new PathlockError('OUTCOME_UNKNOWN', message, { hint, cause: failure[1] });
-  }
-
-  async close(): Promise<void> {
-    // Closing the first member aborts the commit, so it is closed before the others.
-    for (const commit of this.#commits.filter(Boolean)) {
-      await commit.close();
-      this.#share.sweeper.usedFor(splitPath(commit.staged.relative)[0]);
-    }
-  }
-
-  async #requestsFor(paths: readonly string[]): Promise<CommitRequest[]> {
-    const { info, tree } = this.#share;
-    const located = await Promise.all(
-      paths.map(async (path) => {
-        const given = absoluteFrom(info.root, path);
-        refuseFolderPath(given);
-        const relative = await tree.locate(given).catch(cannotWrite(given));
-        return { given, relative, key: keyOf(info.id, relative) };
-      }),
-    );
-    const guards = this.#enclosingLocks.filter((lock) => !located.some(({ key }) => key === lock.key));
-    return located.map((file) => {
-      const twin = located.find(({ key }) => key === file.key)!;
-      if (twin !== file) {
-        const hint = 'Name each file once. Names that differ only in letter case count as one.';
-        throw invalidArgument(`${twin.given} and ${file.given} are the same file to pathlock`, hint);
-      }
-      if (this.#held.isInsideRewriteOf(file.key)) throw nestedWrite(childOf(info.root, file.relative));
-      return { ...file, purpose: 'member', guards };
-    });
-  }
-
-  async #stage(request: CommitRequest, index: number): Promise<void> {
-    const { recordFolders } = this.#share;
-    await recordFolders.note(splitPath(request.relative)[0]);
-    const commit = await Commit.stage(this.#share, this.#held, request).catch(cannotWrite(request.given!));
-    if (typeof commit === 'string') throw new RetryCommit(conflict(request.given!, 'its path keeps leading elsewhere'));
-    this.#commits[index] = commit;
-  }
-
-  async #apply(change: ChangeOfAll, signal: AbortSignal | undefined): Promise<Effect[]> {
-    const files = this.#commits.map(({ base, writer }) => ({
-      base,
-      write: (bytes: Uint8Array) => writer.write(bytes),
-    }));
-    const stop = linkedController(signal, this.#held.signal);
-    const locks = (): OuterLock[] => this.#held.asOuterLocks({ rewriting: true });
-    const [outcome] = await Promise.allSettled([
-      runInBriefScope(locks, this.#enclosingLocks, () => change.apply(files, stop.signal)),
-    ]);
-    stop.unlink();
-    signal?.throwIfAborted();
-    if (this.#held.lost) throw new RetryCommit(this.#held.lost);
-    for (const commit of this.#commits) if (commit.ioFailure) throw commit.explain(commit.ioFailure);
-    if (outcome.status === 'rejected') throw outcome.reason;
-    return outcome.value;
-  }
-
-  async #commitPlan(members: Member[]): Promise<void> {
-    const { tree, recovery } = this.#share;
-    const first = this.#commits[0]!;
-    const path = childOf(this.#share.info.root, first.staged.relative);
-    const all = this.#commits.map((commit) => commit.staged);
-    const changed = all.filter((_, index) => members[index]!.effect !== 'keep');
-    await this.#explaining(first, together(changed.map((staged) => refuseUnfinishable(tree, staged))));
-    if ((await this.#explaining(first, together(all.map((staged) => isAsRead(tree, staged))))).includes(false))
-      throw new RetryCommit(conflict(path, 'a program that takes no lock keeps changing or moving one of the files'));
-    if (this.#held.lost) throw new RetryCommit(this.#held.lost);
-
-    for (const commit of this.#commits) commit.leave('to a verdict');
-    try {
-      await commitPlan(first.staged, members);
-    } catch (error) {
-      const verdict = await recovery
-        .end(first.staged)
-        .catch((cause: unknown) => Promise.reject(new OutcomeUnknown(first.staged, cause)));
-      if (verdict === 'gone') throw new OutcomeUnknown(first.staged, error);
-      if (verdict !== 'published') throw first.explain(error);
-    }
-    for (const commit of this.#commits) commit.leave('committed');
-  }
-
-  #explaining<T>(commit: Commit, work: Promise<T>): Promise<T> {
-    return work.catch((error: unknown) => Promise.reject(commit.explain(error) as Error));
-  }
+async function requestsFor(
+  { info, tree }: OpenShare,
+  held: HeldLocks,
+  paths: readonly string[],
+  enclosingLocks: OuterLock[],
+): Promise<CommitRequest[]> {
+  const located = await Promise.all(
+    paths.map(async (path) => {
+      const given = absoluteFrom(info.root, path);
+      refuseFolderPath(given);
+      const relative = await tree.locate(given).catch(cannotWrite(given));
+      return { given, relative, key: keyOf(info.id, relative) };
+    }),
+  );
+  const guards = enclosingLocks.filter((lock) => !located.some(({ key }) => key === lock.key));
+  return located.map((file) => {
+    const twin = located.find(({ key }) => key === file.key)!;
+    const hint = 'Name each file once. Names that differ only in letter case count as one.';
+    if (twin !== file) throw invalidArgument(`${twin.given} and ${file.given} are the same file to pathlock`, hint);
+    if (held.isInsideRewriteOf(file.key)) throw nestedWrite(childOf(info.root, file.relative));
+    return { ...file, purpose: 'member', guards };
+  });
 }
 
-function cannotWrite(path: string): (error: unknown) => never {
-  return (error) => {
-    throw fileError('WRITE_FAILED', 'write', path, error);
-  };
+async function commitAll(share: OpenShare, held: HeldLocks, commits: Commit[], members: Member[]): Promise<void> {
+  const { tree, recovery } = share;
+  const first = commits[0]!;
+  const onEach = <T>(step: (commit: Commit, member: Member) => Promise<T>): Promise<T[]> =>
+    together(commits.map((each, at) => step(each, members[at]!).catch((error) => Promise.reject(each.explain(error)))));
+  await onEach((commit) => commit.prepare());
+  await onEach(async ({ staged }, { effect }) => effect === 'keep' || refuseUnfinishable(tree, staged));
+  if ((await onEach(({ staged }) => isAsRead(tree, staged))).includes(false))
+    throw retry(pathOf(first.staged), 'a program that takes no lock keeps changing or moving one of the files');
+  if (held.lost) throw new RetryCommit(held.lost);
+
+  for (const commit of commits) commit.leave('to a verdict');
+  await commitPlan(first.staged, members).catch(async (error: unknown) => {
+    const unknown = (cause: unknown): Promise<never> => Promise.reject(new OutcomeUnknown(first.staged, cause));
+    const verdict = await recovery.end(first.staged).catch(unknown);
+    if (verdict === 'gone') await unknown(error);
+    if (verdict !== 'published') throw first.explain(error);
+  });
+  for (const commit of commits) commit.leave('committed');
+}
+
+async function finishAll(share: OpenShare, members: Member[]): Promise<void> {
+  const finishing = finishPlan(share, { first: members[0]!, members }, { isOwn: true });
+  const [cause] = await finishing.then((failures) => failures.values()).catch((error: unknown) => [error]);
+  if (cause === undefined) return;
+  const message = `the change is committed, but not all of its files have it yet: ${messageOf(cause)}`;
+  const hint = 'Do not repeat it. Once the cause is mended, an agent or the next use of those files finishes it.';
+  throw new PathlockError('OUTCOME_UNKNOWN', message, { hint, cause });
+}
+
+function cannotWrite(path: string): (error: unknown) => Promise<never> {
+  return (error) => Promise.reject(fileError('WRITE_FAILED', 'write', path, error));
 }

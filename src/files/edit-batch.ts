@@ -26,120 +26,91 @@ export interface PendingEdit {
   reject: (reason: unknown) => void;
 }
 
+type NextEdit = (accepts: (edit: PendingEdit) => boolean) => PendingEdit | undefined;
+type Rewrite = Change & { kind: 'rewrite' };
+type Tail = Uint8Array | undefined;
+
 /** A batch takes no more edits after this long, so that other hosts get their turn. */
 const BATCH_MS = 50;
 const MAX_EDITS = 2000;
 
-/** Applies queued edits under one lock, read and sync. */
-export class EditBatch {
-  readonly taken: PendingEdit[] = [];
-  readonly #commit: Commit;
-  readonly #held: HeldLocks;
+/**
+ * Applies queued edits under one lock, read and sync, and adds each to `taken`. If it throws, none of those has been
+ * applied, unless the error says that the outcome is unknown.
+ */
+export async function runBatch(commit: Commit, held: HeldLocks, taken: PendingEdit[], next: NextEdit): Promise<void> {
+  const tail = await applyEdits(commit, held, taken, next);
+  if (commit.ioFailure) throw commit.ioFailure;
+  const succeeded = taken.filter(({ failure }) => !failure);
+  // A caller who is told that the file has its content must find it there after a power cut, whoever wrote it.
+  if (!tail) return commit.confirmUnchanged({ sync: succeeded.some(({ options }) => !options.readOnly) });
+  const logged = succeeded.filter(({ options }) => options.log);
+  return commit.publish(tail, logged.length > 0 ? combinedLog(logged) : undefined);
+}
 
-  constructor(commit: Commit, held: HeldLocks) {
-    this.#commit = commit;
-    this.#held = held;
-  }
+/** Gives what has yet to be written, or nothing if the file is to stay as it is. */
+async function applyEdits(commit: Commit, held: HeldLocks, taken: PendingEdit[], next: NextEdit): Promise<Tail> {
+  const deadline = now() + BATCH_MS;
+  const content = new PendingContent(commit);
+  const { purpose, base, staged } = commit;
+  // A replacement can take an append along. The edit that the commit was staged for may have given up since.
+  const suits = (edit: PendingEdit): boolean =>
+    (purposeFor(edit) === purpose || (purpose === 'replace' && edit.change.kind !== 'remove')) &&
+    // A quick attempt is written in one call.
+    !(staged.quick && edit.change.kind === 'rewrite');
+  const mayFollow = ({ change, options }: PendingEdit): boolean =>
+    change.kind !== 'rewrite' && !options.precondition && taken.length < MAX_EDITS && now() < deadline;
+  const accepts = (edit: PendingEdit): boolean => suits(edit) && (taken.length === 0 || mayFollow(edit));
 
-  /** If it throws, none of `taken` has been applied, unless the error says that the outcome is unknown. */
-  async run(next: (accepts: (edit: PendingEdit) => boolean) => PendingEdit | undefined): Promise<void> {
-    const deadline = now() + BATCH_MS;
-    const content = new PendingContent(this.#commit);
-    const { purpose, base, staged } = this.#commit;
-    // A replacement can take an append along. The edit that the commit was staged for may have given up since.
-    const suits = (edit: PendingEdit): boolean =>
-      (purposeFor(edit) === purpose || (purpose === 'replace' && edit.change.kind !== 'remove')) &&
-      // A quick attempt is written in one call.
-      !(staged.quick && edit.change.kind === 'rewrite');
-    const mayFollow = ({ change, options }: PendingEdit): boolean =>
-      change.kind !== 'rewrite' && !options.precondition && this.taken.length < MAX_EDITS && now() < deadline;
-    const accepts = (edit: PendingEdit): boolean => suits(edit) && (this.taken.length === 0 || mayFollow(edit));
-
-    for (let edit; (edit = next(accepts));) {
-      const { change, options } = edit;
-      this.taken.push(edit);
+  for (let edit; (edit = next(accepts));) {
+    const { change, options } = edit;
+    taken.push(edit);
+    edit.failure = undefined;
+    // With no await on the usual path, a batch of synchronous functions makes no promises.
+    try {
       // A file that is missing is reported as such, whatever the condition says.
-      if (options.mustExist && !base) edit.failure = { error: new Absent() };
-      else
-        edit.failure =
-          options.precondition &&
-          (await options.precondition(base).then(
-            () => undefined,
-            (error: unknown) => ({ error }),
-          ));
-      if (edit.failure) continue;
+      if (options.mustExist && !base) throw new Absent();
+      if (options.precondition) await options.precondition(base);
       options.onApply?.(content.exists);
+      if (change.kind === 'remove') return new Uint8Array();
+      if (change.kind === 'rewrite') return await rewrite(commit, held, edit, change);
       if (change.kind === 'append') content.append(change.bytes);
-      else if (change.kind === 'extend') await this.#extend(edit, change, content);
       else if (change.kind === 'replace') content.replace(change.bytes);
-      else if (change.kind === 'remove') return this.#finish(new Uint8Array());
-      else if (change.kind === 'rewrite')
-        return this.#finish((await this.#rewrite(edit, change)) ? new Uint8Array() : undefined);
+      else if (change.kind === 'extend')
+        content.append(await change.apply(await content.lastByte(), (length) => content.start(length)));
       else {
-        // With no await on the usual path, a batch of synchronous functions makes no promises.
-        try {
-          if (change.maxBytes && base) refuseOverSize(pathOf(staged), base.stat.size, change.maxBytes);
-          if (!content.isLoaded) await content.load();
-          const result = this.#asCaller(edit, () => change.apply(content.current()));
-          const bytes = result instanceof Promise ? await result : result;
-          if (bytes) content.replace(bytes);
-        } catch (error) {
-          edit.failure = { error };
-        }
+        if (change.maxBytes && base) refuseOverSize(pathOf(staged), base.stat.size, change.maxBytes);
+        if (!content.isLoaded) await content.load();
+        const result = asCaller(held, edit, () => change.apply(content.current()));
+        const bytes = result instanceof Promise ? await result : result;
+        if (bytes) content.replace(bytes);
       }
-    }
-    return this.#finish(await content.finish());
-  }
-
-  async #extend(edit: PendingEdit, { apply }: Change & { kind: 'extend' }, content: PendingContent): Promise<void> {
-    const lastByte = await content.lastByte();
-    try {
-      content.append(await apply(lastByte, (length) => content.start(length)));
     } catch (error) {
       edit.failure = { error };
     }
   }
+  return content.finish();
+}
 
-  async #rewrite(edit: PendingEdit, { apply }: Change & { kind: 'rewrite' }): Promise<boolean> {
-    const stop = linkedController(edit.options.signal, this.#held.signal);
-    const write = (bytes: Uint8Array): Promise<void> => this.#commit.writer.write(bytes);
-    const copyBase = (): Promise<void> => this.#commit.writer.copyBase();
-    const retireBase = (windowMs: number): number => this.#commit.retireBase(windowMs);
-    try {
-      const commits = await this.#asCaller(edit, () =>
-        apply({
-          start: (length) => this.#commit.readStart(length),
-          base: this.#commit.base,
-          write,
-          copyBase,
-          retireBase,
-          signal: stop.signal,
-          held: this.#held,
-        }),
-      );
-      edit.options.signal?.throwIfAborted();
-      return commits;
-    } catch (error) {
-      edit.failure = { error };
-      return false;
-    } finally {
-      stop.unlink();
-    }
+/** No edit follows this one, even if it fails, since it may have written to the staged file. */
+async function rewrite(commit: Commit, held: HeldLocks, edit: PendingEdit, change: Rewrite): Promise<Tail> {
+  const { signal, unlink } = linkedController(edit.options.signal, held.signal);
+  const { base, writer, readStart: start, retireBase } = commit;
+  const context = { base, write: writer.write, copyBase: writer.copyBase, start, retireBase, signal, held };
+  try {
+    const commits = await asCaller(held, edit, () => change.apply(context));
+    edit.options.signal?.throwIfAborted();
+    return commits ? new Uint8Array() : undefined;
+  } catch (error) {
+    return void (edit.failure = { error });
+  } finally {
+    unlink();
   }
+}
 
-  #finish(tail: Uint8Array | undefined): Promise<void> {
-    if (this.#commit.ioFailure) throw this.#commit.ioFailure;
-    const succeeded = this.taken.filter(({ failure }) => !failure);
-    // A caller who is told that the file has its content must find it there after a power cut, whoever wrote it.
-    if (!tail) return this.#commit.confirmUnchanged({ sync: succeeded.some(({ options }) => !options.readOnly) });
-    const logged = succeeded.filter(({ options }) => options.log);
-    return this.#commit.publish(tail, logged.length > 0 ? combinedLog(logged) : undefined);
-  }
-
-  #asCaller<T>({ enclosingLocks, context }: PendingEdit, work: () => T): T {
-    const locks = (): OuterLock[] => this.#held.asOuterLocks({ rewriting: true });
-    return context.runInAsyncScope(() => runInBriefScope(locks, enclosingLocks, work));
-  }
+function asCaller<T>(held: HeldLocks, { enclosingLocks, context }: PendingEdit, work: () => T): T {
+  const locks = (): OuterLock[] => held.asOuterLocks({ rewriting: true });
+  return context.runInAsyncScope(() => runInBriefScope(locks, enclosingLocks, work));
 }
 
 /** Some edits could not record their intents. They fail, and the others go again without them. */

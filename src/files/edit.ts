@@ -77,10 +77,8 @@ export class WouldEmpty extends PathlockError {}
 /** `jq` on no input and `sed -i` both succeed and print nothing. */
 export function refuseEmptying(path: string, bytesIn: number, bytesOut: number, hint: string): void {
   if (bytesIn === 0 || bytesOut > 0) return;
-  throw new WouldEmpty('WRITE_FAILED', `the new content is empty, which would leave nothing in ${path}`, {
-    hint,
-    path,
-  });
+  const message = `the new content is empty, which would leave nothing in ${path}`;
+  throw new WouldEmpty('WRITE_FAILED', message, { hint, path });
 }
 
 export function refuseFolderPath(given: string): void {
@@ -98,24 +96,15 @@ export function nestedWrite(path: string): PathlockError {
 /** For a change that destroys content unseen. What its caller read under the lock may have been replaced since. */
 export function refuseAfterLock(path: string): void {
   if (!hasOutlivedLock()) return;
-  throw new PathlockError(
-    'LOCK_LOST',
-    `cannot replace ${path}: the lock that this process was started under has ended`,
-    {
-      hint: 'Have the command under the lock wait for this process. If it is meant to outlive the lock, unset PATHLOCK_HELD.',
-      path,
-    },
-  );
+  const message = `cannot replace ${path}: the lock that this process was started under has ended`;
+  const hint =
+    'Have the command under the lock wait for this process. If it is meant to outlive the lock, unset PATHLOCK_HELD.';
+  throw new PathlockError('LOCK_LOST', message, { hint, path });
 }
 
 export function refuseOverSize(path: string, bytes: number, maxBytes: number): void {
   if (bytes <= maxBytes) return;
-  throw new PathlockError(
-    'OVER_LIMIT',
-    `${path} is larger than ${maxBytes >> 20} MiB, and this call holds it in memory`,
-    {
-      hint: 'Read it, and write it back on the condition of its ETag. Those two calls stream.',
-      path,
-    },
-  );
+  const message = `${path} is larger than ${maxBytes >> 20} MiB, and this call holds it in memory`;
+  const hint = 'Read it, and write it back on the condition of its ETag. Those two calls stream.';
+  throw new PathlockError('OVER_LIMIT', message, { hint, path });
 }

@@ -2,7 +2,6 @@ import { AsyncResource } from 'node:async_hooks';
 import { outerLocks } from '../locks/nesting.js';
 import { WaitDeadline } from '../locks/wait-deadline.js';
 import { keyOf } from '../share/key.js';
-import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom, childOf, likelyRelative } from '../share/paths.js';
 import { type Change, type EditOptions, isBlind, nestedWrite, refuseAfterLock, refuseFolderPath } from './edit.js';
 import type { PendingEdit } from './edit-batch.js';
@@ -10,12 +9,10 @@ import { FileWriteQueue, type WriteServices } from './write-queue.js';
 
 /** Changes the files of one share. Edits that wait for the same file at the same time are combined. */
 export class Editor {
-  readonly #share: ShareRoot;
   readonly #services: WriteServices;
   readonly #queues = new Map<string, FileWriteQueue>();
 
   constructor(services: WriteServices) {
-    this.#share = services.info;
     this.#services = services;
   }
 
@@ -25,13 +22,13 @@ export class Editor {
     // An edit that its caller does not await still happens inside the caller's locks.
     const retained = enclosingLocks.map(({ owner }) => owner?.retain());
     const done = new Promise<void>((resolve, reject) => {
-      const given = absoluteFrom(this.#share.root, path);
+      const given = absoluteFrom(this.#services.info.root, path);
       refuseFolderPath(given);
       if (!options.fromRule && isBlind({ change, options })) refuseAfterLock(given);
       const deadline = new WaitDeadline(options, this.#services.locks);
       const context = new AsyncResource('pathlock.edit');
       const edit: PendingEdit = { change, options, deadline, enclosingLocks, context, retries: 0, resolve, reject };
-      const relative = options.fromRule ? path : likelyRelative(this.#share.root, given);
+      const relative = options.fromRule ? path : likelyRelative(this.#services.info.root, given);
       if (relative !== undefined) this.#enqueue(given, relative, edit);
       else this.#services.tree.locate(given).then((found) => this.#enqueue(given, found, edit), reject);
     });
@@ -39,8 +36,8 @@ export class Editor {
   }
 
   #enqueue(given: string, relative: string, edit: PendingEdit): void {
-    const real = childOf(this.#share.root, relative);
-    const key = keyOf(this.#share.id, relative);
+    const real = childOf(this.#services.info.root, relative);
+    const key = keyOf(this.#services.info.id, relative);
     const { enclosingLocks, options } = edit;
     const outer = enclosingLocks.find((lock) => lock.key === key);
     if (outer?.rewriting) return edit.reject(nestedWrite(real));

@@ -7,11 +7,11 @@ import { type Key, keyOf } from '../share/key.js';
 import type { ShareRoot } from '../share/marker.js';
 import { absoluteFrom } from '../share/paths.js';
 import { fileError, isErrno, vanished } from '../support/errno.js';
-import { hasCode, PathlockError } from '../support/errors.js';
+import { hasCode } from '../support/errors.js';
 import { finishCommitted } from './protocol/finish.js';
 import { RecordFolders } from './protocol/record-folders.js';
 import { Recovery } from './protocol/recovery.js';
-import type { Content } from './content.js';
+import { type Content, irregularFile } from './content.js';
 import type { RewriteContext } from './edit.js';
 import { refuseCount } from './edit-all.js';
 import { Editor } from './editor.js';
@@ -42,15 +42,11 @@ export class OpenShare implements WriteServices {
   readonly editor: Editor;
 
   constructor({ tree, database, locks, findShare, onFenced }: ShareServices) {
-    this.info = tree.info;
-    this.tree = tree;
-    this.database = database;
-    this.locks = locks;
-    this.findShare = findShare;
-    this.onFenced = onFenced;
+    [this.info, this.tree, this.database, this.locks] = [tree.info, tree, database, locks];
+    [this.findShare, this.onFenced] = [findShare, onFenced];
     this.recovery = new Recovery(database, tree, (folder, id) => finishCommitted(this, folder, id));
-    this.recordFolders = new RecordFolders(locks, tree.info.id, database.leaseMs);
-    this.sweeper = new Sweeper(tree, locks, this.recovery, database.leaseMs);
+    this.recordFolders = new RecordFolders(this);
+    this.sweeper = new Sweeper(this);
     this.editor = new Editor(this);
   }
 
@@ -92,12 +88,7 @@ export class OpenShare implements WriteServices {
         }
         if (opened.kind === 'interrupted' && !outer) return await this.#readBehindFence(given, use);
         if (opened.kind === 'absent' || opened.kind === 'interrupted') return undefined;
-        if (opened.kind !== 'file') {
-          throw new PathlockError('CANNOT_OPEN', `${given} is not a regular file`, {
-            hint: 'Give the path of one.',
-            path: given,
-          });
-        }
+        if (opened.kind !== 'file') throw irregularFile(given);
         const { content } = opened;
         return await use(content, opened.length ?? Infinity).finally(() => content.close());
       } catch (error) {

@@ -46,13 +46,8 @@ export class PendingContent {
   async start(length: number): Promise<Buffer> {
     const old = this.#extendsBase ? await (this.#baseStart ??= this.#commit.readStart(length)) : Buffer.alloc(0);
     const pieces = [old, ...this.#pieces];
-    return Buffer.concat(
-      pieces,
-      Math.min(
-        length,
-        pieces.reduce((sum, piece) => sum + piece.length, 0),
-      ),
-    );
+    const available = pieces.reduce((sum, piece) => sum + piece.length, 0);
+    return Buffer.concat(pieces, Math.min(length, available));
   }
 
   append(bytes: Uint8Array): void {

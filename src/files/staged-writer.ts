@@ -16,7 +16,7 @@ export class StagedWriter {
   }
 
   /** The caller may reuse `bytes` once this resolves. */
-  async write(bytes: Uint8Array): Promise<void> {
+  readonly write = async (bytes: Uint8Array): Promise<void> => {
     for (let rest = bytes; rest.length > 0;) {
       const part = rest.subarray(0, CHUNK_BYTES - this.#buffered);
       (this.#buffer ??= Buffer.allocUnsafeSlow(CHUNK_BYTES)).set(part, this.#buffered);
@@ -25,12 +25,12 @@ export class StagedWriter {
       this.#buffered = 0;
       await this.#file!.write(this.#buffer).catch((error: unknown) => Promise.reject((this.failure = error as Error)));
     }
-  }
+  };
 
   /** Writes all of the old content, unless that stays in place. It has to come before any `write`. */
-  async copyBase(): Promise<void> {
+  readonly copyBase = async (): Promise<void> => {
     for await (const chunk of this.#base?.chunks() ?? []) await this.write(chunk);
-  }
+  };
 
   withUnflushed(last: Uint8Array): Uint8Array {
     return this.#buffer ? joined([this.#buffer.subarray(0, this.#buffered), last]) : last;

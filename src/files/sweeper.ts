@@ -1,10 +1,11 @@
 import type { LockManager } from '../locks/lock-manager.js';
 import { ignore } from '../support/async.js';
 import { now } from '../support/time.js';
-import type { ShareTree } from './fs/tree.js';
 import { keyOfAttempt } from './protocol/layout.js';
-import type { Recovery } from './protocol/recovery.js';
 import { listRecords, sweep } from './protocol/sweep.js';
+import type { CommitServices } from './protocol/types.js';
+
+type SweeperServices = CommitServices & { locks: LockManager };
 
 const LINGER_MS = 25;
 const REMOTE_LINGER_MS = 1000;
@@ -23,25 +24,20 @@ process.on('beforeExit', () => waitingSweepers.forEach((sweeper) => void sweeper
 export class Sweeper {
   /** Told of each detached file that has long been left in a folder. Only an agent can tell whether it is wanted. */
   onDetached: ((folder: string, id: string) => Promise<void>) | undefined;
-  readonly #tree: ShareTree;
-  readonly #locks: LockManager;
-  readonly #recovery: Recovery;
+  readonly #share: SweeperServices;
   readonly #staleMs: number;
   readonly #inUse = new Map<string, { since: number; until: number }>();
   readonly #sweeps = new Set<Promise<unknown>>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(tree: ShareTree, locks: LockManager, recovery: Recovery, leaseMs: number) {
-    this.#tree = tree;
-    this.#locks = locks;
-    this.#recovery = recovery;
-    this.#staleMs = STALE_LEASES * leaseMs;
+  constructor(share: SweeperServices) {
+    [this.#share, this.#staleMs] = [share, STALE_LEASES * share.database.leaseMs];
   }
 
   /** `folder` is share-relative. After a slow update the staging folder stays longer, since the next will be slow too. */
   usedFor(folder: string, tookMs = 0): void {
     const time = now();
-    const lingerMs = this.#tree.isLocal ? LINGER_MS : REMOTE_LINGER_MS;
+    const lingerMs = this.#share.tree.isLocal ? LINGER_MS : REMOTE_LINGER_MS;
     const until = time + Math.min(lingerMs + 4 * tookMs, MAX_LINGER_MS);
     const use = this.#inUse.get(folder) ?? { since: time, until };
     this.#inUse.set(folder, { since: use.since, until: Math.max(use.until, until) });
@@ -51,7 +47,7 @@ export class Sweeper {
 
   /** Finishes or evicts the records of dead writers in a folder. Resolves to whether there was none, dead or alive. */
   async endRecords(place: string): Promise<boolean> {
-    const ids = await listRecords(this.#tree, place);
+    const ids = await listRecords(this.#share.tree, place);
     for (const id of ids) await this.#endIfUnlocked(id, place);
     if (ids.length > 0) this.usedFor(place);
     return ids.length === 0;
@@ -80,17 +76,17 @@ export class Sweeper {
 
   /** Ends an attempt only if its lock is free: a writer that is merely slow still holds it. */
   async #endIfUnlocked(id: string, place: string): Promise<void> {
-    using folder = await this.#tree.folder(place);
+    using folder = await this.#share.tree.folder(place);
     if (!folder) return;
     const target = { key: keyOfAttempt(id), path: place };
-    const held = await this.#locks.acquire([target], { timeout: 0, outer: [] }).catch(ignore);
-    if (held) await this.#recovery.end({ id, folder }).finally(() => held.release());
+    const held = await this.#share.locks.acquire([target], { timeout: 0, outer: [] }).catch(ignore);
+    if (held) await this.#share.recovery.end({ id, folder }).finally(() => held.release());
   }
 
   async #sweep(place: string): Promise<void> {
-    const { unfinished, detached } = await sweep(this.#tree, place, this.#staleMs);
+    const { unfinished, detached } = await sweep(this.#share.tree, place, this.#staleMs);
     for (const id of unfinished) await this.#endIfUnlocked(id, place);
     for (const id of detached) await this.onDetached?.(place, id);
-    if (unfinished.length + detached.length > 0) await sweep(this.#tree, place, Infinity);
+    if (unfinished.length + detached.length > 0) await sweep(this.#share.tree, place, Infinity);
   }
 }

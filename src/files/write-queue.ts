@@ -10,7 +10,7 @@ import type { CommitRequest, CommitServices } from './protocol/types.js';
 import { RetryCommit } from './protocol/errors.js';
 import type { RecordFolders } from './protocol/record-folders.js';
 import { type Change, isBlind, purposeFor } from './edit.js';
-import { IntentsRefused, type PendingEdit, EditBatch } from './edit-batch.js';
+import { IntentsRefused, type PendingEdit, runBatch } from './edit-batch.js';
 import { findStaleView, prepareGuardedPaths } from './guarded-paths.js';
 import type { Sweeper } from './sweeper.js';
 
@@ -53,18 +53,18 @@ export class FileWriteQueue {
   /** Runs batches until nobody waits, then calls `onEnd` at once. If the path leads to another file, `onEnd` gets the edits. */
   async drain(onEnd: (moved?: { relative: string; edits: PendingEdit[] }) => void): Promise<void> {
     while (this.#waiting.size > 0) {
-      const relative = await this.#runBatch();
+      const relative = await this.#commitNext();
       if (relative !== undefined) return onEnd({ relative, edits: this.#takeAll() });
     }
     onEnd();
   }
 
-  async #runBatch(): Promise<string | undefined> {
+  async #commitNext(): Promise<string | undefined> {
     const { real, ...request } = this.#file;
     const started = now();
     let held: HeldLocks | undefined;
     let commit: Commit | undefined;
-    let batch: EditBatch | undefined;
+    let taken: PendingEdit[] | undefined;
     let failure: { error: unknown } | undefined;
     try {
       held = await this.#lock();
@@ -94,8 +94,7 @@ export class FileWriteQueue {
       if (commit.purpose !== 'append' && guardsPaths) preparing ??= prepareGuarded();
       await preparing?.catch((error: unknown) => Promise.reject(held?.lost ? new RetryCommit(held.lost) : error));
       if (noting) await noting;
-      batch = new EditBatch(commit, held);
-      await batch.run((accepts) => this.#takeNext(accepts));
+      await runBatch(commit, held, (taken = []), (accepts) => this.#takeNext(accepts));
     } catch (error) {
       failure = { error: commit ? commit.explain(error) : fileError('WRITE_FAILED', 'write', real, error) };
     } finally {
@@ -105,7 +104,7 @@ export class FileWriteQueue {
     }
 
     this.#trying = true;
-    const edits = batch?.taken ?? this.#takeAll();
+    const edits = taken ?? this.#takeAll();
     if (failure) await this.#retryOrFail(edits, failure.error);
     else for (const edit of edits) answer(edit);
     return undefined;

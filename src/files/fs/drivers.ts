@@ -1,5 +1,3 @@
-import { toLiveStat } from '../../share/file-stat.js';
-import { ignore } from '../../support/async.js';
 import { SharedRuns } from '../../support/shared-runs.js';
 import { now } from '../../support/time.js';
 import { NFS4_ACL, POSIX_ACL } from './attributes.js';
@@ -10,6 +8,7 @@ import type { FsPair } from './fs.js';
 import { FuseFolder, GlusterFolder } from './fuse.js';
 import { faultsOf, mountAt } from './mounts.js';
 import { NfsFolder } from './nfs.js';
+import { OpenFile } from './open-file.js';
 import { type Mount, PLACE } from './open-folder.js';
 
 /** The magic numbers of statfs(2): ext4, xfs, btrfs, zfs, f2fs, tmpfs and overlay. */
@@ -44,38 +43,26 @@ export class Drivers {
   /** `location` is a way to reach `path`. The folder may be another mount's, so no call blocks. */
   async open(location: string, path = location): Promise<Folder> {
     const { pooled } = this.#calls;
-    const descriptor = await pooled.open(location, PLACE);
-    try {
-      const stat = toLiveStat(await pooled.fstat(descriptor));
-      let known = this.#byDevice.get(stat.dev);
-      if (!known || now() - known.at > REMEMBER_MS) {
-        const mounts = await this.#calls.blocking.readMounts();
-        // statfs is a request to the server, so it is not repeated until something has been mounted or unmounted.
-        known = { ...(known?.mounts === mounts ? known : await this.#identify(descriptor, path, mounts)), at: now() };
-        this.#byDevice.set(stat.dev, known);
-      }
-      return new known.Driver(known.mount, descriptor, path, stat);
-    } catch (error) {
-      pooled.close(descriptor).catch(ignore);
-      throw error;
-    }
+    const file = new OpenFile({ pooled, blocking: pooled }, await pooled.open(location, PLACE));
+    const stat = await file.closeIfFails(file.stat());
+    const { Driver, mount } = await file.closeIfFails(this.#identify(file.descriptor, path, stat.dev));
+    return new Driver(mount, file.descriptor, path, stat);
   }
 
-  async #identify(descriptor: number, path: string, mounts: string): Promise<Omit<Identified, 'at'>> {
-    const { pooled } = this.#calls;
+  async #identify(descriptor: number, path: string, device: string): Promise<Identified> {
+    const known = this.#byDevice.get(device);
+    if (known && now() - known.at <= REMEMBER_MS) return known;
+    const { pooled, blocking } = this.#calls;
+    const mounts = await blocking.readMounts();
+    // statfs is a request to the server, so it is not repeated until something has been mounted or unmounted.
+    if (known?.mounts === mounts) return Object.assign(known, { at: now() });
     const magic = Number(BigInt.asUintN(32, (await pooled.statfs(`/proc/self/fd/${descriptor}/.`)).type));
     const isLocal = LOCAL.includes(magic);
     const entry = isLocal ? undefined : mountAt(path, mounts);
-    const Driver = isLocal
-      ? Folder
-      : entry?.type === 'fuse.glusterfs'
-        ? GlusterFolder
-        : (BY_MAGIC[magic] ?? UnknownFolder);
-    const [blocking, acl] = [isLocal ? this.#calls.blocking : pooled, entry?.type === 'nfs4' ? NFS4_ACL : POSIX_ACL];
-    return {
-      Driver,
-      mounts,
-      mount: { pooled, blocking, runs: this.runs, acl, fault: entry && faultsOf(entry)[0] },
-    };
+    const Remote = entry?.type === 'fuse.glusterfs' ? GlusterFolder : (BY_MAGIC[magic] ?? UnknownFolder);
+    const [acl, fault] = [entry?.type === 'nfs4' ? NFS4_ACL : POSIX_ACL, entry && faultsOf(entry)[0]];
+    const mount = { pooled, blocking: isLocal ? blocking : pooled, runs: this.runs, acl, fault };
+    this.#byDevice.set(device, { Driver: isLocal ? Folder : Remote, mount, mounts, at: now() });
+    return this.#byDevice.get(device)!;
   }
 }

@@ -56,7 +56,7 @@ export class FuseFolder extends CachingFolder {
     const open = async (): Promise<OpenFile | undefined> => {
       await this.recheck(name);
       const file = await this.openIfThere(name, flags);
-      if (file) await check(file).catch((error: unknown) => file.closeQuietly().then(() => Promise.reject(error)));
+      await file?.closeIfFails(check(file));
       return file;
     };
     // If the name led to a version that is gone, the first failure has cleared that from the cache.

@@ -1,5 +1,6 @@
 import { relativeTo } from '../../share/paths.js';
 import { PathlockError } from '../../support/errors.js';
+import type { OpenFolder } from './open-folder.js';
 
 export interface MountEntry {
   source: string;
@@ -16,25 +17,10 @@ export interface MountFault {
   cure: string;
 }
 
-const UNFIT_OPTIONS: (Omit<MountFault, 'what'> & { type: RegExp; option: RegExp })[] = [
-  {
-    type: /^nfs/,
-    option: /^nocto$/,
-    why: 'opening a file does not fetch its latest content',
-    cure: 'Mount it without nocto.',
-  },
-  {
-    type: /^(cifs|smb3)$/,
-    option: /^cache=(loose|ro|singleclient)$/,
-    why: 'reads can be stale',
-    cure: 'Mount it with cache=strict.',
-  },
-  {
-    type: /^(cifs|smb3)$/,
-    option: /^nostrictsync$/,
-    why: 'a sync does not reach the disk',
-    cure: 'Mount it without nostrictsync.',
-  },
+const UNFIT_OPTIONS: [type: RegExp, option: RegExp, why: string, cure: string][] = [
+  [/^nfs/, /^nocto$/, 'opening a file does not fetch its latest content', 'Mount it without nocto.'],
+  [/^(cifs|smb3)$/, /^cache=(loose|ro|singleclient)$/, 'reads can be stale', 'Mount it with cache=strict.'],
+  [/^(cifs|smb3)$/, /^nostrictsync$/, 'a sync does not reach the disk', 'Mount it without nostrictsync.'],
 ];
 
 /** Some of these call themselves only `fuse`, and give their name as the source. */
@@ -61,22 +47,12 @@ export function faultsOf({ source, type, options }: MountEntry): MountFault[] {
     const why = 'an object store has no atomic rename, and stores a file only after it has acknowledged it';
     return [{ what: store, why, cure: 'Keep the share on NFS, SMB or GlusterFS.' }];
   }
-  return options.flatMap((what) =>
-    UNFIT_OPTIONS.filter((unfit) => unfit.type.test(type) && unfit.option.test(what)).map(({ why, cure }) => ({
-      what,
-      why,
-      cure,
-    })),
+  return UNFIT_OPTIONS.flatMap(([types, option, why, cure]) =>
+    options.filter((what) => types.test(type) && option.test(what)).map((what) => ({ what, why, cure })),
   );
 }
 
-export function refuseUnfitMount({
-  path,
-  mount: { fault },
-}: {
-  path: string;
-  mount: { fault: MountFault | undefined };
-}): void {
+export function refuseUnfitMount({ path, mount: { fault } }: OpenFolder): void {
   if (!fault) return;
   const message = `cannot change files in ${path} safely: it is mounted with ${fault.what}: ${fault.why}`;
   throw new PathlockError('BAD_CONFIG', message, { hint: fault.cure, path });

@@ -78,6 +78,11 @@ export class OpenFile implements AsyncDisposable {
     return this.close().catch(ignore);
   }
 
+  /** For a step before the file is handed to its owner, who will then never get it. */
+  closeIfFails<T>(step: Promise<T>): Promise<T> {
+    return step.catch((error: unknown) => this.closeQuietly().then(() => Promise.reject(error)));
+  }
+
   [Symbol.asyncDispose](): Promise<void> {
     return this.closeQuietly();
   }

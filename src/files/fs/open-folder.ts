@@ -83,12 +83,7 @@ export class OpenFolder implements Disposable {
     const descriptor = await allowing(MISSING, this.fs.open(this.at(name), PLACE));
     if (descriptor === undefined) return undefined;
     const file = new OpenFile(this.mount, descriptor);
-    const stat =
-      known ??
-      (await allowing(
-        GONE,
-        file.stat().catch((error: unknown) => file.closeQuietly().then(() => Promise.reject(error))),
-      ));
+    const stat = known ?? (await allowing(GONE, file.closeIfFails(file.stat())));
     const Same = this.constructor as new (...args: ConstructorParameters<typeof OpenFolder>) => this;
     return stat && new Same(this.mount, descriptor, childOf(this.path, name), stat);
   }

@@ -53,44 +53,29 @@ const atOnce =
 function build(call: Caller, attribute: Caller, drop: Fs['dropCache']): Fs {
   const byName = <Name extends string>(caller: Caller, ...names: Name[]): Record<Name, ReturnType<Caller>> =>
     Object.fromEntries(names.map((name) => [name, caller(name)])) as never;
-  const raw = byName(
-    call,
-    'open',
-    'close',
-    'fsync',
-    'read',
-    'write',
-    'stat',
-    'lstat',
-    'fstat',
-    'statfs',
-    'opendir',
-    'readFile',
-  );
-  const plain = byName(call, 'access', 'fdatasync', 'fchmod', 'fchown', 'futimes', 'readdir', 'readlink', 'realpath');
   return {
-    ...plain,
+    ...byName(call, 'access', 'fdatasync', 'fchmod', 'fchown', 'futimes', 'readdir', 'readlink', 'realpath'),
     ...byName(call, 'link', 'rename', 'unlink', 'mkdir', 'rmdir'),
     ...byName(attribute, 'listAttributes', 'getAttribute', 'setAttribute', 'removeAttribute'),
     dropCache: drop,
-    open: (path, flags, mode = 0o666) => raw.open(path, flags, mode),
-    close: (descriptor) => raw.close(descriptor),
-    fsync: (descriptor) => raw.fsync(descriptor),
-    read: (descriptor, into, position) => raw.read(descriptor, into, 0, into.length, position),
-    write: (descriptor, bytes, position) => raw.write(descriptor, bytes, 0, bytes.length, position),
-    stat: (path) => raw.stat(path, STAT),
-    lstat: (path) => raw.lstat(path, STAT),
-    fstat: (descriptor) => raw.fstat(descriptor, STAT),
-    statfs: (path) => raw.statfs(path, STAT),
-    readEntries: (path) => plain.readdir(path, { withFileTypes: true }),
-    opendir: (path) => raw.opendir(path, { bufferSize: 256 }),
+    open: (path, flags, mode = 0o666) => call('open')(path, flags, mode),
+    close: (descriptor) => call('close')(descriptor),
+    fsync: (descriptor) => call('fsync')(descriptor),
+    read: (descriptor, into, position) => call('read')(descriptor, into, 0, into.length, position),
+    write: (descriptor, bytes, position) => call('write')(descriptor, bytes, 0, bytes.length, position),
+    stat: (path) => call('stat')(path, STAT),
+    lstat: (path) => call('lstat')(path, STAT),
+    fstat: (descriptor) => call('fstat')(descriptor, STAT),
+    statfs: (path) => call('statfs')(path, STAT),
+    readEntries: (path) => call('readdir')(path, { withFileTypes: true }),
+    opendir: (path) => call('opendir')(path, { bufferSize: 256 }),
     closedir: (opened) => opened.close(),
     async readOpened(opened) {
       const names: string[] = [];
       for (let entry; (entry = await opened.read());) names.push(entry.name);
       return names;
     },
-    readMounts: () => raw.readFile('/proc/self/mounts').then(String),
+    readMounts: () => call('readFile')('/proc/self/mounts').then(String),
   };
 }
 

@@ -9,7 +9,7 @@ import type { Content } from '../content.js';
 import { pathOf } from '../fs/folder.js';
 import { StagedWriter } from '../staged-writer.js';
 import { cleanUp, discard, type Doubt, hasLanded } from './doubt.js';
-import { CannotRetire, conflict, OutcomeUnknown, placeOf, RetryCommit } from './errors.js';
+import { CannotRetire, OutcomeUnknown, placeOf, retry, RetryCommit } from './errors.js';
 import { type EndedAttempt, receiptName } from './evict.js';
 import { stage } from './fence.js';
 import { dropGuardedWrite, noteGuardedWrite } from './guarded-writes.js';
@@ -81,13 +81,12 @@ export class Commit {
       if (result.kind === 'staged') return new Commit(services, held, guards, result.staged);
       if (result.kind === 'moved') return result.relative;
       if (result.kind === 'must copy') request.purpose = 'replace';
-      if (result.kind === 'needless')
-        throw new RetryCommit(conflict(path, 'the file that it is made from keeps vanishing'));
+      if (result.kind === 'needless') throw retry(path, 'the file that it is made from keeps vanishing');
       request.isRetry ||= result.kind === 'again';
       // Two writers may keep evicting each other. A random pause about as long as a commit lets one of them finish.
       if (tries > 0) await pause(Math.random() * tries * Math.min(now() - started + 2, 1000));
     }
-    throw conflict(path, 'other writers keep staging it without its lock');
+    throw retry(path, 'other writers keep staging it without its lock').reason;
   }
 
   /** Passes the fence and writes nothing. That ends every other attempt at the file, and puts it back if it is hidden. */
@@ -101,18 +100,18 @@ export class Commit {
   }
 
   /** The first bytes of the base. If another file has its name by now, the look before the commit finds that out. */
-  async readStart(length: number): Promise<Buffer> {
+  readonly readStart = async (length: number): Promise<Buffer> => {
     if (!this.base || this.purpose !== 'append') return this.base?.slice(0, length) ?? Buffer.alloc(0);
     await using file = this.base.stat.size > 0 ? await this.staged.folder.openLatest(this.staged.name) : undefined;
     return (await file?.read(0, Math.min(length, this.base.stat.size))) ?? Buffer.alloc(0);
-  }
+  };
 
   /** Retires the base when it is replaced, if it was written to within `windowMs`. Gives what is left of that time. */
-  retireBase(windowMs: number): number {
+  readonly retireBase = (windowMs: number): number => {
     const leftMs = this.base ? windowLeftMs(this.base.stat, this.staged.stat.ctimeMs, windowMs) : 0;
     this.#retiresBase = leftMs > 0;
     return leftMs;
-  }
+  };
 
   /** Makes what was written, and then `last`, the file's content. */
   async publish(last: Uint8Array, log?: CommitLog): Promise<void> {
@@ -185,7 +184,8 @@ export class Commit {
   explain(error: unknown): unknown {
     if (!isErrno(error, ...GONE)) return fileError('WRITE_FAILED', 'write', pathOf(this.staged), error);
     this.#services.onFenced?.();
-    return new RetryCommit(this.#held?.lost ?? conflict(pathOf(this.staged), 'other writers keep evicting this one'));
+    const lost = this.#held?.lost;
+    return lost ? new RetryCommit(lost) : retry(pathOf(this.staged), 'other writers keep evicting this one');
   }
 
   async #end(): Promise<unknown> {
@@ -198,7 +198,7 @@ export class Commit {
 
   #changed(): RetryCommit {
     this.#mayHaveMoved = this.staged.quick !== undefined;
-    return new RetryCommit(conflict(pathOf(this.staged), 'a program that takes no lock keeps changing or moving it'));
+    return retry(pathOf(this.staged), 'a program that takes no lock keeps changing or moving it');
   }
 
   /**
@@ -226,11 +226,8 @@ export class Commit {
     if (willWrite && this.#guards.length > 0) {
       this.#isNoted = true;
       const { id, relative: path, folderIno } = placeOf(this.staged);
-      await noteGuardedWrite(
-        database,
-        this.#guards.map(({ key }) => key),
-        { id, shareId: info.id, path, folderIno },
-      );
+      const keys = this.#guards.map(({ key }) => key);
+      await noteGuardedWrite(database, keys, { id, shareId: info.id, path, folderIno });
     }
     if (this.#held?.isNested || this.#guards.length > 0) await this.#held?.confirmOuterLocks(this.#guards);
   }
@@ -260,6 +257,6 @@ export class Commit {
     this.#ending = 'tidy';
     if (landed) return;
     if (!isErrno(error, 'EEXIST')) throw this.explain(error);
-    throw new RetryCommit(conflict(pathOf(this.staged), 'it keeps appearing and disappearing'));
+    throw retry(pathOf(this.staged), 'it keeps appearing and disappearing');
   }
 }

@@ -119,10 +119,8 @@ export async function detachReadyMarker(detachment: Detachment): Promise<void> {
   const { folder, readyMarker } = detachment;
   using own = await openHolder(detachment);
   if (!readyMarker || !own) return;
-  const [inFolder, inHolder] = [
-    { folder, name: readyMarker.name },
-    { folder: own.holder, name: READY_MARKER },
-  ];
+  const inFolder = { folder, name: readyMarker.name };
+  const inHolder = { folder: own.holder, name: READY_MARKER };
   /** Gives nothing if there is no file. */
   const isOurs = async (entry: Entry): Promise<boolean | undefined> => {
     const stat = await entry.folder.statOf(entry.name);

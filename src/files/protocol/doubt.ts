@@ -94,10 +94,7 @@ async function dropOwnTombstone(own: OwnAttempt, { mayHaveHidden = true } = {}):
   const mayBeHidden = tombstones.includes(own.id) && (usable.length > 0 || names.some(({ suffix }) => suffix === ''));
   if (mayHaveHidden && mayBeHidden && !(await allowing(GONE, own.folder.lookUp(own.name)))) return false;
   await removeEntry(found.staging, tombstone);
-  await tidyBackups(
-    own.folder,
-    found.staging,
-    names.filter(({ name }) => name !== tombstone),
-  );
+  const others = names.filter(({ name }) => name !== tombstone);
+  await tidyBackups(own.folder, found.staging, others);
   return true;
 }

@@ -16,11 +16,10 @@ export class RetryCommit extends Error {
 /** The commit did not land, because its base could not be given a second name. */
 export class CannotRetire extends Error {}
 
-export function conflict(path: string, why: string): PathlockError {
-  return new PathlockError('CONFLICT', `cannot update ${path}: ${why}`, {
-    hint: 'Make every program that writes it use pathlock, with the same database. This update was not applied.',
-    path,
-  });
+/** The reason is a conflict, should it keep happening. */
+export function retry(path: string, why: string): RetryCommit {
+  const hint = 'Make every program that writes it use pathlock, with the same database. This update was not applied.';
+  return new RetryCommit(new PathlockError('CONFLICT', `cannot update ${path}: ${why}`, { hint, path }));
 }
 
 /** It says enough about its attempt for the caller to find out later. */

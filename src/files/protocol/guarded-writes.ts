@@ -17,13 +17,8 @@ export async function noteGuardedWrite(database: Database, keys: Key[], write: G
   const text = `
     insert into pathlock.guarded_writes (lock_key, attempt, share_id, path, folder_inode)
     select unnest($1::bigint[]), $2, $3, $4, $5 on conflict do nothing`;
-  await database.query({ name: 'note guarded write', text }, [
-    keys.map(keyNumber),
-    write.id,
-    write.shareId,
-    write.path,
-    write.folderIno,
-  ]);
+  const { id, shareId, path, folderIno } = write;
+  await database.query({ name: 'note guarded write', text }, [keys.map(keyNumber), id, shareId, path, folderIno]);
 }
 
 const lookups = new WeakMap<Queryable, Batcher<Key[], GuardedWrite[]>>();

@@ -33,7 +33,7 @@ export async function create(staged: Staged): Promise<Tidy | void> {
 
 /** Renames the staged file into place, so that the target survives a failure or a crash at any step. */
 export async function replace(staged: Staged): Promise<Tidy | void> {
-  const { folder, staging, name, id, base, backups } = staged;
+  const { folder, staging, id, base, backups } = staged;
   if (folder.renameOverOpenFile === 'atomic' && !backups) return renameIntoPlace(staged);
   const keepsBackup = folder.renameOverOpenFile === 'hides' || backups !== undefined;
   if (keepsBackup) {
@@ -57,7 +57,7 @@ export async function replace(staged: Staged): Promise<Tidy | void> {
 
 /** Moves the target aside, from where an evictor would put it back. Removing the staged file then decides. */
 export async function remove(staged: Staged): Promise<Tidy> {
-  const { folder, staging, name, id, base, backups } = staged;
+  const { folder, staging, name, base, backups } = staged;
   const aside = await moveAside(staged);
   // A program that takes no lock may have replaced it since the last look.
   const taken = await aside.statLatest(name);

@@ -1,6 +1,7 @@
 import type { Database, Queryable } from '../../db/database.js';
 import { ignore } from '../../support/async.js';
 import { now } from '../../support/time.js';
+import type { CommitServices } from './types.js';
 
 // Writers note the folders in which they commit, so that an agent knows where to look for what a dead one has left. A
 // note that is lost only leaves that to the file's next user. This file owns the table `record_folders`.
@@ -16,23 +17,19 @@ const NOTE = {
 };
 
 export class RecordFolders {
-  readonly #locks: Queryable;
-  readonly #shareId: string;
-  readonly #leaseMs: number;
+  readonly #share: CommitServices & { locks: Queryable };
   #noted = { since: 0, folders: new Map<string, Promise<unknown>>() };
 
-  constructor(locks: Queryable, shareId: string, leaseMs: number) {
-    this.#locks = locks;
-    this.#shareId = shareId;
-    this.#leaseMs = leaseMs;
+  constructor(share: CommitServices & { locks: Queryable }) {
+    this.#share = share;
   }
 
   /** `folder` is share-relative. */
   note(folder: string): Promise<unknown> {
     if (now() - this.#noted.since > RENEW_MS) this.#noted = { since: now(), folders: new Map() };
-    const { folders } = this.#noted;
+    const [{ folders }, { locks, info, database }] = [this.#noted, this.#share];
     if (!folders.has(folder))
-      folders.set(folder, this.#locks.query(NOTE, [this.#shareId, folder, RENEW_MS + this.#leaseMs]).catch(ignore));
+      folders.set(folder, locks.query(NOTE, [info.id, folder, RENEW_MS + database.leaseMs]).catch(ignore));
     return folders.get(folder)!;
   }
 }

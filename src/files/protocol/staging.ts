@@ -31,11 +31,8 @@ export async function latestStaging(folder: Folder): Promise<ListedStaging | und
     try {
       using staging = await folder.latestSubfolder(STAGING_FOLDER);
       if (!staging) return undefined;
-      return {
-        listing: await staging.listLatest(),
-        staging: staging.retain(),
-        [Symbol.dispose]: () => staging.release(),
-      };
+      const listing = await staging.listLatest();
+      return { listing, staging: staging.retain(), [Symbol.dispose]: () => staging.release() };
     } catch (error) {
       // Another host has removed the folder that we had cached, and may have made a new one.
       if (!isErrno(error, ...GONE) || tries === LIST_TRIES) throw error;

@@ -35,12 +35,9 @@ export async function sweep(tree: ShareTree, place: string, staleMs: number): Pr
   const names = layout.parseNames(listing);
   const areStale = await together(names.map(({ name }) => isOlder(name, 'mtimeMs', staleMs)));
   const stale = names.filter((_, index) => areStale[index]);
+  const namesWith = (tag: string): layout.StagingName[] => names.filter(({ id }) => layout.fileTagOf(id) === tag);
   for (const tag of new Set(stale.map(({ id }) => layout.fileTagOf(id))))
-    await tidyBackups(
-      folder,
-      staging,
-      names.filter(({ id }) => layout.fileTagOf(id) === tag),
-    );
+    await tidyBackups(folder, staging, namesWith(tag));
   const detached: string[] = [];
   for (const { id, name, suffix } of stale) {
     if (suffix === layout.PARTIAL && layout.isRecord(id)) await removeEntry(staging, name);

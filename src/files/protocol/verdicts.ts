@@ -5,25 +5,19 @@ import type { FinalVerdict } from './evict.js';
 
 const KEPT_FOR = `interval '30 days'`;
 
-/** A verdict is kept for as long as an intent still asks about it. */
-const pruneSql = (table: string): string => `
-  with pruned as (
-    delete from pathlock.${table} where at < now() - ${KEPT_FOR} and attempt not in (table pathlock.intended_attempts))`;
-
 export async function recordVerdict(
   database: Database,
   id: string,
   verdict: Exclude<FinalVerdict, 'gone'>,
 ): Promise<void> {
-  await (verdict === 'published'
-    ? database.query(
-        `${pruneSql('publications')} insert into pathlock.publications values ($1) on conflict do nothing`,
-        [id],
-      )
-    : database.query(`${pruneSql('evictions')} insert into pathlock.evictions values ($1, $2) on conflict do nothing`, [
-        id,
-        verdict === 'linked',
-      ]));
+  const [table, places] = verdict === 'published' ? ['publications', '$1'] : ['evictions', '$1, $2'];
+  const values = verdict === 'published' ? [id] : [id, verdict === 'linked'];
+  // A verdict is kept for as long as an intent still asks about it.
+  const text = `
+    with pruned as (
+      delete from pathlock.${table} where at < now() - ${KEPT_FOR} and attempt not in (table pathlock.intended_attempts))
+    insert into pathlock.${table} values (${places}) on conflict do nothing`;
+  await database.query(text, values);
 }
 
 /** What an earlier evictor recorded. Ask only after `evict` has said `gone`: a record comes before the erasure. */
