@@ -1,6 +1,7 @@
 import { expect } from 'vitest';
 import { CLI } from '../support/child.js';
 import { pretend } from '../support/pretend.js';
+import { Proxy } from '../support/proxy.js';
 import { range, test } from '../support/world.js';
 
 // test/lab/conformance.js shows on real caches that a refresh works. These show which files get one.
@@ -26,6 +27,23 @@ test('a lock refreshes what each kind of change has written under it, and nothin
   expect(await refreshedBy(world, 'job')).toEqual(expect.arrayContaining(all));
   expect(await refreshedBy(world, '-s', 'job')).toEqual(expect.arrayContaining(all));
   expect(await refreshedBy(world, 'unrelated')).toEqual([]);
+});
+
+test("a dead writer's note costs a statement only to the next holder of that lock", async ({ world }) => {
+  const faults = [{ call: 'rename', path: '/n$', then: 'kill' }];
+  world.write('n', 'old');
+  await world.script(({ share }) => share.withLock('job', () => share.write('n', 'new')), { faults }).exited;
+  expect(await world.sql('table pathlock.guarded_writes')).toHaveLength(1);
+
+  const proxy = await Proxy.to(world.url);
+  let sent = '';
+  proxy.onRequest = (chunk) => (sent += chunk);
+  const share = await world.open({ database: proxy.url });
+  await share.update('other', () => 'new');
+  expect(sent).not.toMatch('list guarded');
+  await share.withLock('job', () => {});
+  expect(sent).toMatch('list guarded writes');
+  await share.close().finally(() => proxy.close());
 });
 
 test('a named lock finds the share that was written in', async ({ world }) => {

@@ -1,6 +1,5 @@
 import type { Database, Queryable } from '../../db/database.js';
 import { type Key, keyNumber } from '../../share/key.js';
-import { Batcher } from '../../support/batcher.js';
 
 // A write under the lock on another path, as when `n.lock` guards `n`, is noted under that lock's key before the lock is
 // confirmed. Whoever gets the lock next reads the note, and evicts the write. This file owns the table `guarded_writes`.
@@ -21,22 +20,11 @@ export async function noteGuardedWrite(database: Database, keys: Key[], write: G
   await database.query({ name: 'note guarded write', text }, [keys.map(keyNumber), id, shareId, path, folderIno]);
 }
 
-const lookups = new WeakMap<Queryable, Batcher<Key[], GuardedWrite[]>>();
-
-/** While there are any, every grant of a lock asks this, so the calls of one tick share a statement. */
 export function listGuardedWrites(locks: Queryable, keys: Key[]): Promise<GuardedWrite[]> {
   const text = `
-    select lock_key::text as key, attempt as id, share_id as "shareId", path, folder_inode as "folderIno"
+    select attempt as id, share_id as "shareId", path, folder_inode as "folderIno"
     from pathlock.guarded_writes where lock_key = any($1)`;
-  const lookUp = async (requests: Key[][]): Promise<GuardedWrite[][]> => {
-    const numbers = requests.map((asked) => asked.map((key) => String(keyNumber(key))));
-    const rows = await locks.query<GuardedWrite & { key: string }>({ name: 'list guarded writes', text }, [
-      numbers.flat(),
-    ]);
-    return numbers.map((asked) => rows.filter(({ key }) => asked.includes(key)));
-  };
-  if (!lookups.has(locks)) lookups.set(locks, new Batcher(lookUp, { overlaps: true }));
-  return lookups.get(locks)!.add(keys);
+  return locks.query({ name: 'list guarded writes', text }, [keys.map(keyNumber)]);
 }
 
 /** A note that a crash of the server brings back only costs an eviction, so this does not wait for the disk. */
