@@ -360,14 +360,9 @@ test('contending writers all succeed, readers see whole and fresh files, and not
   await Promise.all([a, b, a, b].map(work));
   assert.deepEqual([violationsIn(check(history, stored)), failuresIn(history)], [{}, []]);
   // CIFS cannot remove a folder until its deferred closes are done, so the last of it goes with a later update.
-  await until(
-    'it is tidy',
-    async () => (
-      await sleep(1500),
-      listed(folder).length === 1 || void (await a.update(`${folder}/f`, () => undefined))
-    ),
-    30_000,
-  );
+  // Each update keeps the staging folder for up to ten more seconds, so the next one must not come before that.
+  const isTidy = () => until('it is swept', () => listed(folder).length === 1, 15_000).catch(() => false);
+  await until('it is tidy', async () => (await isTidy()) || void (await a.update(`${folder}/f`, () => undefined)));
 });
 
 // A race between a rename and a listing leaves a GlusterFS server in this state. A rename behind its back does too.
