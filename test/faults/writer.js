@@ -2,6 +2,7 @@
 import { hash, randomUUID } from 'node:crypto';
 import fs from 'node:fs';
 import pg from 'pg';
+import system from '../../dist/files/fs/system.cjs';
 import { observeAppend, observeAppendToAll, observeRead } from '../support/checker.js';
 
 const { name, root, url, library, history, lease } = JSON.parse(process.argv[2]);
@@ -24,7 +25,8 @@ function plainShare() {
         .catch(refused);
       const temporary = `${root}/${file}.${randomUUID()}`;
       await fs.promises.writeFile(temporary, change(await read(file)), { flush: true });
-      fs.renameSync(temporary, `${root}/${file}`);
+      // Faults are injected at pathlock's `Fs`, so this call has to go through it.
+      await system.blocking.rename(temporary, `${root}/${file}`);
     } finally {
       await client.query('select pg_advisory_unlock_all()').then(
         () => client.release(),
