@@ -99,15 +99,16 @@ describe('writers with no lock lose and double nothing in any schedule', () => {
     { mechanism: 'backups', count: 2, ...NFS, format: 2 },
     { mechanism: 'the link before evicting', count: 2, ...QUICK },
     { mechanism: 'the roll forward', count: 2, ...QUICK },
-    { mechanism: 'the mark of a roll forward', count: 3, ...QUICK, lineBytes: 300, likely: 263 },
-    { mechanism: 'writing only when alone', count: 3, ...QUICK, likely: 160 },
-    { mechanism: 'rolling only quick attempts forward', count: 3, ...QUICK, harm: 'doubled', likely: 50 },
+    { mechanism: 'the mark of a roll forward', count: 3, ...QUICK, lineBytes: 300, likely: 732 },
+    { mechanism: 'writing only when alone', count: 3, ...QUICK, likely: 92 },
+    // Its writer takes the attempt for evicted, and either repeats it or reports a failure.
+    { mechanism: 'rolling only quick attempts forward', count: 3, ...QUICK, harm: /doubled|ghosts/, likely: 31 },
   ])('control: the checker catches writers without $mechanism', async ({ mechanism, ...options }, { world }) => {
-    const { harm = 'lost', likely = 0, ...hosts } = { ...options, ...without(world, mechanism) };
+    const { harm = /lost/, likely = 0, ...hosts } = { ...options, ...without(world, mechanism) };
     // Trying the likely seed first only saves time. A change to the engine's calls moves the harm to another.
     const seeds = [...new Set([likely, ...range(CONTROL_SCHEDULES)])];
     const { violations } = await exploreLockless(world, seeds, hosts);
-    expect(violations, 'violations').toHaveProperty(harm);
+    expect(Object.keys(violations).join(), 'violations').toMatch(harm);
   });
 });
 

@@ -7,8 +7,8 @@ const IN_PROTOCOL = {
   // It has no new content yet, so it writes the version that it has read.
   'writing only when alone': [
     'update.js',
-    /if \(names\.length !== 1 \|\| names\[0\]\.name !== id\)\s*return (undefined|void 0);/,
-    'if (names.length !== 1 || names[0].name !== id) return await file.write(base.bytes);',
+    /(?=if \(names\.length !== 1)/,
+    'if (names.length !== 1 && base) return await own.file.write(base.bytes);',
   ],
   'rolling only quick attempts forward': [
     'evict.js',
