@@ -8,6 +8,7 @@ import { now, pause } from '../../support/time.js';
 import type { Content } from '../content.js';
 import { pathOf } from '../fs/folder.js';
 import { StagedWriter } from '../staged-writer.js';
+import { assertStaged } from './backups.js';
 import { cleanUp, discard, type Doubt, hasLanded } from './doubt.js';
 import { CannotRetire, OutcomeUnknown, placeOf, retry, RetryCommit } from './errors.js';
 import { type EndedAttempt, receiptName } from './evict.js';
@@ -157,6 +158,8 @@ export class Commit {
   async confirmUnchanged({ sync }: { sync: boolean }): Promise<void> {
     // A quick attempt has yet to prove that it has read the latest version.
     if (this.staged.quick && !(await isAsRead(this.#services.tree, this.staged))) throw this.#changed();
+    // If this attempt has been evicted, the absence may be that of its successor's rename.
+    if (!this.base) await assertStaged(this.staged.staging, this.staged.id);
     if (sync && this.base) await syncFile(this.staged, this.base.stat.size);
     await this.#confirmEnclosingLocks({ willWrite: false });
   }
