@@ -2,12 +2,11 @@ import { constants } from 'node:fs';
 import { isRegular } from '../../share/file-stat.js';
 import { foldName } from '../../share/key.js';
 import { together } from '../../support/async.js';
-import { allowing, isErrno, READ_ONLY } from '../../support/errno.js';
+import { allowing, isErrno, READ_ONLY, succeeds } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
 import { now, pause } from '../../support/time.js';
 import { CachingFolder } from './caching.js';
 import { type Entry, flagsFor, pathOf } from './folder.js';
-import { mountAt } from './mounts.js';
 import { OpenFile } from './open-file.js';
 import { O_PATH, READING } from './open-folder.js';
 
@@ -109,13 +108,11 @@ export class CifsFolder extends CachingFolder {
    * for a second after its close. Which handle it takes depends on its version.
    */
   async #openPastKeptHandles(name: string, flags: number): Promise<OpenFile | undefined> {
-    // Today's Linux takes any handle of the inode that has the same access mode, O_SYNC and O_DIRECT. Without the server's
-    // inode numbers, a new version has the inode of the old one. An open for neither reading nor writing always goes to
-    // the server, which refuses it if the client's lease is for a file that has lost the name.
-    if (!mountAt(this.path, await this.fs.readMounts())?.options.includes('serverino'))
-      await (
-        await allowing([...READ_ONLY, 'EBUSY', 'EISDIR'], this.openIfThere(name, READING | NEITHER))
-      )?.closeQuietly();
+    // Today's Linux takes any handle of the inode that has the same access mode, O_SYNC and O_DIRECT. An open for neither
+    // reading nor writing always goes to the server, which refuses it if the client's lease is for a file that has lost
+    // the name. A user who may not make that open lists the folder instead, which shows the client a new inode number.
+    const asking = this.openIfThere(name, READING | NEITHER).then((file) => file?.closeQuietly());
+    if (!(await succeeds([...READ_ONLY, 'EBUSY', 'EISDIR'], asking))) await this.refresh();
     // Earlier ones take only their latest handle for the path, so a handle that differs is made the latest. They all count
     // O_SYNC as a difference.
     await using decoy = await this.openIfThere(name, flags | constants.O_SYNC);
