@@ -153,6 +153,7 @@ export class Agent {
       id,
       name,
       fingerprint: context.rule.fingerprint,
+      settingsFingerprint: context.rule.settingsFingerprint,
     }));
     // A rule whose share is down here is still reported, so that other rules do not remove files that it has yet to see.
     const resting = this.#rules.filter(

@@ -29,7 +29,7 @@ export interface AgentReport {
   shareFormat?: number;
   stopped?: true;
   shares: ShareReport[];
-  rules: { id: number; name: string; fingerprint: string }[];
+  rules: { id: number; name: string; fingerprint: string; settingsFingerprint?: string }[];
   /** The names of the rules in its config whose shares it has yet to find. */
   unplaced?: string[];
   /** Some of the jobs that it is running. The first release does not say, and can neither pause nor cancel. */
@@ -83,13 +83,15 @@ export async function listAgents(database: Queryable): Promise<AgentRecord[]> {
 
 /** The rules that live agents define in more than one way, each with the hosts of every variant. */
 export function findDisagreements(agents: AgentRecord[]): { id: number; name: string; hosts: string[][] }[] {
+  const reported = agents.filter(isLive).flatMap((agent) => agent.rules.map((rule) => ({ ...rule, agent })));
+  // An earlier release does not report the other settings, so beside it nobody's count.
+  const withoutSettings = new Set(reported.flatMap((rule) => (rule.settingsFingerprint ? [] : rule.id)));
   const variants = new Map<number, { id: number; name: string; hosts: Map<string, string[]> }>();
-  for (const { host, pid, rules } of agents.filter(isLive)) {
-    for (const { id, name, fingerprint } of rules) {
-      const rule = variants.get(id) ?? { id, name, hosts: new Map<string, string[]>() };
-      rule.hosts.set(fingerprint, [...(rule.hosts.get(fingerprint) ?? []), describeAgent({ host, pid })]);
-      variants.set(id, rule);
-    }
+  for (const { id, name, fingerprint, settingsFingerprint, agent } of reported) {
+    const rule = variants.get(id) ?? { id, name, hosts: new Map<string, string[]>() };
+    const variant = withoutSettings.has(id) ? fingerprint : fingerprint + settingsFingerprint!;
+    rule.hosts.set(variant, [...(rule.hosts.get(variant) ?? []), describeAgent(agent)]);
+    variants.set(id, rule);
   }
   return [...variants.values()]
     .filter(({ hosts }) => hosts.size > 1)

@@ -7,6 +7,7 @@ import { type Selection, Selector } from '../config/selection.js';
 import type { OpenShare } from '../files/open-share.js';
 import { childOf, relativeTo } from '../share/paths.js';
 import { hasCode, PathlockError } from '../support/errors.js';
+import { resultSettingsOf } from './result-settings.js';
 
 /** What other hosts, and `pathlock why`, need to know of a rule. No command goes into the database. */
 export interface PublicRule extends Selection {
@@ -25,6 +26,8 @@ export class Rule {
   readonly dir: string;
   /** Differs between hosts that disagree about what the rule does. */
   readonly fingerprint: string;
+  /** The same for its other settings. It is apart because hosts of an earlier release must still agree with this one. */
+  readonly settingsFingerprint: string;
   /** Each place's template, share-relative. */
   readonly #places: Map<string, string>;
 
@@ -67,6 +70,7 @@ export class Rule {
         ...(config.timezone ? [config.timezone] : []),
       ]),
     ).slice(0, 16);
+    this.settingsFingerprint = hash('sha256', JSON.stringify(resultSettingsOf(config))).slice(0, 16);
   }
 
   static async resolve(config: RuleConfig, share: Pick<OpenShare, 'tree' | 'info'>): Promise<Rule> {
@@ -103,6 +107,11 @@ export class Rule {
   /** The share-relative path that one of the config's places stands for. */
   place(template: string, values: Placeholders): string {
     return plainRelative(fill(this.#places.get(template) ?? template, values));
+  }
+
+  /** The part of that path which is the same for every file. */
+  fixedPartOf(template: string): string {
+    return splitTemplate(`/${this.#places.get(template)}`).fixed.slice(1);
   }
 }
 

@@ -129,11 +129,12 @@ test('a share that is only busy is not reported as hung', async ({ world }) => {
   );
 });
 
-test('hosts that disagree about a rule are reported', async ({ world }) => {
-  await world.agent(world.config({ update: ['sort'] }, {}, 'a.yaml'));
-  await (
-    await world.agent(world.config({ update: ['sort', '-r'] }, {}, 'b.yaml'))
-  ).prints('hosts disagree about rule rule0');
+test.for([
+  ['command', { update: ['sort'] }, { update: ['sort', '-r'] }],
+  ['format', ...['csv', 'lines'].map((format) => ({ mergeInto: 'all', format, onSuccess: 'delete' }))],
+])("hosts that disagree about a rule's %s are reported", async ([, one, other], { world }) => {
+  await world.agent(world.config(one, {}, 'a.yaml'));
+  await (await world.agent(world.config(other, {}, 'b.yaml'))).prints('hosts disagree about rule rule0');
   expect((await status(world)).warnings).toEqual([expect.stringContaining('disagree')]);
 });
 
