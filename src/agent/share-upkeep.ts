@@ -71,9 +71,14 @@ export class ShareUpkeep {
         log.write(isTakenByRule ? 'info' : 'warn', 'file.returned', message, { path });
       },
       left: (path) =>
-        log.write('warn', 'file.changed_late', 'it was changed after it had been merged, and is not merged again', {
-          path,
-        }),
+        log.write(
+          'warn',
+          'file.changed_late',
+          'it was changed or moved after it had been handled, and is not handled again',
+          {
+            path,
+          },
+        ),
       failed: (path, error) =>
         log.write('warn', 'file.unchecked', `cannot check it for late writes: ${explain(error)}`, { path }),
     };

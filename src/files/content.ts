@@ -88,6 +88,14 @@ export class Content {
     return this.slice(Math.max(this.stat.size - length, 0), this.stat.size);
   }
 
+  async equals(other: Content): Promise<boolean> {
+    if (this.stat.size !== other.stat.size) return false;
+    let position = 0;
+    for await (const chunk of this.chunks())
+      if (!chunk.equals(await other.slice(position, (position += chunk.length)))) return false;
+    return true;
+  }
+
   /** Chunks that the caller may keep. */
   async *copies(position = 0): AsyncGenerator<Buffer, void, void> {
     for await (const chunk of this.chunks(position)) yield Buffer.from(chunk);

@@ -131,7 +131,9 @@ async function commitAll(share: OpenShare, held: HeldLocks, commits: Commit[], m
   const onEach = <T>(step: (commit: Commit, member: Member) => Promise<T>): Promise<T[]> =>
     together(commits.map((each, at) => step(each, members[at]!).catch((error) => Promise.reject(each.explain(error)))));
   await onEach((commit) => commit.prepare());
-  await onEach(async ({ staged }, { effect }) => effect === 'keep' || refuseUnfinishable(tree, staged));
+  await onEach(async ({ staged }, member) => {
+    if (member.effect !== 'keep') member.pointerCtimeMs = (await refuseUnfinishable(tree, staged)).ctimeMs;
+  });
   if ((await onEach(({ staged }) => isAsRead(tree, staged))).includes(false))
     throw retry(pathOf(first.staged), 'a program that takes no lock keeps changing or moving one of the files');
   if (held.lost) throw new RetryCommit(held.lost);
@@ -148,11 +150,17 @@ async function commitAll(share: OpenShare, held: HeldLocks, commits: Commit[], m
 
 async function finishAll(share: OpenShare, members: Member[]): Promise<void> {
   const finishing = finishPlan(share, { first: members[0]!, members }, { isOwn: true });
-  const [cause] = await finishing.then((failures) => failures.values()).catch((error: unknown) => [error]);
-  if (cause === undefined) return;
+  const { failures, keptApart } = await finishing.catch((error: unknown) => Promise.reject(unfinished(error)));
+  if (failures.size > 0) throw unfinished([...failures.values()][0]);
+  if (keptApart.length === 0) return;
+  const message = `the change is committed, but a program that takes no lock has changed a file since, whose new content is in ${keptApart.join(' and ')}`;
+  throw new PathlockError('OUTCOME_UNKNOWN', message, { hint: 'Do not repeat it. Merge the two versions by hand.' });
+}
+
+function unfinished(cause: unknown): PathlockError {
   const message = `the change is committed, but not all of its files have it yet: ${messageOf(cause)}`;
   const hint = 'Do not repeat it. Once the cause is mended, an agent or the next use of those files finishes it.';
-  throw new PathlockError('OUTCOME_UNKNOWN', message, { hint, cause });
+  return new PathlockError('OUTCOME_UNKNOWN', message, { hint, cause });
 }
 
 function cannotWrite(path: string): (error: unknown) => Promise<never> {

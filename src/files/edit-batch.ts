@@ -77,7 +77,13 @@ async function applyEdits(commit: Commit, held: HeldLocks, taken: PendingEdit[],
       if (change.kind === 'append') content.append(change.bytes);
       else if (change.kind === 'replace') content.replace(change.bytes);
       else if (change.kind === 'extend')
-        content.append(await change.apply(await content.lastByte(), (length) => content.start(length)));
+        content.append(
+          await change.apply(
+            await content.lastByte(),
+            (length) => content.start(length),
+            () => content.size,
+          ),
+        );
       else {
         if (change.maxBytes && base) refuseOverSize(pathOf(staged), base.stat.size, change.maxBytes);
         if (!content.isLoaded) await content.load();

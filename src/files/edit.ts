@@ -27,7 +27,10 @@ export interface RewriteContext {
 export type Change =
   | { kind: 'append'; bytes: Uint8Array }
   /** Appends what `apply` gives. It gets the content's last byte, or `undefined` if there is none. */
-  | { kind: 'extend'; apply: (lastByte: number | undefined, start: StartReader) => Uint8Array | Promise<Uint8Array> }
+  | {
+      kind: 'extend';
+      apply: (lastByte: number | undefined, start: StartReader, size: () => number) => Uint8Array | Promise<Uint8Array>;
+    }
   | { kind: 'replace'; bytes: Uint8Array }
   /** Gives the new content, or `undefined` to leave it. It must not modify `current`. */
   | {

@@ -22,6 +22,10 @@ export class PendingContent {
     return this.#extendsBase || this.#pieces.length > 0;
   }
 
+  get size(): number {
+    return this.#pieces.reduce((sum, { length }) => sum + length, this.#extendsBase ? this.#commit.base!.stat.size : 0);
+  }
+
   get isLoaded(): boolean {
     return !this.#extendsBase || this.#loadedBase !== undefined;
   }

@@ -7,7 +7,7 @@ import type { Entry, Folder } from './fs/folder.js';
 import type { ShareTree } from './fs/tree.js';
 import { readAppend, wholeLength } from './protocol/append.js';
 import { COMMITTED, namesOf, purposeOf } from './protocol/layout.js';
-import { findPlan } from './protocol/members.js';
+import { findPlan, isOnBase, isToBeRemoved } from './protocol/members.js';
 import { latestStaging } from './protocol/staging.js';
 import { openLatest, type OpenResult } from './read.js';
 
@@ -61,7 +61,7 @@ export async function openWhole(
   return { kind: 'keeps changing' };
 }
 
-/** A committed member is the file's content, even before it has been put in place. */
+/** A committed member is the file's content, even before it has been put in place. Gives nothing if the file itself is. */
 async function openPlanned(
   tree: ShareTree,
   { folder, name }: Entry,
@@ -71,7 +71,9 @@ async function openPlanned(
   const plan = await findPlan(tree, folder, staging, id);
   const member = plan?.members.find((each) => each.id === id && splitPath(each.relative)[1] === name);
   if (!member || member.effect === 'keep') return undefined;
-  if (member.effect === 'remove') return { kind: 'absent' };
+  const target = await folder.lookUp(name);
+  if (member.effect === 'remove') return isToBeRemoved(member, target) ? { kind: 'absent' } : undefined;
+  if (!(await isOnBase(member, staging, target))) return undefined;
   const content = await Content.open({ folder: staging, name: id });
   if (!content) throw vanished(id);
   return { kind: 'file', content };
@@ -88,5 +90,5 @@ async function lengthWith(
   await using file = record?.name === name ? await folder.openLatest(name) : undefined;
   const stat = await file?.stat();
   if (stat && stat.exactIno !== inode) throw vanished(name);
-  return stat && isRegular(stat) ? await wholeLength(staging, record!, file!) : undefined;
+  return stat && isRegular(stat) ? await wholeLength(staging, record!, { folder, file: file!, stat }) : undefined;
 }

@@ -1,5 +1,7 @@
 import type { HeldLocks } from '../locks/held-locks.js';
 import type { LockManager } from '../locks/lock-manager.js';
+import type { LiveStat } from '../share/file-stat.js';
+import { hashKey } from '../share/key.js';
 import { splitPath } from '../share/paths.js';
 import { atEndOfTick, ignore, onAbort } from '../support/async.js';
 import { fileError } from '../support/errno.js';
@@ -7,7 +9,7 @@ import { hasCode } from '../support/errors.js';
 import { now, pause } from '../support/time.js';
 import { Commit } from './protocol/commit.js';
 import type { CommitRequest, CommitServices } from './protocol/types.js';
-import { RetryCommit } from './protocol/errors.js';
+import { retry, RetryCommit } from './protocol/errors.js';
 import type { RecordFolders } from './protocol/record-folders.js';
 import { type Change, isBlind, purposeFor } from './edit.js';
 import { IntentsRefused, type PendingEdit, runBatch } from './edit-batch.js';
@@ -28,6 +30,7 @@ const IN_MEMORY: Partial<Record<Change['kind'], CommitRequest['inMemory']>> = {
   replace: 'blind',
 };
 const MAX_RETRIES = 10;
+const INODE_WAIT_MS = 1000;
 const OUTAGE_RETRY_MS = 50;
 
 /** The edits that wait for one file in this process, and the batches that apply them. */
@@ -64,6 +67,7 @@ export class FileWriteQueue {
     const started = now();
     let held: HeldLocks | undefined;
     let commit: Commit | undefined;
+    let inodeLock: HeldLocks | undefined;
     let taken: PendingEdit[] | undefined;
     let failure: { error: unknown } | undefined;
     try {
@@ -91,6 +95,8 @@ export class FileWriteQueue {
       });
       if (typeof staged === 'string') return staged;
       commit = staged;
+      if (commit.purpose === 'append' && commit.base!.stat.nlink > 1)
+        inodeLock = await this.#lockInode(commit.base!.stat);
       if (commit.purpose !== 'append' && guardsPaths) preparing ??= prepareGuarded();
       await preparing?.catch((error: unknown) => Promise.reject(held?.lost ? new RetryCommit(held.lost) : error));
       if (noting) await noting;
@@ -99,6 +105,7 @@ export class FileWriteQueue {
       failure = { error: commit ? commit.explain(error) : fileError('WRITE_FAILED', 'write', real, error) };
     } finally {
       await commit?.close();
+      if (inodeLock) await inodeLock.release();
       if (held) this.#services.sweeper.usedFor(splitPath(request.relative)[0], now() - started);
       if (held) await release(held);
     }
@@ -133,6 +140,15 @@ export class FileWriteQueue {
     } finally {
       this.#allGaveUp = undefined;
     }
+  }
+
+  /** Each name of a file has its own lock, so appends in place through two of them need one more to take turns. */
+  #lockInode({ exactIno }: LiveStat): Promise<HeldLocks> {
+    const [{ locks, info }, path] = [this.#services, this.#file.real];
+    const target = { key: hashKey(`pathlock:inode:${info.id}:${exactIno}`), path };
+    return locks.acquire([target], { outer: [], timeout: INODE_WAIT_MS, heldFor: 'change' }).catch((error: unknown) => {
+      throw hasCode(error, 'TIMEOUT') ? retry(path, 'it is being appended to under another of its names') : error;
+    });
   }
 
   /** This has to come before the staging, which refreshes this host's view. */

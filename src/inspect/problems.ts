@@ -3,6 +3,7 @@ import type { PeriodicJob } from '../locks/period.js';
 import { absentRuleIds, alsoTakes } from '../rules/absent-rules.js';
 import { waitingIn } from '../rules/backlog.js';
 import { listHeld } from '../rules/history/across-rules.js';
+import { listUndeletable } from '../rules/late-writes/retired-files.js';
 import { listBlockingTurns } from '../rules/order/turns.js';
 import {
   type AgentRecord,
@@ -23,6 +24,7 @@ export const USUAL_MAX_WAIT_MS = 900_000;
 /** The worst first. From `paused` on they are worth knowing, but work goes on as it was meant to. */
 const KINDS = [
   ...['share', 'no agent', 'blocked', 'overdue', 'failures', 'old backlog', 'absent rule', 'disagreement'],
+  'undeletable',
   ...['paused', 'slow job', 'missing agent', 'periodic job'],
 ] as const;
 
@@ -51,7 +53,11 @@ interface Facts {
 export async function findProblems(database: Database, facts: Facts): Promise<Problem[]> {
   const { agents, known, rules, jobs, queues, periodicJobs, maxWaitMs } = facts;
   const byId = new Map(known.map((rule) => [rule.id, rule]));
-  const [blocked, held] = await Promise.all([ofBlockedGroups(database, rules), ofAbsentRules(database, byId, agents)]);
+  const ofFiles = await Promise.all([
+    ofBlockedGroups(database, rules),
+    ofAbsentRules(database, byId, agents),
+    ofUndeletable(database, rules),
+  ]);
   const found: Found[] = [
     ...ofAgents(agents),
     ...rules.flatMap((rule) =>
@@ -60,8 +66,7 @@ export async function findProblems(database: Database, facts: Facts): Promise<Pr
     ...queues.flatMap((stats) => ofQueue(stats, maxWaitMs).map((problem) => ({ ...problem, queue: stats.queue }))),
     ...periodicJobs.filter(({ lastRunFailed }) => lastRunFailed).map(ofFailedPeriodicJob),
     ...jobs.filter(({ ageMs }) => ageMs > maxWaitMs).map(ofSlowJob),
-    ...blocked,
-    ...held,
+    ...ofFiles.flat(),
   ];
   return found
     .sort((a, b) => KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind))
@@ -161,6 +166,21 @@ async function ofBlockedGroups(database: Database, rules: RuleStatus[]): Promise
       kind: 'blocked',
       text: `rule ${name} is blocked by the ${isFailed ? 'failed' : 'incomplete'} ${file}, with ${plural(behind, 'file')} behind it`,
       cure: isFailed ? 'Mend that file, retry it or dismiss it.' : 'Have its upload finished, or delete it.',
+      ruleId,
+    };
+  });
+}
+
+async function ofUndeletable(database: Database, rules: RuleStatus[]): Promise<Found[]> {
+  return (await listUndeletable(database)).flatMap(({ ruleId, count, place, failure }) => {
+    const rule = rules.find(({ id }) => id === ruleId);
+    if (!rule) return [];
+    const path = childOf(rule.folder, relativeTo(rule.watch === '.' ? '' : rule.watch, place) ?? place);
+    const text = `rule ${rule.name} cannot get rid of ${plural(count, 'retired file')}, such as ${path}: ${failure}`;
+    return {
+      kind: 'undeletable',
+      text,
+      cure: "Give the agent's user the right to delete them, or delete them.",
       ruleId,
     };
   });

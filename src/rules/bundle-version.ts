@@ -6,10 +6,15 @@ import { statAtPath } from '../files/lookups.js';
 import type { OpenShare } from '../files/open-share.js';
 import { isSameContent, isSameFile } from '../share/file-stat.js';
 import { childOf, splitPath } from '../share/paths.js';
+import type { Holes } from './holes.js';
 import { Superseded } from './jobs.js';
-import { Digest, Version } from './version.js';
+import { Digest, type EarlierVersion, type Outline, Version } from './version.js';
 
 const READ_AT_ONCE = 16;
+/** Only in this many of a bundle's files, the last that were written, is a late write told from an edit. */
+const NEWEST_FILES = 64;
+
+type BundleFile = Bundle['files'][number];
 
 /** Opens what a rule takes at a path: a file, or with `unit: folder` a bundle. */
 export function openDelivery(
@@ -18,35 +23,35 @@ export function openDelivery(
   relative: string,
   { isLocked = false } = {},
 ): Promise<Version | undefined> {
-  if (selector.takesFolders) return BundleVersion.find(share, selector, relative);
+  if (selector.takesFolders) return BundleVersion.find(share, relative, selector);
   return Version.open(share, relative, { markerName: selector.markerFor(splitPath(relative)[1]), isLocked });
 }
 
 /** A folder as one delivery. Its version is the names and the content of all its files. */
-class BundleVersion extends Version {
+export class BundleVersion extends Version {
   override readonly fault: string | undefined;
   readonly #share: OpenShare;
-  readonly #selector: Selector;
   readonly #bundle: Bundle;
   readonly #awaited: string | undefined;
+  readonly #holes = new Map<string, Holes | undefined>();
   #digest: string | undefined;
 
   constructor(
     share: OpenShare,
-    selector: Selector,
+    selector: Selector | undefined,
     relative: string,
     { bundle, folder }: { bundle: Bundle; folder: Folder },
   ) {
-    const { marker, awaited } = selector.readinessOf(bundle.files);
+    const { marker, awaited } = selector?.readinessOf(bundle.files) ?? {};
     super(share, relative, { content: new Content(relative, bundle.stat), folder, companion: marker });
     this.fault = bundle.fault;
     this.#share = share;
-    this.#selector = selector;
     this.#bundle = bundle;
     this.#awaited = awaited;
   }
 
-  static async find(share: OpenShare, selector: Selector, relative: string): Promise<BundleVersion | undefined> {
+  /** Without a selector, it counts as ready. */
+  static async find(share: OpenShare, relative: string, selector?: Selector): Promise<BundleVersion | undefined> {
     using place = await share.tree.place(relative);
     const { folder, name } = place;
     const bundle = folder && (await readBundle({ folder, name }, { isFresh: true }));
@@ -57,19 +62,35 @@ class BundleVersion extends Version {
     return this.#awaited;
   }
 
+  override get outline(): Outline {
+    const newest = this.#bundle.files.toSorted((a, b) => b.stat.ctimeMs - a.stat.ctimeMs).slice(0, NEWEST_FILES);
+    return {
+      newest: newest.map(({ relative, stat }) => ({ relative, size: stat.size, holes: this.#holes.get(relative) })),
+    };
+  }
+
   override async digest(): Promise<string> {
-    if (this.#digest) return this.#digest;
-    const digest = new Digest();
-    const { files } = this.#bundle;
-    for (let start = 0; start < files.length; start += READ_AT_ONCE)
-      for (const line of await Promise.all(files.slice(start, start + READ_AT_ONCE).map((file) => this.#lineFor(file))))
-        digest.add(Buffer.from(line));
-    digest.add(Buffer.from(this.fault ?? ''));
-    return (this.#digest = digest.value);
+    return (this.#digest ??= await this.#digestOf(this.#bundle.files, async (file, { relative, stat }) => {
+      if (!isSameContent(stat, file.content.stat)) throw new Superseded();
+      const digest = await file.digest();
+      this.#holes.set(relative, file.outline?.holes);
+      return digest;
+    }));
+  }
+
+  /** New files alone do not count: they are as likely to be from a later step, or from a file manager. */
+  override async continues({ digest, stat: earlier, outline }: EarlierVersion): Promise<boolean> {
+    const newest = new Map(outline?.newest?.map((file) => [file.relative, file]));
+    const isUntouched = ({ stat }: BundleFile): boolean => stat.ctimeMs <= earlier.ctimeMs;
+    const known = this.#bundle.files.filter((file) => newest.has(file.relative) || isUntouched(file));
+    if (known.every(isUntouched)) return false;
+    const asItWas = (file: Version, { relative, stat }: BundleFile): Promise<string> =>
+      file.digestAsItWas((newest.get(relative) ?? stat).size, newest.get(relative)?.holes);
+    return (await this.#digestOf(known, asItWas)) === digest;
   }
 
   override async successor(): Promise<string | undefined> {
-    const current = await BundleVersion.find(this.#share, this.#selector, this.relative);
+    const current = await BundleVersion.find(this.#share, this.relative);
     try {
       if (!current || isSameContent(this.content.stat, current.content.stat)) return undefined;
       return (await current.digest()) === this.#digest ? undefined : await current.digest();
@@ -83,10 +104,17 @@ class BundleVersion extends Version {
     if (!isThere || (await this.successor())) throw new Superseded();
   }
 
-  async #lineFor({ relative, stat }: Bundle['files'][number]): Promise<string> {
-    const file = await Version.open(this.#share, childOf(this.relative, relative));
-    const digest = await file?.digestAndClose();
-    if (!file || !isSameContent(stat, file.content.stat)) throw new Superseded();
-    return `${relative}\0${digest}\0`;
+  async #digestOf(files: BundleFile[], ofOne: (file: Version, listed: BundleFile) => Promise<string>): Promise<string> {
+    const lineFor = async (listed: BundleFile): Promise<string> => {
+      const file = await Version.open(this.#share, childOf(this.relative, listed.relative));
+      if (!file) throw new Superseded();
+      return `${listed.relative}\0${await ofOne(file, listed).finally(() => file.close())}\0`;
+    };
+    const digest = new Digest();
+    for (let start = 0; start < files.length; start += READ_AT_ONCE)
+      for (const line of await Promise.all(files.slice(start, start + READ_AT_ONCE).map(lineFor)))
+        digest.add(Buffer.from(line));
+    digest.add(Buffer.from(this.fault ?? ''));
+    return digest.value;
   }
 }

@@ -5,12 +5,9 @@ import { alertOfFailedJob } from './chores/chores.js';
 import { reportingTrouble } from './classify-error.js';
 import type { RuleContext } from './context.js';
 import { runFileJob } from './file-job.js';
-import type { RuleMessage } from './jobs.js';
+import { type RuleMessage, SPARE_ATTEMPTS } from './jobs.js';
 import { runLineJob } from './order/line-job.js';
 import { bringBack } from './set-aside.js';
-
-/** Attempts beyond a rule's own, for crashes of agents and for trouble in moving a finished file. */
-export const SPARE_ATTEMPTS = 5;
 
 /** The handler of a rule's queue. */
 export async function dispatch(context: RuleContext, job: Job<RuleMessage>): Promise<void> {

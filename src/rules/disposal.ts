@@ -8,6 +8,7 @@ import {
   detach,
   detachReadyMarker,
   type ArchivedPaths,
+  type Destination,
   type Detachment,
 } from '../files/protocol/detach.js';
 import { findFolder } from '../files/protocol/find-folder.js';
@@ -20,7 +21,7 @@ import { tidyLater } from './chores/tidy.js';
 import type { RuleContext } from './context.js';
 import { type HistoryEntry, noteDeparture } from './history/entry.js';
 import type { Intent } from './history/row.js';
-import { plainRelative } from './rule.js';
+import { plainRelative, type Rule } from './rule.js';
 import { noteSetAside } from './set-aside.js';
 import type { Version } from './version.js';
 
@@ -44,12 +45,9 @@ export async function intendDisposal(
   // A bundle's marker is inside it.
   const isBundle = rule.selector.takesFolders;
   const markerName = isBundle ? undefined : rule.selector.markerFor(name);
-  const folder =
-    disposal.kind === 'move'
-      ? plainRelative(`${rule.place(disposal.folder, values)}/${values.reldir ?? ''}`)
-      : undefined;
+  const to = disposal.kind === 'move' ? archiveFor(rule, disposal.folder, values) : {};
   share.sweeper.usedFor(origin);
-  await prepareDetach(share.tree, { id, folder: version.folder, to: { folder }, isBundle });
+  await prepareDetach(share.tree, { id, folder: version.folder, to, isBundle });
   return {
     kind: 'take',
     id,
@@ -57,12 +55,24 @@ export async function intendDisposal(
     folderIno: version.folder.stat.exactIno,
     signature: version.signature,
     marker: markerName === undefined ? undefined : version.marker && { name: markerName, facts: version.marker },
-    folder,
+    ...to,
     memories: await context.overlapping.snapshot(entry),
-    lateWritesMs: rule.config.lateWritesMs,
+    lateWritesMs: version.isProvedComplete ? 0 : rule.config.lateWritesMs,
+    outline: version.outline,
     wasLinked: version.content.stat.nlink > 1,
     note: error === null ? undefined : `${error}\n`,
   };
+}
+
+/** The archive stands for the watched folder, and has its subfolders. A folder for a date is made like its parent. */
+function archiveFor(rule: Rule, template: string, values: Placeholders): Destination {
+  const [top, { watch }] = [rule.place(template, values), rule.published];
+  const names = plainRelative(values.reldir ?? '')
+    .split('/')
+    .filter(Boolean);
+  const below = names.map((_, depth) => names.slice(0, depth + 1).join('/'));
+  const mirrors = below.map((each): [string, string] => [childOf(top, each), childOf(watch, each)]);
+  return { folder: mirrors.at(-1)?.[0] ?? top, mirrors: [[rule.fixedPartOf(template), watch], ...mirrors] };
 }
 
 /** Carries out an intent that this job has just recorded. Resolves to whether the file was removed. */
@@ -134,7 +144,7 @@ async function noteWhereItWent(
   { folder, name }: Detachment,
   archived: ArchivedPaths,
 ): Promise<string | null> {
-  const { id, facts: stat, memories } = intent;
+  const { id, facts: stat, memories, outline } = intent;
   // After a crash, only its likely place may be known.
   const archivedAs = archived.file ?? (intent.folder === undefined ? undefined : childOf(intent.folder, name));
   const note = intent.note === undefined ? undefined : (archived.note ?? `${archivedAs}.error`);
@@ -144,7 +154,7 @@ async function noteWhereItWent(
   const path = childOf(relativeTo(context.share.info.root, folder.path)!, name);
   const place = archived.retired.isHidden ? hiddenPlace(path, id) : archivedAs!;
   // An intent that asks for this has the rule's own memory first.
-  const handled = { stat, digest: memories![0]!.digest!, wasLinked: intent.wasLinked ?? false, memories };
+  const handled = { stat, digest: memories![0]!.digest!, outline, wasLinked: intent.wasLinked ?? false, memories };
   const file = {
     folderIno: folder.stat.exactIno,
     place,

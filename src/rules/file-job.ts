@@ -4,6 +4,7 @@ import type { HeldLocks } from '../locks/held-locks.js';
 import { type Job, Postpone } from '../queue/job.js';
 import { settlingMs } from '../share/file-stat.js';
 import { childOf, relativeTo } from '../share/paths.js';
+import { ignore } from '../support/async.js';
 import { fileError, isErrno } from '../support/errno.js';
 import { hasCode, messageOf } from '../support/errors.js';
 import { act, type ActionResult } from './actions/act.js';
@@ -19,7 +20,7 @@ import { readTrace } from './history/queries.js';
 import { jobIdOf } from './history/row.js';
 import { resolveIntent } from './intents.js';
 import { withinTotal, withJobLock } from './job-lock.js';
-import { AttemptFailed, type FileMessage, Superseded, WAITING } from './jobs.js';
+import { AttemptFailed, type FileMessage, SPARE_ATTEMPTS, Superseded, WAITING } from './jobs.js';
 import { recallEarlierVisit } from './late-writes/put-back.js';
 import { findDisagreements, listAgents } from './presence.js';
 import { Invocation } from './program.js';
@@ -134,7 +135,7 @@ class FileJob {
       return turns
         .enter([[entry.path, version.signature, rule.config.stableForMs]], { again: true })
         .then(() => 'changed');
-    } else if (!(await this.#attempt(version, digest))) {
+    } else if (!(await this.#attempt(version, digest, hasTurn))) {
       return this.#lookAgain();
     }
     const result = entry.row.outcome === 'failed' ? 'failed' : 'done';
@@ -142,22 +143,30 @@ class FileJob {
   }
 
   /** Resolves to whether the version's outcome is on record, and it is still the one at the path. */
-  async #attempt(version: Version, digest: string): Promise<boolean> {
+  async #attempt(version: Version, digest: string, hasTurn: boolean): Promise<boolean> {
     const entry = this.#entry;
     const reruns = await awaitRerun(entry, digest);
     const { failures } = entry.row;
     const attempt = Math.max(this.#job.attempt, failures?.digest === digest ? failures.count + 1 : 1);
     const job = { jobId: (entry.jobId = jobIdOf(entry.row, digest)), attempt, cancelled: this.#cancelled };
     const invocation = new Invocation(this.#context, this.#held, this.#valuesOf(version), job, version);
-    return invocation.reporting(this.#file, () => this.#act(version, digest, invocation, reruns));
+    const act = (): Promise<boolean> =>
+      invocation.reporting(this.#file, () => this.#act(version, digest, invocation, reruns));
+    if (!hasTurn) return act();
+    // The queue counts the attempts that a crash has ended, but a file with a turn has no job of its own there.
+    const started = { digest, count: attempt };
+    await entry.save({ failures: started });
+    return act().finally(() => entry.row.failures === started && entry.save({ failures }).catch(ignore));
   }
 
   async #act(version: Version, digest: string, invocation: Invocation, reruns: number): Promise<boolean> {
     const context = this.#context;
     const entry = this.#entry;
     const values = this.#valuesOf(version);
-    if (version.fault) {
-      const { failure } = invocation.reportFailure(this.#file, new Error(version.fault), { isFinal: true });
+    const keepsCrashing = invocation.attempt > context.rule.config.retry.attempts + SPARE_ATTEMPTS;
+    const fault = keepsCrashing ? 'its agent has died or frozen during too many attempts at it' : version.fault;
+    if (fault) {
+      const { failure } = invocation.reportFailure(this.#file, new Error(fault), { isFinal: true });
       return this.#fail(digest, failure, version).then(() => true);
     }
     let result: ActionResult;
@@ -179,6 +188,10 @@ class FileJob {
     }
     invocation.reportSuccess(this.#file, result.effect);
     if (!result.isRecorded) await entry.succeed(result.digest, result.merged);
+    if (result.flaw) {
+      context.report({ kind: 'failed', path: this.#file, attempt: invocation.attempt, error: result.flaw });
+      await this.#fail(digest, result.flaw, version);
+    }
     // A rewritten file is another one to the filesystem, and gets its own job, which finds it done.
     this.#isRewritten = result.digest !== digest;
     if (this.#isRewritten) return false;

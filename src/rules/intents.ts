@@ -18,12 +18,12 @@ export async function resolveIntent(
   if (intent.kind === 'take') return resumeDisposal(context, entry, intent).then(() => false);
 
   const { share, rule, report } = context;
-  const { digest, bytes, target } = intent;
+  const { digest, bytes, ending, target } = intent;
   const path = childOf(share.info.root, entry.path);
   const outcome = await share.recovery.outcomeOf(intent);
   share.sweeper.usedFor(splitPath(target)[0]);
   if (outcome === 'landed' || (outcome === 'unknown' && target === entry.path && (await digestNow()) === digest)) {
-    await entry.succeed(digest, bytes === undefined ? undefined : { bytes, target });
+    await entry.succeed(digest, bytes === undefined ? undefined : { bytes, target, ending });
     const to = childOf(share.info.root, target);
     report({ kind: 'succeeded', path, durationMs: 0, did: 'an attempt that was cut short had written', to });
     return true;

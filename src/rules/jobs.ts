@@ -26,6 +26,9 @@ export interface BringBackMessage {
   force?: boolean;
 }
 
+/** Attempts beyond a rule's own, for crashes of agents and for trouble in moving a finished file. */
+export const SPARE_ATTEMPTS = 5;
+
 /** How the reason starts when a job waits for something that may take long. It is logged, and `--once` does not wait. */
 export const WAITING = 'waiting until';
 

@@ -5,6 +5,7 @@ import { statAtPath } from '../files/lookups.js';
 import type { OpenShare } from '../files/open-share.js';
 import { openLatest } from '../files/read.js';
 import { deliverySignature, type FileStat, isSameFile, isUnchanged } from '../share/file-stat.js';
+import { HoleFinder, type Holes, withHoles } from './holes.js';
 import { Superseded } from './jobs.js';
 
 /** A version is known by the SHA-256 of its content. */
@@ -29,7 +30,7 @@ export class Digest {
 /** `write` gets each chunk on the way. */
 export async function digestOf(
   chunks: AsyncIterable<Uint8Array>,
-  write?: (chunk: Uint8Array) => Promise<void>,
+  write?: (chunk: Uint8Array) => Promise<void> | void,
 ): Promise<string> {
   const digest = new Digest();
   for await (const chunk of chunks) {
@@ -41,6 +42,20 @@ export async function digestOf(
 
 export async function startsWith(content: Content, start: { digest: string; bytes: number }): Promise<boolean> {
   return start.bytes <= content.stat.size && (await digestOf(content.chunks(0, start.bytes))) === start.digest;
+}
+
+/** Where a version can still be written to without a change to what it has. This is a format. */
+export interface Outline {
+  holes?: Holes | undefined;
+  /** For a bundle: the files that were written last. */
+  newest?: { relative: string; size: number; holes?: Holes | undefined }[];
+}
+
+/** A version that a rule has had. */
+export interface EarlierVersion {
+  digest: string;
+  stat: FileStat;
+  outline?: Outline | undefined;
 }
 
 /** A watched file as its job found it, with its folder held open. The caller closes it. */
@@ -55,6 +70,7 @@ export class Version {
   readonly #markerName: string | undefined;
   readonly #share: OpenShare;
   #digest: string | undefined;
+  #holes: Holes | undefined;
   #isClosed = false;
 
   protected constructor(
@@ -103,11 +119,35 @@ export class Version {
     return deliverySignature(this.content.stat, this.marker);
   }
 
+  /** A marker that is older than its file, or of the same tick, may have been copied first. */
+  get isProvedComplete(): boolean {
+    const [{ stat }, { marker }] = [this.content, this];
+    return marker !== undefined && marker.ctimeMs > stat.ctimeMs && marker.mtimeMs >= stat.mtimeMs;
+  }
+
+  /** Known once the digest has been taken. */
+  get outline(): Outline | undefined {
+    return this.#holes && { holes: this.#holes };
+  }
+
   async digest(): Promise<string> {
-    if (this.content.bytes) return (this.#digest ??= Digest.of(this.content.bytes));
-    const digest = await digestOf(this.content.chunks());
-    await this.assertCurrent();
+    const { bytes } = this.content;
+    if (bytes && this.#digest) return this.#digest;
+    const finder = new HoleFinder();
+    if (bytes) finder.add(bytes);
+    const digest = bytes ? Digest.of(bytes) : await digestOf(this.content.chunks(), finder.add);
+    if (!bytes) await this.assertCurrent();
+    this.#holes = finder.holes;
     return (this.#digest = digest);
+  }
+
+  /** Whether it differs from an earlier version only as an upload that has gone on would: at its end, or in its holes. */
+  async continues({ digest, stat, outline }: EarlierVersion): Promise<boolean> {
+    return (await this.digestAsItWas(stat.size, outline?.holes)) === digest;
+  }
+
+  digestAsItWas(size: number, holes?: Holes): Promise<string> {
+    return digestOf(withHoles(this.content.chunks(0, size), holes));
   }
 
   async digestAndClose(): Promise<string> {

@@ -116,9 +116,12 @@ export function isSameInode(before: FileStat, after: FileStat): boolean {
   return before.exactIno && after.exactIno ? before.exactIno === after.exactIno : before.ino === after.ino;
 }
 
-/** What is left of `windowMs` after a file's last write. `serverNowMs` is a fresh ctime, since our clock may be off. */
-export function windowLeftMs({ mtimeMs }: FileStat, serverNowMs: number, windowMs: number): number {
-  return Math.max(windowMs - Math.max(serverNowMs - mtimeMs, 0), 0);
+/**
+ * What is left of `windowMs` after a file's last change. An uploader may set an old mtime before it has finished, but
+ * cannot set a ctime. `serverNowMs` is a fresh ctime too, since our clock may be off.
+ */
+export function windowLeftMs({ mtimeMs, ctimeMs }: FileStat, serverNowMs: number, windowMs: number): number {
+  return Math.max(windowMs - Math.max(serverNowMs - Math.max(mtimeMs, ctimeMs), 0), 0);
 }
 
 /** A signature without the file's ctime, which a chmod or a new link changes too. */

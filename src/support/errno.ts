@@ -94,7 +94,9 @@ export function fileError(code: ErrorCode, verb: string, path: string, cause: un
   return new PathlockError(code, `cannot ${verb} ${path}: ${reason} (${name})`, { hint, path, cause });
 }
 
-/** The error that a call would give for a name that has gone. */
-export function vanished(name: string): Error {
-  return Object.assign(new Error(`${name} has gone or changed`), { errno: -2, code: 'ENOENT' });
+/** The error that a call would have given. */
+export function systemError(code: keyof typeof constants.errno, message: string): Error {
+  return Object.assign(new Error(message), { errno: -constants.errno[code], code });
 }
+
+export const vanished = (name: string): Error => systemError('ENOENT', `${name} has gone or changed`);

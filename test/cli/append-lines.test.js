@@ -124,17 +124,19 @@ describe('it outlasts', () => {
 
   test.runIf(isRoot).for([
     ['before a commit', 0],
-    ['between a commit and its write', 24 << 10],
+    ['between a commit and its write', 4096],
   ])('a disk that fills up %s, in bounded memory', async ([, freeBytes], { world }) => {
     world.mkdir('small');
     world.mount(world.path('small'), '-t', 'tmpfs', '-o', 'size=128m', 'small');
-    world.write('small/log', 'old\n');
+    // The log fills its block, so the one that is free takes the append's record and nothing more.
+    const old = 'old\n'.repeat(1024);
+    world.write('small/log', old);
     world.write('small/filler', Buffer.alloc((128 << 20) - 4096 - freeBytes));
     const input = range(3_000_000).join(' some text\n');
     const writer = start(world, { args: ['small/log'] });
-    writer.process.stdin.write(input.slice(0, 16_000));
+    writer.process.stdin.write(input.slice(0, 3000));
     await writer.prints(freeBytes ? /cannot tell whether.*ENOSPC/ : /cannot write.*ENOSPC/);
-    writer.process.stdin.end(input.slice(16_000));
+    writer.process.stdin.end(input.slice(3000));
     const bytesRead = () => Number(/rchar: (\d+)/.exec(fs.readFileSync(`/proc/${writer.pid}/io`, 'latin1'))[1]);
     await until('its buffer is full', () => bytesRead() > 8 << 20);
     expect(writer.process.stdin.writableLength, 'what the feeder still holds').toBeGreaterThan(0);
@@ -142,7 +144,7 @@ describe('it outlasts', () => {
     await until('half is there', () => fs.statSync(world.path('small/log')).size > 1 << 20);
     expect(memoryOf(writer.pid)).toBeLessThan(200);
     expect(await writer.exited, writer.stderr).toBe(0);
-    expect(world.read('small/log') === `old\n${input}\n`).toBe(true);
+    expect(world.read('small/log') === `${old}${input}\n`).toBe(true);
   });
 });
 

@@ -60,11 +60,88 @@ test('the record is on disk before the file is touched, and the file before the 
   expect(world.read('other')).toBe('old\n');
 });
 
-test('a file with a hard link is copied, so that the other name keeps its content', async ({ world }) => {
-  fs.linkSync(world.write('log', 'old\n'), world.path('backup'));
+test('a log that a snapshot has linked is still appended to in place', async ({ world }) => {
+  const service = fs.openSync(world.write('log', 'old\n'), 'a');
+  world.defer(() => fs.closeSync(service));
+  fs.linkSync(world.path('log'), world.path('snapshot'));
   await (await world.open()).append('log', 'new\n');
-  expect(world.read('log')).toBe('old\nnew\n');
-  expect(world.read('backup')).toBe('old\n');
+  fs.writeSync(service, 'service\n');
+  expect(world.lines('log')).toEqual(['old', 'new', 'service']);
+});
+
+test('a link that another user could have planted does not lead an append to its file', async ({ world }) => {
+  world.mkdir('open');
+  fs.chmodSync(world.path('open'), 0o777);
+  fs.linkSync(world.write('private/file', 'old\n'), world.path('open/log'));
+  await (await world.open()).append('open/log', 'new\n');
+  expect([world.read('private/file'), world.read('open/log')]).toEqual(['old\n', 'old\nnew\n']);
+});
+
+test('appends through two names of one file take turns', async ({ world }) => {
+  fs.linkSync(world.write('log', ''), world.path('alias'));
+  const faults = [{ call: 'write', path: '/log$', then: 'stop' }];
+  const first = world.start(['append', 'log'], { input: 'one\n', faults, env: { PATHLOCK_LEASE: '60s' } });
+  await first.stopped();
+  const second = world.start(['append', 'alias'], { input: 'two\n' });
+  await Promise.race([world.waiters(1), second.exited]);
+  expect([await first.kill('SIGCONT'), await second.exited]).toEqual([0, 0]);
+  expect(world.lines('log')).toEqual(['one', 'two']);
+});
+
+test.for([
+  ['renamed', 0, () => {}],
+  ['renamed and deleted', 79, fs.rmSync],
+])('an append to a log that is %s just before its write exits with %i', async ([, status, then], { world }) => {
+  world.write('log', '');
+  const writer = world.start(['append', 'log'], {
+    input: 'line\n',
+    faults: [{ call: 'write', path: '/log$', then: 'stop' }],
+  });
+  await writer.stopped();
+  fs.renameSync(world.path('log'), world.path('log.1'));
+  world.write('log', '');
+  then(world.path('log.1'));
+  expect(await writer.kill('SIGCONT')).toBe(status);
+  expect([world.read('log'), world.read('log.1')]).toEqual(['', status === 0 ? 'line\n' : undefined]);
+});
+
+test.runIf(isRoot)('an append that would fill the volume halfway is refused whole', async ({ world }) => {
+  world.mkdir('small');
+  world.mount(world.path('small'), '-t', 'tmpfs', '-o', 'size=1m', 'tmpfs');
+  world.write('small/log', 'old\n');
+  const { status, stderr } = await world.cli(['append', 'small/log'], { input: 'line\n'.repeat(130_000) });
+  expect([status, stderr]).toEqual([74, expect.stringContaining('Free some space')]);
+  expect([world.read('small/log'), world.list('small')]).toEqual(['old\n', ['log']]);
+});
+
+describe('a merge whose agent has died is not made a second time', () => {
+  const RULE = { mergeInto: 'log', onSuccess: 'delete' };
+  const expectDoubt = async (world) => {
+    await world.once(world.config(RULE));
+    expect((await world.cli(['failed'])).stdout).toContain('cannot tell whether it was merged');
+    expect(world.read('in/f')).toBe('a\nb\nc\nd\n');
+  };
+  const dieMerging = async (world, fault) => {
+    world.write('log', '');
+    world.write('in/f', 'a\nb\nc\nd\n');
+    expect((await world.once(world.config(RULE), { faults: [fault] })).status).toBe('SIGKILL');
+  };
+
+  test('if another program has appended after its first half', async ({ world }) => {
+    await dieMerging(world, { ...HALFWAY, then: 'kill' });
+    fs.appendFileSync(world.path('log'), 'service\n');
+    await expectDoubt(world);
+    expect(world.lines('log')).toEqual(['a', 'b', 'service']);
+  });
+
+  test('into the next log, if the one that has it was rotated to another folder', async ({ world }) => {
+    await dieMerging(world, { call: 'write', path: '/log$', then: 'killAfter' });
+    world.mkdir('old');
+    fs.renameSync(world.path('log'), world.path('old/log'));
+    world.write('log', '');
+    await expectDoubt(world);
+    expect([world.read('old/log'), world.read('log')]).toEqual(['a\nb\nc\nd\n', '']);
+  });
 });
 
 describe('half an append of a writer that has died', () => {

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { describe, expect } from 'vitest';
 import { isRoot } from '../support/cluster.js';
@@ -111,6 +112,41 @@ describe('when a writer dies', () => {
     expect(contents(world, ['moved/f', 'b/f', 'a/f'])).toEqual(['old\nnew\n', 'old\nnew\n', undefined]);
   });
 
+  /** Puts the folders back as a backup has them, with the same times and other inodes. */
+  const restore = (world, backup) =>
+    execFileSync('sh', ['-c', `rm -r a b && cp -a ${backup}/a ${backup}/b .`], { cwd: world.path() });
+  const backUp = (world, backup) =>
+    execFileSync('sh', ['-c', `mkdir -p ${backup} && cp -a a b ${backup}`], { cwd: world.path() });
+
+  test('after its commit, a restored copy of that moment is finished too', async ({ world }) => {
+    await dieCommitting(world, 'killAfter');
+    backUp(world, 'backup');
+    restore(world, 'backup');
+    await world.cli(['lock', 'a/f', 'true']);
+    expect(contents(world)).toEqual(['old\nnew\n', 'old\nnew\n']);
+    expect(world.list().filter((name) => /recovered|stage\//.test(name) && !name.startsWith('backup'))).toEqual([]);
+  });
+
+  test('after its commit, a plan that a mirror has kept does not undo later updates', async ({ world }) => {
+    await dieCommitting(world, 'killAfter');
+    backUp(world, 'mirror');
+    const share = await world.open();
+    await share.updateAll(PAIR, () => ['NEW\n', 'latest\n']);
+    backUp(world, 'mirror');
+    restore(world, 'mirror');
+    expect([await share.read('a/f'), await share.read('b/f')]).toEqual(['NEW\n', 'latest\n']);
+    await world.cli(['lock', 'a/f', 'true']);
+    expect(contents(world)).toEqual(['NEW\n', 'latest\n']);
+    expect(world.read('a/f.recovered~')).toBe('old\nnew\n');
+  });
+
+  test('after its commit, a file whose time alone has changed is still finished', async ({ world }) => {
+    await dieCommitting(world, 'killAfter');
+    fs.utimesSync(world.path('b/f'), 1, 1);
+    await world.cli(['lock', 'a/f', 'true']);
+    expect(contents(world)).toEqual(['old\nnew\n', 'old\nnew\n']);
+  });
+
   test.runIf(isRoot)('before its commit, another user cannot commit in its name', async ({ world }) => {
     await dieCommitting(world, 'kill');
     const pending = world.path(leftovers(world).find((name) => name.endsWith('.pending')));
@@ -144,6 +180,21 @@ describe('update --also', () => {
 });
 
 describe('mv and rm', () => {
+  test('a move whose target another program writes just after its commit keeps both, and says so', async ({
+    world,
+  }) => {
+    world.write('a/f', 'moved');
+    world.mkdir('b');
+    const mover = world.start(['mv', 'a/f', 'b/f'], {
+      faults: [{ call: 'rename', path: 'committed$', then: 'stopAfter' }],
+    });
+    await mover.stopped();
+    world.write('b/f', 'foreign');
+    expect(await mover.kill('SIGCONT')).toBe(79);
+    expect(mover.stderr).toContain('b/f.recovered~');
+    expect(contents(world, ['a/f', 'b/f', 'b/f.recovered~'])).toEqual([undefined, 'foreign', 'moved']);
+  });
+
   test('a move keeps the file itself, and takes the place of another', async ({ world }) => {
     const { ino } = fs.statSync(world.write('a/f', 'moved'));
     world.write('b/f', 'old');

@@ -356,3 +356,15 @@ test('retry does not put a marker beside a newer upload', async ({ world }) => {
   expect((await world.once(config)).stderr).toContain('another file is at');
   expect([world.list('in'), world.read('failed/f')]).toEqual([['f'], 'first']);
 });
+
+test('a folder that is made in an archive is no more open than the one that its file came from', async ({ world }) => {
+  const modes = { in: 0o751, 'in/private': 0o700, 'in/private/below': 0o755, 'in/team': 0o750, 'in/open': 0o777 };
+  for (const [folder, mode] of Object.entries(modes)) {
+    world.write(`${folder}/f`, '');
+    fs.chmodSync(world.path(folder), mode);
+  }
+  fs.chmodSync(world.path(), 0o755);
+  await world.settled(world.config({ run: ['true'], onSuccess: { moveTo: 'done' } }));
+  const made = Object.keys(modes).map((folder) => fs.statSync(world.path(folder.replace('in', 'done'))).mode & 0o777);
+  expect(made).toEqual([0o751, 0o700, 0o700, 0o750, 0o751]);
+});

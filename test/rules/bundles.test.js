@@ -1,5 +1,7 @@
 import fs from 'node:fs';
 import { expect } from 'vitest';
+import { CLI } from '../support/child.js';
+import { isRoot } from '../support/cluster.js';
 import { test, until } from '../support/world.js';
 
 const listing = (world, more) => world.recorder('$(basename "$1"): $(cd "$1" && find . -type f | sort | xargs)', more);
@@ -73,6 +75,41 @@ test('a deleted folder is kept for late writes, and comes back after one', async
   fs.closeSync(descriptor);
   await until('nothing is left', () => fs.readdirSync(world.path('in')).length === 0);
   expect(world.runs()).toEqual(['sub/b', 'sub/b and more']);
+});
+
+test.for([
+  ['comes back after a late write', (descriptor) => fs.writeSync(descriptor, ' and more'), ['sub/b and more']],
+  ['stays after an edit', (_, world) => world.write('done/x/sub/b', 'corrected'), []],
+  ['stays if a later step adds a file', (_, world) => world.write('done/x/imported', ''), []],
+])('an archived folder %s', async ([, change, later], { world }) => {
+  const config = bundles(world, { run: world.recorder('$(cat "$1/sub/b")'), onSuccess: { moveTo: 'done' } });
+  deliver(world, 'x');
+  world.write('done/x.doomed/f', 'another delivery');
+  const descriptor = fs.openSync(world.path('in/x/sub/b'), 'a');
+  world.defer(() => fs.closeSync(descriptor));
+  await world.settled(config);
+  change(descriptor, world);
+  expect((await world.once(config)).stderr).toContain(later.length > 0 ? 'is back' : 'is not handled again');
+  await world.settled(config);
+  expect(world.runs()).toEqual(['sub/b', ...later]);
+  expect([world.read('done/x/a'), world.read('done/x.doomed/f')]).toEqual(['a', 'another delivery']);
+});
+
+test.runIf(isRoot).for([
+  ['its agent owns is deleted', 0],
+  ['another user owns is named by status', 5002],
+])('a folder with a read-only subfolder that %s', async ([, owner], { world }) => {
+  deliver(world, 'x');
+  fs.chownSync(world.path('in/x/sub'), owner, owner);
+  fs.chmodSync(world.path('in/x/sub'), 0o555);
+  const ready = { marker: 'manifest.json', stableFor: '20ms', lateWrites: '1ms' };
+  const config = bundles(world, { run: ['true'], ready, onSuccess: 'delete' });
+  const agent = ['setpriv', '--bounding-set=-dac_override,-fowner', CLI, 'agent', '--config', config, '--once'];
+  for (let pass = 0; pass < 2; pass++) await world.spawn(agent).exited;
+  const { status, stdout } = await world.cli(['status', '--check']);
+  if (owner === 0) expect([status, fs.readdirSync(world.path('in'))]).toEqual([0, []]);
+  else
+    expect([status, stdout]).toEqual([1, expect.stringMatching(/cannot get rid of .*in\/.pathlock-retired.*EACCES/)]);
 });
 
 test('a failed folder is set aside and retried as a whole', async ({ world }) => {

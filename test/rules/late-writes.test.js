@@ -1,5 +1,7 @@
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { expect } from 'vitest';
+import { isRoot } from '../support/cluster.js';
 import { test, until } from '../support/world.js';
 
 /** Starts an upload that keeps its file open, and gives the function that writes more to it. */
@@ -154,27 +156,63 @@ test('a late write goes through an update and then a merge, which takes each rec
   expect(world.lines('ledger'), 'with another delivery').toEqual(['EARLY', 'LATE', 'EARLY']);
 });
 
-test('a file that was given its full size first is handled again once it is filled', async ({ world }) => {
-  const config = world.config({ run: ['cat', '{path}'], output: 'out/{name}', onSuccess: { moveTo: 'done' } });
-  const descriptor = fs.openSync(world.write('in/f', Buffer.alloc(4)), 'r+');
-  world.defer(() => fs.closeSync(descriptor));
+test.for([
+  ['at its end', 'start', 0],
+  ['in its middle', 'start', 300_000],
+])(
+  'a file that was given its full size first is handled again once it is filled %s',
+  async ([, start, after], { world }) => {
+    const config = world.config({ run: ['cat', '{path}'], output: 'out/{name}', onSuccess: { moveTo: 'done' } });
+    const [hole, end] = [after > 0 ? 2 << 20 : 4, 'e'.repeat(after)];
+    const descriptor = fs.openSync(world.write('in/f', start + '\0'.repeat(hole) + end), 'r+');
+    world.defer(() => fs.closeSync(descriptor));
+    await world.settled(config);
+    fs.writeSync(descriptor, 'x'.repeat(hole), start.length);
+    await world.settled(config);
+    expect(world.read('out/f') === start + 'x'.repeat(hole) + end).toBe(true);
+    expect(world.list('done')).toEqual(['f']);
+  },
+);
+
+const MARKED = { mergeInto: 'ledger', ready: { stableFor: '20ms', marker: '{name}.ok' } };
+
+test.for([
+  ['archived', { moveTo: 'done' }, ['f', 'f.ok']],
+  ['deleted', 'delete', []],
+])(
+  'a file whose marker came first, and that was %s, comes back with it each time',
+  async ([, onSuccess, done], { world }) => {
+    const config = world.config({ ...MARKED, onSuccess });
+    world.mkdir('done');
+    world.write('in/f.ok', '');
+    const write = upload(world, 'in/f', 'early\n');
+    await world.settled(config);
+    for (const line of ['late\n', 'later\n']) {
+      write(line);
+      await world.settled(config);
+    }
+    expect(world.lines('ledger')).toEqual(['early', 'late', 'later']);
+    expect(world.list('done')).toEqual(done);
+  },
+);
+
+test('a file that its marker has proved complete is not retired', async ({ world }) => {
+  const config = world.config({ ...MARKED, onSuccess: 'delete' });
+  world.write('in/f', 'whole\n');
   await world.settled(config);
-  fs.writeSync(descriptor, 'full');
+  world.write('in/f.ok', '');
   await world.settled(config);
-  expect(world.read('out/f')).toBe('full');
-  expect(world.list('done')).toEqual(['f']);
+  expect([world.read('ledger'), fs.readdirSync(world.path('in'))]).toEqual(['whole\n', []]);
 });
 
-test('a file that comes back takes its marker along, and leaves no second one', async ({ world }) => {
-  const ready = { stableFor: '20ms', marker: '{name}.ok' };
-  const config = world.config({ mergeInto: 'ledger', onSuccess: { moveTo: 'done' }, ready });
+test('an upload that has set an old mtime is watched all the same', async ({ world }) => {
+  const config = world.config({ mergeInto: 'ledger', onSuccess: 'delete' });
   const write = upload(world, 'in/f', 'early\n');
-  world.write('in/f.ok', '');
+  fs.utimesSync(world.path('in/f'), 1, 1);
   await world.settled(config);
   write('late\n');
   await world.settled(config);
   expect(world.lines('ledger')).toEqual(['early', 'late']);
-  expect(world.list('done')).toEqual(['f', 'f.ok']);
 });
 
 const PICKY = {
@@ -219,13 +257,44 @@ test('a work file that is delivered by hard links gives each of its contents onc
   expect(world.runs()).toEqual(['mon mon', 'tue tue']);
 });
 
-test('a merged file that is edited in its archive is not merged again', async ({ world }) => {
-  const config = world.config({ mergeInto: 'ledger', onSuccess: { moveTo: 'done' } });
-  world.write('in/f', 'a\r\n');
+test.for([
+  ['edited', 'echo ORDER > done/f', ['done/f']],
+  ['shredded', 'shred -u done/f', []],
+  ['moved and edited', 'mv done/f checked && echo ORDER > checked', ['checked']],
+  ['moved and added to', 'mv done/f checked && echo note >> checked', ['checked']],
+])('a file that someone has %s in its archive is not handled again', async ([, script, left], { world }) => {
+  const config = world.config({ run: world.recorder(), onSuccess: { moveTo: 'done' } });
+  world.write('in/f', 'order');
   await world.settled(config);
-  world.write('done/f', 'a\nb\n');
-  const { stdout, stderr } = await world.once(config);
-  expect(stdout + stderr).toContain('not merged again');
-  expect(world.read('ledger')).toBe('a\r\n');
-  expect(world.read('done/f')).toBe('a\nb\n');
+  execFileSync('sh', ['-c', script], { cwd: world.path() });
+  expect((await world.once(config)).stderr).toContain('is not handled again');
+  await world.settled(config);
+  expect(world.runs()).toEqual(['f order']);
+  expect(world.list().filter((name) => !['in', 'done'].includes(name))).toEqual(left);
+  expect(retiredIn(world, 'in')).toEqual([]);
 });
+
+test('the rest of an upload that a later step has deleted from the archive is handled', async ({ world }) => {
+  const config = world.config({ mergeInto: 'ledger', onSuccess: { moveTo: 'done' } });
+  const write = upload(world, 'in/f', 'early\n');
+  await world.settled(config);
+  fs.rmSync(world.path('done/f'));
+  write('late\n');
+  await world.settled(config);
+  expect(world.lines('ledger')).toEqual(['early', 'late']);
+});
+
+test.runIf(isRoot)(
+  "any change counts if the archive has only a copy, since it must be its writer's",
+  async ({ world }) => {
+    world.mkdir('done');
+    world.mount(world.path('done'), '-t', 'tmpfs', 'tmpfs');
+    const config = world.config({ run: world.recorder(), onSuccess: { moveTo: 'done' } });
+    const descriptor = fs.openSync(world.write('in/f', '? body'), 'r+');
+    world.defer(() => fs.closeSync(descriptor));
+    await world.settled(config);
+    fs.writeSync(descriptor, '4');
+    await world.settled(config);
+    expect(world.runs()).toEqual(['f ? body', 'f 4 body']);
+  },
+);

@@ -31,6 +31,29 @@ test('the start of a line gives way to the whole line, even after other records'
   expect(world.lines('ledger')).toEqual(['other', 'first half']);
 });
 
+test('the start of a line is found after a rewrite, by the records before it', async ({ world }) => {
+  const records = 'record\n'.repeat(50);
+  await mergeGrowing(world, {}, [`${records}order 12`]);
+  await world.cli(['update', 'ledger', '--', 'sed', '-e', '1i title', '-e', '$a order 12']);
+  await mergeGrowing(world, {}, ['34\n']);
+  expect(world.read('ledger')).toBe(`title\n${records}order 12\norder 1234\n`);
+});
+
+test("another's line that equals the start of ours stays, and the file is named until it is retried", async ({
+  world,
+}) => {
+  await mergeGrowing(world, {}, ['order 12']);
+  await world.cli(['mv', 'ledger', 'ledger.1']);
+  await world.cli(['append', 'ledger'], { input: 'order 12\n' });
+  fs.appendFileSync(world.path('in/log'), '34\n');
+  await world.once(world.config(KEPT));
+  expect((await world.cli(['failed'])).stdout).toMatch(/in\/log[^]*paused within a line/);
+  await world.cli(['retry', 'in/log']);
+  await world.settled(world.config(KEPT));
+  expect((await world.cli(['failed'])).stdout).toContain('Nothing has failed');
+  expect(world.lines('ledger')).toEqual(['order 12', 'order 1234']);
+});
+
 test('a version that does not start with the merged one is merged whole', async ({ world }) => {
   await mergeGrowing(world, {}, ['monday\n']);
   world.write('in/log', 'tuesday\nwednesday\n');

@@ -145,3 +145,22 @@ test('deleting a file that waits for its next attempt lets its group go on', asy
   fs.rmSync(world.path('in/1bad'));
   await until('the next has run', () => world.runs().includes('2'));
 });
+
+test('a file that kills its agent each time is given up', async ({ world }) => {
+  const handler = `
+    import fs from 'node:fs';
+    export default ({ relpath, attempt }) => {
+      fs.appendFileSync(${JSON.stringify(world.path('../runs'))}, relpath + ' ' + attempt + '\\n');
+      if (relpath === 'poison') process.kill(process.pid, 'SIGKILL');
+    };`;
+  const run = { module: world.write('../handler.mjs', handler) };
+  const config = world.config({ order: { by: 'name', onFailure: 'skip' }, run, retry: { attempts: 1 } });
+  for (const name of ['poison', 'sound']) world.write(`in/${name}`, '');
+  const hasGoneOn = () => world.runs().includes('sound 1');
+  while (!hasGoneOn() && world.runs().length < 9) {
+    const agent = world.start(['agent', '--config', config]);
+    await until('it has died, or has gone on', () => !agent.isRunning || hasGoneOn());
+  }
+  expect(world.runs()).toEqual([...[1, 2, 3, 4, 5, 6].map((attempt) => `poison ${attempt}`), 'sound 1']);
+  expect((await world.cli(['failed'])).stdout).toContain('its agent has died');
+});

@@ -3,6 +3,8 @@ export const schema6 = `
 alter table pathlock.epoch add column stats_reset timestamptz;
 update pathlock.epoch set stats_reset = (select stats_reset from pg_stat_bgwriter);
 
+create index retired_files_undeletable on pathlock.retired_files (rule_id) where file ? 'failure';
+
 -- What has been written under the lock on another path. Each holder of that lock refreshes its view of these files.
 create table pathlock.guarded_paths (
   lock_key bigint not null,

@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
+import { constants } from 'node:fs';
 import { type FileStat, isFolder, isRegular, type LiveStat } from '../../share/file-stat.js';
 import { childOf } from '../../share/paths.js';
 import { isInSnapshot } from '../../share/snapshots.js';
-import { allowing, GONE } from '../../support/errno.js';
+import { allowing, GONE, MAY_NOT } from '../../support/errno.js';
 import type { Entry, Folder } from './folder.js';
 
 // A bundle is a folder that is one delivery. One stat stands for all of it, so that whatever tells a changed file by its
@@ -82,6 +83,13 @@ export async function statLike(earlier: FileStat, entry: Entry, known?: LiveStat
 export async function removeTree({ folder, name }: Entry): Promise<void> {
   using inner = await folder.subfolder(name);
   if (!inner) return await folder.unlinkIfThere(name);
+  // A folder from a CD, or from tar or rsync -a, may be closed to its own owner.
+  if ((inner.stat.mode & 0o700) !== 0o700) await allowing(MAY_NOT, openToOwner(inner));
   for (const each of await inner.list()) await removeTree({ folder: inner, name: each });
   await allowing(GONE, folder.fs.rmdir(folder.at(name)));
+}
+
+async function openToOwner(folder: Folder): Promise<void> {
+  await using itself = await folder.open('.', constants.O_RDONLY);
+  await folder.fs.fchmod(itself.descriptor, (folder.stat.mode & 0o7777) | 0o700);
 }

@@ -11,6 +11,7 @@ export class CachingFolder extends Folder {
   override readonly isLocal = false;
   override readonly allowsQuick: boolean = false;
   override readonly renameOverOpenFile: Folder['renameOverOpenFile'] = 'hides';
+  override readonly hasStableInodes: boolean = false;
   /** Whether a cached listing lasts until this host creates a name in the folder. */
   protected readonly keepsListings: boolean = true;
 

@@ -32,6 +32,8 @@ export class Folder extends OpenFolder {
   readonly writeThrough: number = 0;
   /** Whether `sync` covers only the file that it is given, and not the rest of the folder. */
   readonly syncsEachFile: boolean = false;
+  /** Whether a file keeps its inode number. Some clients make the numbers up, and make new ones when their cache is emptied. */
+  readonly hasStableInodes: boolean = true;
 
   /** Asks the server about an absolute path, or a name here, that this host has cached. False if it has not answered. */
   recheck?(nameOrPath: string): Promise<boolean>;

@@ -69,6 +69,7 @@ export class GlusterFolder extends FuseFolder {
   override readonly renameOverOpenFile = 'atomic';
   override readonly allowsQuick = false;
   override readonly syncsEachFile = true;
+  override readonly hasStableInodes = true;
   protected override readonly keepsListings = false;
 
   /**

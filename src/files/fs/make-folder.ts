@@ -3,7 +3,7 @@ import { hasSameRights, othersMayWrite } from '../../share/file-stat.js';
 import { ignore } from '../../support/async.js';
 import { allowing, MAY_NOT } from '../../support/errno.js';
 import { copyOwner } from './access.js';
-import { NFS4_ACL, POSIX_ACL, readAttributes } from './attributes.js';
+import { listAttributes, NFS4_ACL, POSIX_ACL, readAttributes } from './attributes.js';
 import type { Folder } from './folder.js';
 
 const { O_RDONLY, O_DIRECTORY, O_NOFOLLOW } = constants;
@@ -13,9 +13,13 @@ const [ACL_VERSION, HEADER_BYTES, ENTRY_BYTES, NO_ID] = [2, 4, 8, 0xffffffff];
 const [OWNER, NAMED_USER, GROUP, NAMED_GROUP, MASK, OTHER] = [0x01, 0x02, 0x04, 0x08, 0x10, 0x20];
 type AclEntry = [tag: number, id: number, permissions: number];
 
-/** Makes a folder that the same users may write in as in its parent, so that each of them can evict from it. */
-export async function makeFolderLikeParent(parent: Folder, name: string): Promise<void> {
-  const { fs, stat: wanted } = parent;
+/**
+ * Makes a folder that the same users may write in as in its parent, so that each of them can evict from it. Users who
+ * may not list or enter `limit` are left out.
+ */
+export async function makeFolderLikeParent(parent: Folder, name: string, limit?: Folder): Promise<void> {
+  const { fs } = parent;
+  const wanted = limit ? { ...parent.stat, mode: await modeWithin(parent, limit) } : parent.stat;
   await fs.mkdir(parent.at(name), wanted.mode & 0o1755);
   // An open costs two requests, and most folders are right as they are made.
   const first = othersMayWrite(wanted) ? undefined : await parent.statOf(name);
@@ -29,7 +33,20 @@ export async function makeFolderLikeParent(parent: Folder, name: string): Promis
   const mode = keptGroup ? wanted.mode & 0o7777 : (wanted.mode & 0o7707) | ((wanted.mode & 0o7) << 3);
   if ((made.mode & 0o7777) !== mode) await allowing(MAY_NOT, fs.fchmod(file.descriptor, mode));
   // Without the ACL the folder is open to fewer users, never to more. One who is shut out is told so.
-  if (othersMayWrite(wanted)) await copyAcl(parent, location, keptOwner, keptGroup).catch(ignore);
+  if (othersMayWrite(wanted) && wanted.mode === parent.stat.mode)
+    await copyAcl(parent, location, keptOwner, keptGroup).catch(ignore);
+}
+
+/** The parent's mode, less the rights of its group and of others where `limit` is closed to some of those users. */
+async function modeWithin(parent: Folder, limit: Folder): Promise<number> {
+  const [{ mode, gid }, closed] = [parent.stat, limit.stat];
+  const rightsLike = (bits: number): number => (bits & 0o1 ? (bits & 0o4) | 0o3 : 0);
+  const [group, others] = [rightsLike(closed.mode >> 3), rightsLike(closed.mode)];
+  if ((group & others) === 0o7) return mode;
+  // With an ACL, the group bits stand for other users too.
+  const attributes = await Promise.all([parent, limit].map((each) => listAttributes(each.fs, each.at())));
+  const isSameGroup = gid === closed.gid && !attributes.flat().includes(POSIX_ACL);
+  return (mode & ~0o77) | (mode & (isSameGroup ? (group << 3) | others : (group & others) * 0o11));
 }
 
 async function copyAcl(parent: Folder, to: string, keptOwner: boolean, keptGroup: boolean): Promise<void> {

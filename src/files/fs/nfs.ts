@@ -12,6 +12,7 @@ const { O_DIRECT, O_SYNC } = constants;
 /** The kernel's NFS client can recheck a name that it has cached as present, but not one that it has cached as absent. */
 export class NfsFolder extends CachingFolder {
   override readonly allowsQuick = true;
+  override readonly hasStableInodes = true;
   override readonly writeThrough = O_SYNC | O_DIRECT;
   #listing: Promise<Dir | void> | undefined;
 

@@ -11,6 +11,7 @@ const MAX_BYTES_IN_A_CALL = 64 << 20;
 export class OpenFile implements AsyncDisposable {
   /** -1 once it is closed, so that a stray call cannot reach the next file with this number. */
   descriptor: number;
+  writtenBytes = 0;
   readonly #calls: FsPair;
   #unsynced = 0;
 
@@ -43,6 +44,7 @@ export class OpenFile implements AsyncDisposable {
 
   async write(bytes: Uint8Array, position?: number): Promise<void> {
     this.#unsynced += bytes.length;
+    this.writtenBytes += bytes.length;
     for (let written = 0; written < bytes.length;) {
       const part = bytes.subarray(written, written + MAX_BYTES_IN_A_CALL);
       written += await this.#fsFor(part).write(

@@ -87,13 +87,13 @@ export class ShareTree {
     return this.#kept.get(relative)!.retain();
   }
 
-  /** Like `folder`, but makes whatever is missing, durably. */
-  async makeFolder(relative: string): Promise<Folder> {
+  /** Like `folder`, but makes whatever is missing, durably. The folder itself is made no more open than `limit`. */
+  async makeFolder(relative: string, limit?: Folder): Promise<Folder> {
     const existing = await this.folder(relative);
     if (existing) return existing;
     const [above, name] = splitPath(relative);
     using parent = await this.makeFolder(above);
-    await allowing(['EEXIST', 'ENOENT'], makeFolderLikeParent(parent, name));
+    await allowing(['EEXIST', 'ENOENT'], makeFolderLikeParent(parent, name, limit));
     await parent.sync();
     const made = await this.folder(relative);
     if (made) return made;

@@ -124,7 +124,8 @@ export class Commit {
       this.#ending = 'verdict';
       const base = this.base && this.base.stat.ctimeMs < staged.stat.ctimeMs ? this.base.stat : undefined;
       const { id, relative: target, folderIno } = placeOf(staged);
-      await log.recordIntent({ id, target, base, staged: this.#sealed, folderIno });
+      const inode = (this.purpose === 'append' ? this.base!.stat : this.#sealed).exactIno;
+      await log.recordIntent({ id, target, base, staged: this.#sealed, folderIno, inode });
     }
 
     const publishing = (staged.quick ? publishQuickly : publish)(this.#services.tree, staged, tail, options);

@@ -42,6 +42,8 @@ export interface Detachment extends Entry {
 export interface Destination {
   /** Share-relative. Without one, the file is deleted. */
   folder?: string | undefined;
+  /** Folders on the way to it, from the top, each with the one that it may be no more open than if it has to be made. */
+  mirrors?: [archive: string, source: string][] | undefined;
   /** Written beside the file, as `<name>.error`. */
   note?: string | undefined;
   /** A file that was written to less than this long ago is retired, not just unlinked. */
@@ -63,7 +65,7 @@ export async function prepareDetach(
   { id, folder, to, isBundle }: { id: string; folder: Folder; to: Destination; isBundle: boolean },
 ): Promise<void> {
   refuseUnfitMount(folder);
-  using destination = to.folder === undefined ? undefined : await writableFolder(tree, to.folder);
+  using destination = to.folder === undefined ? undefined : await writableFolder(tree, to);
   if (isBundle && destination && destination.stat.dev !== folder.stat.dev) {
     const message = `a folder cannot be moved to ${destination.path}, which is on another volume`;
     throw new PathlockError('WRITE_FAILED', message, { hint: 'Name a moveTo on the same volume.' });
@@ -149,15 +151,17 @@ export async function archiveOrDelete(
   const holder = own?.holder;
   // The rename into the holder has set the ctime. A file that has changed since, or has left already, counts as fresh.
   const leftMs = (stat: FileStat | undefined): number =>
-    stat && isSameContent(detachment.stat, stat) ? windowLeftMs(stat, stat.ctimeMs, lateWritesMs) : lateWritesMs;
-  // A folder cannot be deleted in one step, so it is always retired. One that is archived is left to its next user.
+    stat && isSameContent(detachment.stat, stat)
+      ? windowLeftMs(detachment.stat, stat.ctimeMs, lateWritesMs)
+      : lateWritesMs;
+  // A folder cannot be deleted in one step, so it is always retired. One that is archived is looked at there.
   const isBundle = isFolder(detachment.stat);
   let stat = isBundle || lateWritesMs > 0 ? await holder?.statOf(FILE) : undefined;
   // A file is deleted for good only on a fresh stat from the server. A cached one will do to retire it, since it is
   // checked again.
   if (!isBundle && lateWritesMs > 0 && (!stat || leftMs(stat) === 0)) stat = await holder?.statLatest(FILE);
-  const bundleMs = Math.max(windowLeftMs(detachment.stat, stat?.ctimeMs ?? 0, lateWritesMs), 1);
-  const forMs = !isBundle ? leftMs(stat) : to.folder === undefined ? bundleMs : 0;
+  const bundleMs = windowLeftMs(detachment.stat, stat?.ctimeMs ?? 0, lateWritesMs);
+  const forMs = !isBundle ? leftMs(stat) : to.folder === undefined ? Math.max(bundleMs, 1) : bundleMs;
   let isHidden = false;
   let archived: ArchivedPaths = {};
   if (holder) {
@@ -181,10 +185,11 @@ async function archive(
   tree: ShareTree,
   holder: Folder,
   { name, readyMarker }: Detachment,
-  { folder: relative = '', note: noteText }: Destination,
+  destination: Destination,
   removeFile: () => Promise<void>,
 ): Promise<ArchivedPaths> {
-  using folder = await writableFolder(tree, relative);
+  const { folder: relative = '', note: noteText } = destination;
+  using folder = await writableFolder(tree, destination);
   const move = (from: string, to: string): Promise<Move | undefined> =>
     beginMove({ folder: holder, name: from }, { folder, name: to });
   const file = await move(FILE, name);
@@ -231,8 +236,13 @@ async function openHolder({ id, folder }: Pick<Detachment, 'id' | 'folder'>): Pr
   return holder && { holder, staging: staging!.retain(), [Symbol.dispose]: release };
 }
 
-async function writableFolder(tree: ShareTree, relative: string): Promise<Folder> {
-  using folder = await tree.makeFolder(relative);
+async function writableFolder(tree: ShareTree, { folder: relative = '', mirrors = [] }: Destination): Promise<Folder> {
+  using existing = await tree.folder(relative);
+  for (const [mirror, sourcePath] of existing ? [] : mirrors) {
+    using source = await tree.folder(sourcePath);
+    (await tree.makeFolder(mirror, source)).release();
+  }
+  using folder = existing?.retain() ?? (await tree.makeFolder(relative));
   refuseUnfitMount(folder);
   await folder.fs.access(folder.at(), constants.W_OK | constants.X_OK);
   return folder.retain();

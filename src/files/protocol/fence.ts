@@ -12,7 +12,8 @@ import { refuseUnfitMount } from '../fs/mounts.js';
 import type { OpenFile } from '../fs/open-file.js';
 import { CREATING } from '../fs/open-folder.js';
 import type { ShareTree } from '../fs/tree.js';
-import { mayAppend, openForAppend, writeHeader } from './append.js';
+import { mayAppend } from './append-checks.js';
+import { openForAppend, writeHeader } from './append.js';
 import { backupsIn, haveWritersEnded, removeBackups, removeTombstones, restoreHidden } from './backups.js';
 import { type EndedAttempt, evictAll, hasNewVerdict } from './evict.js';
 import { unstage, usesAside } from './landing.js';
@@ -103,7 +104,7 @@ export async function stage(
     }
     if (purpose === 'append') {
       if (!(await mayAppend(await file!.stat(), target, base!.stat))) return { kind: 'must copy' };
-      await writeHeader(file!, name, base!);
+      await writeHeader(file!, target, base!);
     }
     const staged = { id, key, relative, name, folder: folder.retain(), file, stat, base, staging: staging.retain() };
     return (result = { kind: 'staged', staged: { ...staged, backups: mayBeHidden ? backups : undefined } });

@@ -100,7 +100,7 @@ export async function append(
     return keepsEvidence ? undefined : () => staging.unlinkIfThere(id + COMMITTED);
   }
   // Once the lock has gone, another process may have written it before the change.
-  if (!progress || !isLocked()) throw vanished(id);
+  if (!progress || progress === 'deleted' || !isLocked()) throw vanished(id);
   await staging.rename(id, id + EVICTED);
   return 'overtaken';
 }

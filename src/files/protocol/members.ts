@@ -1,4 +1,4 @@
-import type { FileStat } from '../../share/file-stat.js';
+import { type FileStat, isSameContent, isSameInode, type LiveStat } from '../../share/file-stat.js';
 import { splitPath } from '../../share/paths.js';
 import { allowing, GONE, vanished } from '../../support/errno.js';
 import { PathlockError } from '../../support/errors.js';
@@ -32,6 +32,8 @@ export interface Member extends AttemptPlace {
   effect: Effect;
   /** The target as it was read. */
   base?: FileStat | undefined;
+  /** The ctime of its `.member` file, which no copy of that file has. An earlier release did not record it. */
+  pointerCtimeMs?: number | undefined;
 }
 
 export interface Plan {
@@ -48,14 +50,14 @@ export async function writePointer(staging: Folder, id: string, first: AttemptPl
   await staging.rename(id + PARTIAL, id + MEMBER);
 }
 
-/** Once a plan is committed there is no way back, so what could never be finished is refused before. */
-export async function refuseUnfinishable(tree: ShareTree, staged: Staged): Promise<void> {
+/** Once a plan is committed there is no way back, so what could never be finished is refused before. Gives the pointer. */
+export async function refuseUnfinishable(tree: ShareTree, staged: Staged): Promise<LiveStat> {
   const path = pathOf(staged);
   const mountPoint = mountPointError(path, await tree.fs.blocking.readMounts());
   if (mountPoint) throw mountPoint;
   const pointer = await staged.staging.statOf(staged.id + MEMBER);
   if (!pointer) throw vanished(staged.id);
-  if (await mayReplace(pointer.uid, staged)) return;
+  if (await mayReplace(pointer.uid, staged)) return pointer;
   const hint = 'In a sticky folder, only the owner of a file or of the folder may do that. No file was changed.';
   throw new PathlockError('WRITE_FAILED', `this user may not replace or remove ${path}`, { hint, path });
 }
@@ -107,6 +109,25 @@ export async function findPlan(
   const isAllowed =
     own.effect === 'keep' || (await mayReplace(plan.stat.uid, { folder, name: splitPath(own.relative)[1] }));
   return isAllowed ? { first: members[0]!, members } : undefined;
+}
+
+/**
+ * Whether a member's target is still the version that its writer read. A member replaces no other: a backup can bring a
+ * plan back long after it was finished. A restore keeps sizes and modification times, but reuses inode numbers at random.
+ */
+export async function isOnBase(member: Member, staging: Folder, target: FileStat | undefined): Promise<boolean> {
+  const { id, base, pointerCtimeMs } = member;
+  if (!base || !target) return base === target;
+  if (base.size !== target.size) return false;
+  if (Math.abs(base.mtimeMs - target.mtimeMs) < 1) return true;
+  // A late appender changes the time alone, by writing the same bytes again.
+  const isOriginal = [undefined, (await staging.lookUp(id + MEMBER))?.ctimeMs].includes(pointerCtimeMs);
+  return isOriginal && (isSameInode(base, target) || !staging.hasStableInodes);
+}
+
+/** A file that a program without the lock has put there since is not the one that was to be removed. */
+export function isToBeRemoved({ base }: Member, target: LiveStat | undefined): boolean {
+  return Boolean(target && base && (isSameContent(base, target) || (target.nlink > 1 && isSameInode(base, target))));
 }
 
 /** Whether the folder of a member's plan has been deleted, so that nobody can tell whether it was committed. */

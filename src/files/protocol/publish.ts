@@ -5,6 +5,7 @@ import { isErrno } from '../../support/errno.js';
 import { pathOf } from '../fs/folder.js';
 import { mountPointError } from '../fs/mounts.js';
 import type { ShareTree } from '../fs/tree.js';
+import { assertRoom } from './append-checks.js';
 import { receiptName } from './evict.js';
 import { append, create, type Tidy, remove, replace } from './landing.js';
 import { purposeOf, SPARE } from './layout.js';
@@ -44,6 +45,8 @@ export async function publish(
   options: PublishOptions,
 ): Promise<PublishResult> {
   await together([seal(staged, tail), options.lockConfirmed]);
+  const purpose = purposeOf(staged.id);
+  if (purpose === 'append') await assertRoom(staged.folder, staged.file!.writtenBytes);
   if (!(await isAsRead(tree, staged))) return { kind: 'changed' };
   options.assertLocked();
   if (options.retiresBase) {
@@ -51,7 +54,6 @@ export async function publish(
     await staged.staging.assertPresent(staged.id);
     if (!(await retireByLink(staged, staged.id))) return { kind: 'cannot retire' };
   }
-  const purpose = purposeOf(staged.id);
   if (purpose === 'append') return land(staged, () => append(staged, options));
   return land(staged, () => (purpose === 'remove' ? remove : options.byLink ? create : replace)(staged));
 }

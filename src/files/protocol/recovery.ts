@@ -20,6 +20,8 @@ export interface CommitIntent {
   /** The file that was to be published, and the inode of its folder. An earlier release recorded neither. */
   staged?: FileStat | undefined;
   folderIno?: string | undefined;
+  /** The target's inode afterwards. */
+  inode?: string | undefined;
 }
 
 export type CommitOutcome = 'landed' | 'did not land' | 'unknown';

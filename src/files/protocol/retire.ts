@@ -6,7 +6,7 @@ import type { Entry, Folder } from '../fs/folder.js';
 import type { ShareTree } from '../fs/tree.js';
 import { findLatest } from '../lookups.js';
 import { DOOMED, RETIRED_FOLDER } from './layout.js';
-import { moveWithoutReplacing } from './move.js';
+import { beginMove, moveWithoutReplacing } from './move.js';
 import { createInOwnFolder } from './staging.js';
 
 // A writer that has a file open goes on writing to its inode, whatever has become of its name. So a file that a rule
@@ -17,7 +17,7 @@ export interface RetiredFile {
   /** Where it was taken from, and the inode of that folder. */
   path: string;
   folderIno: string;
-  /** Its hidden name or, if it was moved and could not be given a second name, its place in the archive. */
+  /** Its hidden name or, if it was moved and is a folder or could not be given a second name, its place in the archive. */
   place: string;
   stat: FileStat;
 }
@@ -58,7 +58,7 @@ export async function lookAtRetired(
   if (isHidden && folder?.stat.exactIno !== file.folderIno) return 'folder moved';
   const tidy = (): Promise<void> => folder!.shared('tidy', () => folder!.removeIfEmpty(RETIRED_FOLDER));
   // A folder that is half deleted would pass for a changed one, so it gets another name first.
-  using doomed = isFolder(file.stat) ? await findLatest(tree, file.place + DOOMED) : undefined;
+  using doomed = isHidden && isFolder(file.stat) ? await findLatest(tree, file.place + DOOMED) : undefined;
   if (doomed) await removeTree(doomed);
   using found = await findLatest(tree, file.place);
   if (doomed) await tidy();
@@ -96,13 +96,17 @@ export async function returnRetired(
   using found = await findLatest(tree, file.place);
   if (!found || !isSameInode(file.stat, found.stat)) return undefined;
   using folder = await tree.makeFolder(splitPath(file.path)[0]);
-  const given = await moveWithoutReplacing(found, { folder, name });
-  await folder.removeIfEmpty(RETIRED_FOLDER);
+  const move = await beginMove(found, { folder, name });
+  const given = move?.name;
+  if (move) await folder.sync(given);
   if (given === name && readyMarker && !(await folder.statOf(readyMarker.name))) {
     using archived = readyMarker.archivedAs === undefined ? undefined : await findLatest(tree, readyMarker.archivedAs);
     if (archived) await moveWithoutReplacing(archived, { folder, name: readyMarker.name });
     else await folder.createEmpty(readyMarker.name);
   }
+  // This changes the file's ctime last, so that the marker which we have put there does not prove it complete.
+  await move?.removeSource();
+  await folder.removeIfEmpty(RETIRED_FOLDER);
   using failed = setAside && (await findLatest(tree, setAside[0]));
   using note = setAside && (await findLatest(tree, setAside[1]));
   // A copy on another volume stays, with its note.

@@ -14,6 +14,8 @@ export interface ActionResult {
   merged: Merged | undefined;
   /** Missing if all that it has done is to run the program. */
   effect: Effect | undefined;
+  /** What a person has to mend, although the action is done. */
+  flaw: string | undefined;
 }
 
 /** Does what the rule says to one version. */
@@ -31,5 +33,8 @@ export async function act(work: Work): Promise<ActionResult> {
   } else if (action.kind === 'run' && action.output !== undefined) {
     effect = { did: 'made', to: childOf(root, await produce(work, action.output, action.ifExists)) };
   } else await work.invocation.perform();
-  return { digest, isRecorded: work.isRecorded ?? false, merged: work.merged, effect };
+  const flaw =
+    work.fragmentStaysIn &&
+    `it is merged, but its upload had paused within a line, whose start was then merged into ${childOf(root, work.fragmentStaysIn)} as a record and cannot be found there for certain. Remove that line, which may be in a rotated file, and then retry this file. Nothing is merged again.`;
+  return { digest, isRecorded: work.isRecorded ?? false, merged: work.merged, effect, flaw };
 }

@@ -1,6 +1,5 @@
 import { isUtf8 } from 'node:buffer';
 import type { Content } from '../../files/content.js';
-import type { RewriteContext } from '../../files/edit.js';
 import { PathlockError } from '../../support/errors.js';
 
 // `format: lines`: what an arrival has to become so that each of its records is a line of the target.
@@ -10,8 +9,6 @@ const BOM = Buffer.from('\ufeff');
 const SAMPLE_BYTES = 8192;
 /** Of a longer line, only the new part is merged. */
 const MAX_FRAGMENT_BYTES = 16 << 20;
-/** How far from a target's end a line is looked for. */
-const MAX_SEARCH_BYTES = 32 << 20;
 
 export interface LineStart {
   /** Where in the source to go on. */
@@ -33,26 +30,6 @@ export async function findLineStart(source: Content, mergedBytes: number): Promi
   const partial = merged.subarray(merged.lastIndexOf(NEWLINE) + 1);
   if (partial.length === MAX_FRAGMENT_BYTES) return { from: mergedBytes };
   return { from: mergedBytes - partial.length, fragment: Buffer.concat([partial, Uint8Array.of(NEWLINE)]) };
-}
-
-/** Writes a target's old content. The start of a line that was merged before the rest had come gives way to the whole line. */
-export async function copyWithoutLine(
-  { base, copyBase, write }: RewriteContext,
-  fragment: Buffer | undefined,
-): Promise<void> {
-  const cut = fragment && (await findLastLine(base!, fragment));
-  if (cut === undefined) return copyBase();
-  for (const part of [base!.chunks(0, cut), base!.chunks(cut + fragment!.length)])
-    for await (const chunk of part) await write(chunk);
-}
-
-/** Where the last of a target's lines starts that equals `line`, which has its newline. */
-async function findLastLine(target: Content, line: Buffer): Promise<number | undefined> {
-  const end = await target.tail(MAX_SEARCH_BYTES);
-  const skipped = target.stat.size - end.length;
-  const before = end.lastIndexOf(Buffer.concat([Uint8Array.of(NEWLINE), line]));
-  if (before >= 0) return skipped + before + 1;
-  return skipped === 0 && end.subarray(0, line.length).equals(line) ? 0 : undefined;
 }
 
 /** The source from a position on, ending in a newline. It fails if the source is not text. */

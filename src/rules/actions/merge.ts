@@ -1,11 +1,11 @@
 import type { Action } from '../../config/config.js';
-import type { Content } from '../../files/content.js';
 import { Absent, type Change, refuseEmptying, type RewriteContext } from '../../files/edit.js';
 import { joined, toBytes } from '../../support/bytes.js';
 import { UnfitFile } from '../jobs.js';
 import { startsWith } from '../version.js';
 import { collect } from './csv/collect.js';
-import { asLines, copyWithoutLine, findLineStart, NEWLINE } from './lines.js';
+import { copyWithoutFragment, mayWithdraw, notingEnding } from './fragment.js';
+import { asLines, findLineStart, NEWLINE } from './lines.js';
 import { ALLOW_EMPTY, callFilter, committing, filter, TARGET_TIMEOUT_MS, type Work } from './work.js';
 
 type Merge = Action & { kind: 'merge' };
@@ -14,7 +14,7 @@ type Merge = Action & { kind: 'merge' };
 const MAX_BLANK_BYTES = 4096;
 
 export async function merge(work: Work, action: Merge): Promise<void> {
-  const { context, entry, version, values, invocation } = work;
+  const { context, version, values, invocation } = work;
   const { content } = version;
   // At the top {reldir} is a dot, which would make the target a hidden file.
   if (values.reldir === '.' && /\/\{reldir\}[^/]+$/.test(action.target))
@@ -26,12 +26,11 @@ export async function merge(work: Work, action: Merge): Promise<void> {
   const mergedBytes = await bytesMergedBefore(work);
   work.merged = { bytes: content.stat.size, target };
   if (!action.program) {
-    const earlier = { mergedBytes, isSameTarget: entry.handled?.target === target };
-    if (action.format === 'csv')
-      return collect(work, { ...earlier, target, initial: action.initial }, (change) =>
-        commit(work, action, target, change),
-      );
-    return commit(work, action, target, await appending(content, earlier, action));
+    const mayEndInFragment = action.format !== 'bytes' && (await content.tail(1))[0] !== NEWLINE;
+    const add = (change: Change): Promise<void> =>
+      commit(work, action, target, mayEndInFragment ? notingEnding(work, change) : change);
+    if (action.format === 'csv') return collect(work, { mergedBytes, target, initial: action.initial }, add);
+    return add(await appending(work, mergedBytes, action));
   }
   // A final newline that comes late is no record, and most filters would fail on it.
   const isShort = mergedBytes > 0 && content.stat.size - mergedBytes <= MAX_BLANK_BYTES;
@@ -93,11 +92,8 @@ function filtering(work: Work, { initial }: Merge, target: string): Change {
   return { kind: 'transform', apply };
 }
 
-async function appending(
-  source: Content,
-  { mergedBytes, isSameTarget }: { mergedBytes: number; isSameTarget: boolean },
-  { format, initial }: Merge,
-): Promise<Change> {
+async function appending(work: Work, mergedBytes: number, { format, initial }: Merge): Promise<Change> {
+  const source = work.version.content;
   const isLines = format === 'lines';
   const { from, fragment } = isLines ? await findLineStart(source, mergedBytes) : { from: mergedBytes };
   const arrival = (): AsyncIterable<Uint8Array> => (isLines ? asLines(source, from) : source.chunks(from));
@@ -116,10 +112,10 @@ async function appending(
   }
   const apply = async (rewrite: RewriteContext): Promise<boolean> => {
     const { base, write } = rewrite;
-    await copyWithoutLine(rewrite, isSameTarget ? fragment : undefined);
+    await copyWithoutFragment(work, rewrite, fragment);
     for (const piece of lead((await base!.tail(1))[0])) await write(piece);
     for await (const chunk of arrival()) await write(chunk);
     return true;
   };
-  return { kind: 'rewrite', appends: !(fragment && isSameTarget), apply };
+  return { kind: 'rewrite', appends: !mayWithdraw(work, fragment), apply };
 }

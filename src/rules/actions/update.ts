@@ -10,7 +10,8 @@ import { ALLOW_EMPTY, filter, recordSuccess, type Work } from './work.js';
 /** Rewrites the file, and resolves to the digest that it has afterwards. */
 export async function update(work: Work): Promise<string> {
   const { context, entry, version, digest } = work;
-  const { allowEmpty, lateWritesMs } = context.rule.config;
+  const { allowEmpty } = context.rule.config;
+  const lateWritesMs = version.isProvedComplete ? 0 : context.rule.config.lateWritesMs;
   const { stat } = version.content;
   let result = { digest, bytes: stat.size };
   let forMs = 0;
@@ -27,7 +28,15 @@ export async function update(work: Work): Promise<string> {
     async recordIntent(intent) {
       const { id, folderIno = '' } = intent;
       const place = hiddenPlace(entry.path, id);
-      const file = { folderIno, place, stat, digest, wasLinked: stat.nlink > 1, windowMs: lateWritesMs };
+      const file = {
+        folderIno,
+        place,
+        stat,
+        digest,
+        outline: version.outline,
+        wasLinked: stat.nlink > 1,
+        windowMs: lateWritesMs,
+      };
       if (forMs > 0)
         await context.retirements.add({ id, path: entry.path, file, forMs, rewrite: [digest, result.digest] });
       await entry.save({ intent: { kind: 'commit', ...intent, digest: result.digest } });

@@ -17,6 +17,8 @@ export interface Work {
   invocation: Invocation;
   /** Set by a merge, for the history. */
   merged?: Merged;
+  /** The target in which a merge has had to leave a fragment. */
+  fragmentStaysIn?: string | undefined;
   isRecorded?: true;
 }
 
@@ -57,7 +59,9 @@ export function committing(work: Work, beforeIntent?: () => Promise<unknown>): E
     log: {
       async recordIntent(intent) {
         await beforeIntent?.();
-        await entry.save({ intent: { kind: 'commit', ...intent, digest, bytes: work.merged?.bytes } });
+        const { bytes, ending } = work.merged ?? {};
+        if (ending) ending.inode = intent.inode;
+        await entry.save({ intent: { kind: 'commit', ...intent, digest, bytes, ending } });
       },
       recordLanded: () => recordSuccess(work, digest),
     },

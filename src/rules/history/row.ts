@@ -1,12 +1,14 @@
 import { hash } from 'node:crypto';
+import type { Destination } from '../../files/protocol/detach.js';
 import type { CommitIntent } from '../../files/protocol/recovery.js';
 import type { FileStat } from '../../share/file-stat.js';
+import type { Outline } from '../version.js';
 
 export type Outcome = 'succeeded' | 'failed' | 'skipped';
 
 /** A file operation that was about to happen. Paths are share-relative. This is a format. */
 export type Intent =
-  | ({ kind: 'commit'; digest: string; bytes?: number | undefined } & CommitIntent)
+  | ({ kind: 'commit'; digest: string; bytes?: number | undefined; ending?: Ending | undefined } & CommitIntent)
   | {
       kind: 'take';
       id: string;
@@ -16,10 +18,12 @@ export type Intent =
       marker?: { name: string; facts: FileStat } | undefined;
       signature: string;
       folder?: string | undefined;
+      mirrors?: Destination['mirrors'];
       note?: string | undefined;
       memories?: HistorySnapshot[] | undefined;
       lateWritesMs?: number | undefined;
       wasLinked?: boolean;
+      outline?: Outline | undefined;
     };
 
 /** What one rule knew of a file when it was taken away, so that bringing it back repeats nothing that had succeeded. */
@@ -32,6 +36,16 @@ export type HistorySnapshot = Pick<HistoryRow, 'digest' | 'rewritten' | 'outcome
 export interface Merged {
   bytes: number;
   target?: string;
+  /** Present if the last line that was merged may be a fragment. */
+  ending?: Ending | undefined;
+}
+
+/** Where a merge's bytes end in its target, and the digest of the last of them. */
+export interface Ending {
+  inode?: string | undefined;
+  position: number;
+  bytes: number;
+  digest: string;
 }
 
 /** The last version of a file that a rule has succeeded with. */

@@ -2,15 +2,24 @@ import { findFolder } from '../../files/protocol/find-folder.js';
 import { lookAtRetired, hiddenPlace, type LookResult } from '../../files/protocol/retire.js';
 import type { OpenShare } from '../../files/open-share.js';
 import { childOf, relativeTo, splitPath } from '../../share/paths.js';
-import { hasCode } from '../../support/errors.js';
+import { errnoOf } from '../../support/errno.js';
+import { hasCode, messageOf } from '../../support/errors.js';
+import { storable } from '../../support/text.js';
 import { judgeChange } from './judge.js';
 import { putBack } from './put-back.js';
-import { forgetRetired, LOOKS_AT_ONCE, type RetiredRow, takeDue, updateRetired } from './retired-files.js';
+import {
+  forgetRetired,
+  LOOKS_AT_ONCE,
+  noteUndeletable,
+  type RetiredRow,
+  takeDue,
+  updateRetired,
+} from './retired-files.js';
 
 export interface LookListener {
   /** A file has been written to since a rule removed or replaced it, and is now at `path` again. */
   returned(path: string, isTakenByRule: boolean): void;
-  /** A merged file has been changed in its archive, other than at its end. */
+  /** A file has been changed since it was handled, in a way that may be someone's edit. */
   left(path: string): void;
   failed(path: string, error: unknown): void;
 }
@@ -36,7 +45,10 @@ export async function lookAtDue(share: OpenShare, listener: LookListener, stop: 
         if (isFinished) finished.push(row.id);
       } catch (error) {
         if (hasCode(error, 'DATABASE_UNREACHABLE', 'CLOSED')) throw error;
-        if (!hasCode(error, 'TIMEOUT')) listener.failed(childOf(share.info.root, row.path), error);
+        if (hasCode(error, 'TIMEOUT')) continue;
+        listener.failed(childOf(share.info.root, row.path), error);
+        if (row.isExpired)
+          await noteUndeletable(share.database, row.id, errnoOf(error) ?? storable(messageOf(error), 500));
       }
     }
     await forgetRetired(share.database, finished);

@@ -2,6 +2,7 @@ import type { Database } from '../../db/database.js';
 import type { RetiredFile } from '../../files/protocol/retire.js';
 import { Batcher } from '../../support/batcher.js';
 import type { HistorySnapshot } from '../history/row.js';
+import type { Outline } from '../version.js';
 
 // This file owns the table `retired_files`.
 
@@ -9,6 +10,7 @@ import type { HistorySnapshot } from '../history/row.js';
 export interface RetiredDetails extends Omit<RetiredFile, 'path'> {
   /** Of the content that was handled. */
   digest: string;
+  outline?: Outline | undefined;
   /** Whether it had another name then. */
   wasLinked: boolean;
   /** Where it was moved to, and its ready marker. */
@@ -20,6 +22,8 @@ export interface RetiredDetails extends Omit<RetiredFile, 'path'> {
   memories?: HistorySnapshot[] | undefined;
   /** For a file that was replaced: how long it is looked at after each change. */
   windowMs?: number;
+  /** Why the last look after its time was up could not delete it. */
+  failure?: string;
 }
 
 export interface Retirement {
@@ -112,6 +116,21 @@ export const isRetiredSql = (id: string): string => `exists (select from pathloc
 
 export async function forgetRetired(database: Database, ids: string[]): Promise<void> {
   if (ids.length > 0) await database.query('delete from pathlock.retired_files where id = any($1)', [ids]);
+}
+
+export async function noteUndeletable(database: Database, id: string, failure: string): Promise<void> {
+  const text = `update pathlock.retired_files set file = file || jsonb_build_object('failure', $2::text) where id = $1`;
+  await database.query(text, [id, failure]);
+}
+
+/** For each rule that has retired files which outlast their time: their number, and one of them. */
+export function listUndeletable(
+  database: Database,
+): Promise<{ ruleId: number; count: number; place: string; failure: string }[]> {
+  return database.query(`
+    select distinct on (rule_id) rule_id as "ruleId", (count(*) over (partition by rule_id))::int as count,
+      file->>'place' as place, file->>'failure' as failure
+    from pathlock.retired_files where file ? 'failure' order by rule_id, retired_at`);
 }
 
 export async function updateRetired(database: Database, row: RetiredRow, forMs = 0): Promise<void> {

@@ -4,7 +4,8 @@ import type { Change, RewriteContext } from '../../../files/edit.js';
 import { Spool } from '../../../files/spool.js';
 import { joined } from '../../../support/bytes.js';
 import { UnfitFile } from '../../jobs.js';
-import { copyWithoutLine, NEWLINE } from '../lines.js';
+import { copyWithoutFragment, mayWithdraw } from '../fragment.js';
+import { NEWLINE } from '../lines.js';
 import type { Work } from '../work.js';
 import { assertIsHeader, type Layout, matchColumns, readLayout, readRows, START_BYTES } from './table.js';
 
@@ -16,7 +17,6 @@ export interface CsvMerge {
   initial: string;
   /** How much of the source has been merged before, as an earlier version. */
   mergedBytes: number;
-  isSameTarget: boolean;
 }
 
 const IN_MEMORY_BYTES = 1 << 20;
@@ -45,7 +45,7 @@ export async function collect(work: Work, merge: CsvMerge, commit: (change: Chan
       const fragment = await convert(version.content, source, layout, merge.mergedBytes, rows);
       await version.assertCurrent();
       try {
-        return await commit(appending(merge, layout, rows, merge.isSameTarget ? fragment : undefined));
+        return await commit(appending(work, merge, layout, rows, fragment));
       } catch (error) {
         if (!(error instanceof LayoutChanged)) throw error;
       }
@@ -112,7 +112,7 @@ async function* inPieces(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> 
       yield Buffer.from(chunk.subarray(start, start + PARSED_AT_ONCE));
 }
 
-function appending(merge: CsvMerge, layout: Layout, rows: Spool, fragment: Buffer | undefined): Change {
+function appending(work: Work, merge: CsvMerge, layout: Layout, rows: Spool, fragment: Buffer | undefined): Change {
   /** What has to come between the target and the rows. */
   const lead = (start: Buffer, lastByte: number | undefined): Uint8Array[] => {
     const initial = Buffer.from(lastByte === undefined ? merge.initial : '');
@@ -134,10 +134,10 @@ function appending(merge: CsvMerge, layout: Layout, rows: Spool, fragment: Buffe
     };
   const apply = async (rewrite: RewriteContext): Promise<boolean> => {
     const pieces = lead(await rewrite.start(START_BYTES), (await rewrite.base!.tail(1))[0]);
-    await copyWithoutLine(rewrite, fragment);
+    await copyWithoutFragment(work, rewrite, fragment);
     for (const piece of pieces) await rewrite.write(piece);
     for await (const chunk of rows.chunks()) await rewrite.write(chunk);
     return true;
   };
-  return { kind: 'rewrite', appends: !fragment, apply };
+  return { kind: 'rewrite', appends: !mayWithdraw(work, fragment), apply };
 }
