@@ -29,6 +29,7 @@ import { formatDuration } from '../support/format-duration.js';
 import { now, pause } from '../support/time.js';
 import type { ScanSummary, FileChange } from '../watch/protocol.js';
 import { Watcher } from '../watch/watcher.js';
+import { RestoreGuard } from './restore-guard.js';
 import { RuleScans } from './rule-scans.js';
 import type { Services } from './services.js';
 import { ShareUpkeep } from './share-upkeep.js';
@@ -56,6 +57,7 @@ export class ShareRunner {
   readonly #services: Services;
   readonly #share: OpenShare;
   readonly #watcher: Watcher;
+  readonly #restores: RestoreGuard;
   readonly #stop = new AbortController();
   readonly #tasks: Promise<void>[] = [];
 
@@ -64,6 +66,7 @@ export class ShareRunner {
     this.#services = services;
     this.#share = share;
     this.upkeep = new ShareUpkeep(services, share, this.#stop.signal);
+    this.#restores = new RestoreGuard(share, services.log);
     // Every rule listens for the stop, so many listeners are no sign of a leak.
     setMaxListeners(0, this.#stop.signal);
     const selections = runningRules.map(({ context }) => context.rule.published);
@@ -148,9 +151,10 @@ export class ShareRunner {
       });
       this.#tasks.push(consuming.catch(fail));
     };
+    this.#tasks.push(this.#restores.keepAdvancing(this.#stop.signal));
     for (const { context } of this.runningRules) {
       const { concurrency, retry, onFailureRun, expect, removeEmptyFolders } = context.rule.config;
-      const handler: Handler = (job) => dispatch(context, job as Job<RuleMessage>);
+      const handler: Handler = (job) => this.#restores.guard(() => dispatch(context, job as Job<RuleMessage>));
       work(queueOf(context.id), {
         handler,
         concurrency,
@@ -230,6 +234,7 @@ export class ShareRunner {
     this.#stop.abort();
     this.#watcher.close();
     await Promise.all(this.#tasks);
+    await this.#restores.advance();
   }
 
   /** The watcher reports each change once, so this keeps trying until the database has it. */

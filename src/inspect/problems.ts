@@ -23,8 +23,8 @@ export const USUAL_MAX_WAIT_MS = 900_000;
 
 /** The worst first. From `paused` on they are worth knowing, but work goes on as it was meant to. */
 const KINDS = [
-  ...['share', 'no agent', 'blocked', 'overdue', 'failures', 'old backlog', 'absent rule', 'disagreement'],
-  'undeletable',
+  ...['restored', 'share', 'no agent', 'blocked', 'overdue', 'failures', 'old backlog', 'absent rule'],
+  ...['disagreement', 'undeletable'],
   ...['paused', 'slow job', 'missing agent', 'periodic job'],
 ] as const;
 
@@ -128,7 +128,12 @@ function ofRule(rule: RuleStatus, known: KnownRule, { maxWaitMs, agents: everyon
       : `Cancel a job that hangs, or raise its concurrency. To see what its files wait for, run: pathlock why ${shellWord(rule.folder)}`;
     found.push({ kind: 'old backlog', text, cure });
   }
-  if (pausedMs !== null) {
+  if (known.restored) {
+    const other = known.restored === 'share' ? 'database' : 'share';
+    const text = `rule ${name} is paused, because its ${known.restored} has been restored to an earlier state than its ${other}`;
+    const cure = `It may repeat or skip the work that came after the backup. Compare its files with its results, and then run: pathlock rule resume ${word}`;
+    found.push({ kind: 'restored', text, cure });
+  } else if (pausedMs !== null) {
     const text = `rule ${name} has been paused for ${formatDuration(pausedMs)}`;
     found.push({ kind: 'paused', text, cure: `To go on, run: pathlock rule resume ${word}` });
   }

@@ -4,6 +4,7 @@ import { RESERVED_PREFIX } from '../queue/limits.js';
 import { adoptFailedTurnsSql, adoptHistorySql, adoptSetAsideSql } from './adopt.js';
 import { cancellationsSql } from './cancellations.js';
 import type { Orders } from './control.js';
+import type { Restored } from './restores.js';
 import type { PublicRule } from './rule.js';
 
 // This file owns the table `rules`. A row is never deleted: a rule that has been forgotten is replaced by itself.
@@ -24,6 +25,8 @@ export interface KnownRule {
   scanned: boolean;
   /** For how long it has been paused. */
   pausedMs: number | null;
+  /** Set if it was paused because of a restore. */
+  restored: Restored | null;
   /** How long ago a job last succeeded. */
   lastSuccessMs: number | null;
   /** Nothing once it has been taken out of its config. */
@@ -32,7 +35,8 @@ export interface KnownRule {
 
 const COLUMNS = `id, share_id as "shareId", coalesce(shown_name, name) as name, to_json(array_prepend(name, later_names)) as names, selection, scanned,
   1000 * date_part('epoch', now() - arrived_at) as "silentMs", 1000 * date_part('epoch', now() - paused_at) as "pausedMs",
-  1000 * date_part('epoch', now() - succeeded_at) as "lastSuccessMs", run_by as "runBy"`;
+  1000 * date_part('epoch', now() - succeeded_at) as "lastSuccessMs", run_by as "runBy",
+  case when paused_at is not null then restored end as restored`;
 
 export const RULE_QUEUE_PREFIX = `${RESERVED_PREFIX}rule:`;
 
@@ -107,10 +111,17 @@ export async function setRunBy(database: Database, ruleIds: number[], runBy: Run
 }
 
 export async function setPaused(database: Database, ruleIds: number[], isPaused: boolean): Promise<void> {
-  const text =
-    'update pathlock.rules set paused_at = case when $2 then coalesce(paused_at, now()) end where id = any($1::int[])';
+  const text = `
+    update pathlock.rules
+    set paused_at = case when $2 then coalesce(paused_at, now()) end, restored = case when paused_at is not null then restored end
+    where id = any($1::int[])`;
   await database.query(text, [ruleIds, isPaused]);
 }
+
+/** Does nothing if `restored` is null. */
+export const pauseForRestoreSql = (shareId: string, restored: string): string => `
+  update pathlock.rules set paused_at = coalesce(paused_at, now()), restored = ${restored}
+  where share_id = ${shareId} and replaced_by is null and ${restored} is not null`;
 
 export const noteSuccessSql = (ruleIds: string): string =>
   `update pathlock.rules set succeeded_at = now() where id = any(array(${ruleIds}))`;

@@ -75,6 +75,9 @@ export function likelyRelative(root: string, given: string): string | undefined 
   return /\/\.\.(\/|$)/.test(given) ? undefined : relativeTo(root, path.resolve(given));
 }
 
+/** The one file of our own that is committed like a user's. Only agents do that. */
+export const STAMP_FILE = '.pathlock-state/stamp';
+
 /** Our marker, staging folders and refresh files all have names that start like this. */
 export function refuseOwnFiles(relative: string): void {
   if (!/(^|\/)\.pathlock(-|\/|$)/i.test(relative)) return;

@@ -111,7 +111,7 @@ export class World {
     try {
       return fs
         .readdirSync(this.path(relative), { recursive: true })
-        .filter((name) => !/^\.pathlock(\/|$)|\.pathlock-retired/.test(name))
+        .filter((name) => !/^\.pathlock(-state)?(\/|$)|\.pathlock-retired/.test(name))
         .sort();
     } catch {
       return ['(changing)'];

@@ -5,6 +5,15 @@ update pathlock.epoch set stats_reset = (select stats_reset from pg_stat_bgwrite
 
 create index retired_files_undeletable on pathlock.retired_files (rule_id) where file ? 'failure';
 
+-- Counts along with a file in each share, so that a restore of either is noticed.
+create table pathlock.stamps (
+  share_id uuid primary key,
+  begun bigint not null default 0,
+  written bigint not null default 0
+);
+-- Which of the two had been restored, if that is why the rule was paused.
+alter table pathlock.rules add column restored text;
+
 -- What has been written under the lock on another path. Each holder of that lock refreshes its view of these files.
 create table pathlock.guarded_paths (
   lock_key bigint not null,

@@ -1,5 +1,5 @@
 import { isUnchanged } from '../../share/file-stat.js';
-import { childOf, missingFolder, refuseOwnFiles, splitPath } from '../../share/paths.js';
+import { childOf, missingFolder, refuseOwnFiles, splitPath, STAMP_FILE } from '../../share/paths.js';
 import { ignore, together } from '../../support/async.js';
 import { allowing, GONE, isErrno, NO_HARD_LINKS, succeeds, vanished } from '../../support/errno.js';
 import { Content, refuseIrregular } from '../content.js';
@@ -49,7 +49,7 @@ export async function stage(
   const [folderPath, name] = splitPath(relative);
   using place = await (given === undefined ? tree.place(relative) : tree.resolve(given));
   if (place.relative !== relative) return { kind: 'moved', relative: place.relative };
-  refuseOwnFiles(relative);
+  if (request.given !== undefined || relative !== STAMP_FILE) refuseOwnFiles(relative);
   using folder = place.folder?.retain() ?? (request.makeFolder ? await tree.makeFolder(folderPath) : undefined);
   if (!folder) throw missingFolder(childOf(tree.info.root, relative), childOf(tree.info.root, folderPath));
   refuseUnfitMount(folder);
