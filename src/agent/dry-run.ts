@@ -109,12 +109,8 @@ function describeAlert({ config: { onFailureRun } }: Rule, values: Placeholders)
 function describe({ config: { action } }: Rule, values: Placeholders): string {
   const { program } = action;
   const command = program && ('argv' in program ? commandLine(program.argv, values) : program.module);
-  if (action.kind === 'update') return `rewrite it with ${command}`;
-  if (action.kind === 'merge')
-    return command
-      ? `merge it into ${fill(action.target, values)} with ${command}`
-      : `append ${action.format === 'csv' ? 'its rows' : 'it'} to ${path.normalize(fill(action.target, values))}`;
-  return `run ${command}${action.kind === 'run' && action.output ? ` to make ${path.normalize(fill(action.output, values))}` : ''}`;
+  const place = action.place && path.normalize(fill(action.place, values));
+  return action.description.replace(/\{(command|place)\}/g, (_, name) => (name === 'command' ? command : place)!);
 }
 
 function describeDisposal(disposal: Disposal, values: Placeholders): string {

@@ -62,9 +62,7 @@ async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number>
   };
 
   const { rules } = agent.config;
-  const longestWaitMs = Math.max(
-    ...rules.map(({ stableForMs, action }) => stableForMs + (action.kind === 'batch' ? action.quietForMs : 0)),
-  );
+  const longestWaitMs = Math.max(...rules.map(({ stableForMs, action }) => stableForMs + action.quietForMs));
   let left = 0;
   // The limit on rounds ends the run when a file never stops changing. No chain of rules needs more rounds.
   for (let round = 0; round < rules.length + 3; round++) {

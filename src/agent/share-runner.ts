@@ -15,7 +15,7 @@ import { type RuleMessage, SPARE_ATTEMPTS } from '../rules/jobs.js';
 import { retirementsOf } from '../rules/late-writes/retired-files.js';
 import { Obstruction } from '../rules/obstruction.js';
 import { releaseOutdatedTurns, Turns } from '../rules/order/turns.js';
-import { KEEP_OUTPUTS_DAYS, makesOutputs, pruneOutputs } from '../rules/outputs.js';
+import { KEEP_OUTPUTS_DAYS, pruneOutputs } from '../rules/outputs.js';
 import { OverlappingRules, RunningRules } from '../rules/overlapping-rules.js';
 import { loadHandler } from '../rules/load-handler.js';
 import { type KnownRule, markScanned, queueOf, registerRule } from '../rules/registry.js';
@@ -200,7 +200,7 @@ export class ShareRunner {
     const began = context.turns || expect ? await database.clock() : 0;
     if (!isExtra && now() - running.learnedAt > RELEARN_MS) {
       await this.#watcher.know(index, knownSignatures(database, known.id));
-      await pruneDepartures(database, known.id, makesOutputs(context.rule.config) ? KEEP_OUTPUTS_DAYS : 7);
+      await pruneDepartures(database, known.id, context.rule.config.action.hasScratchOutput ? KEEP_OUTPUTS_DAYS : 7);
       if (index === 0) await Promise.all([pruneOutputs(database), pruneActivity(database)]);
       running.learnedAt = now();
     }

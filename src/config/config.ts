@@ -1,16 +1,8 @@
 import { availableParallelism, homedir } from 'node:os';
 import path from 'node:path';
+import type { Resolvers } from './actions/action.js';
+import { type Action, readAction } from './actions/kinds.js';
 import type { TypedConfig, TypedRule } from './schema.js';
-
-export type Program = { argv: string[] } | { module: string };
-
-export type Action =
-  | { kind: 'update'; program: Program }
-  | { kind: 'merge'; target: string; program: Program | undefined; initial: string; format: 'lines' | 'bytes' | 'csv' }
-  | { kind: 'run'; program: Program; output: string | undefined; ifExists: IfExists | undefined }
-  | { kind: 'batch'; program: Program; quietForMs: number; maxWaitMs: number };
-
-export type IfExists = 'replace' | 'keepBoth' | 'fail';
 
 export type Disposal = { kind: 'keep' } | { kind: 'delete' } | { kind: 'move'; folder: string };
 
@@ -119,8 +111,8 @@ export function ruleWithDefaults(rule: TypedRule, cwd: string, timezone: string 
         .replace(/^\{path\}/, () => `${watch}/{relpath}`)
         .replace(/^\{parent\}/, () => `${watch}/{reldir}`),
     );
-  const program = (given: NonNullable<TypedRule['run']>): Program =>
-    Array.isArray(given) ? { argv: given } : { module: fromHere(given.module) };
+  const program: Resolvers['program'] = (key, given) =>
+    Array.isArray(given) ? { key, argv: given } : { key, module: fromHere(given.module) };
   const disposal = (given: TypedRule['onSuccess' | 'onFailure'] = 'keep'): Disposal =>
     typeof given === 'string'
       ? { kind: given }
@@ -129,30 +121,7 @@ export function ruleWithDefaults(rule: TypedRule, cwd: string, timezone: string 
         : { kind: 'keep' };
   const { perHost, total } = typeof rule.concurrency === 'object' ? rule.concurrency : { perHost: rule.concurrency };
 
-  let action: Action;
-  if (rule.update) action = { kind: 'update', program: program(rule.update) };
-  else if (rule.mergeInto)
-    action = {
-      kind: 'merge',
-      target: place(rule.mergeInto),
-      program: rule.with && program(rule.with),
-      initial: rule.initial ?? '',
-      format: rule.format ?? 'lines',
-    };
-  else if (rule.batch)
-    action = {
-      kind: 'batch',
-      program: program(rule.run!),
-      quietForMs: rule.batch.quietFor,
-      maxWaitMs: rule.batch.maxWait ?? 3_600_000,
-    };
-  else
-    action = {
-      kind: 'run',
-      program: program(rule.run!),
-      output: rule.output && place(rule.output),
-      ifExists: rule.ifExists,
-    };
+  const action = readAction(rule, { place, program });
 
   return {
     name: rule.name,
@@ -186,7 +155,7 @@ export function ruleWithDefaults(rule: TypedRule, cwd: string, timezone: string 
 }
 
 /** Commands are bounded by the CPUs. Work inside the agent gains from being wide, because it then shares commits. */
-function usualConcurrency({ kind, program }: Action): number {
-  if (kind === 'batch') return 16;
+function usualConcurrency({ isForFolder, program }: Action): number {
+  if (isForFolder) return 16;
   return program && 'argv' in program ? Math.min(availableParallelism(), 4) : 64;
 }

@@ -9,9 +9,7 @@ function archivesOf({ onSuccess, onFailure }: RuleConfig): string[] {
 
 /** The places that a rule writes to, as path templates. */
 function placesWrittenBy(rule: RuleConfig): string[] {
-  const { action } = rule;
-  const product = action.kind === 'merge' ? action.target : action.kind === 'run' ? action.output : undefined;
-  return [...archivesOf(rule), ...(product ? [product] : [])];
+  return archivesOf(rule).concat(rule.action.place ?? []);
 }
 
 /** The places that a rule must not take files from. */
@@ -44,7 +42,7 @@ export function findUnitClash(rule: RuleConfig, rules: RuleConfig[]): RuleConfig
       (relative) => relative.includes('/') && takes(path.join(rule.watch, relative.split('/')[0]!)),
     );
   return rules.find((other) => {
-    if (other.unit || other.action.kind === 'batch' || !(removes(rule) || removes(other))) return false;
+    if (other.unit || other.action.isForFolder || !(removes(rule) || removes(other))) return false;
     const folders = [other.watch, ...rule.include.flatMap(examplesOf).map((name) => path.join(rule.watch, name))];
     const files = folders.flatMap((folder) => other.include.flatMap(examplesOf).map((name) => path.join(folder, name)));
     return files.filter(isInBundle).some(takerOf(other));

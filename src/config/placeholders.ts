@@ -3,6 +3,7 @@ import path from 'node:path';
 /** Those that come from a file's name, which whoever delivers the file has chosen. */
 export const FILE_PLACEHOLDERS = ['path', 'parent', 'relpath', 'reldir', 'name', 'stem', 'ext', 'mtime'] as const;
 export const RULE_PLACEHOLDERS = ['dir', 'date'] as const;
+export const ALL_PLACEHOLDERS = [...FILE_PLACEHOLDERS, ...RULE_PLACEHOLDERS, 'output'];
 
 export type Placeholders = Partial<
   Record<(typeof FILE_PLACEHOLDERS | typeof RULE_PLACEHOLDERS)[number] | 'output', string>

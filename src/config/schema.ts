@@ -1,82 +1,6 @@
 import { z } from 'zod';
-import { DURATION_HINT, MAX_TIMER_MS, parseDuration } from '../support/time.js';
-import { expandVariables } from './variables.js';
-
-// The file's values all arrive as text. Numbers and booleans are allowed for the sake of editors' JSON Schema checks.
-const scalar = z.union([z.string(), z.number(), z.boolean()], {
-  error: 'expected a single value here. Put quotes around one that has { } or [ ] in it, like "{path}"',
-});
-const NO_NUL = 'must not contain a NUL character';
-const noNul = (value: string): boolean => !value.includes('\0');
-const verbatim = scalar.transform(String).refine(noNul, NO_NUL);
-const text = z.string().trim().min(1, 'must not be empty').max(4096).refine(noNul, NO_NUL);
-
-/** A path, or the database's URL. */
-const withVariables = text.transform((value, context) => {
-  const expanded = expandVariables(value);
-  if (typeof expanded === 'string' && expanded !== '') return expanded;
-  context.addIssue(typeof expanded === 'string' ? 'must not be empty' : expanded.mistake);
-  return z.NEVER;
-});
-
-const oneOrMore = <Item>(item: z.ZodType<Item>, max: number): z.ZodType<Item[]> =>
-  z.union([z.array(item).max(max), item.transform((one) => [one])]);
-
-const duration = (leastMs: number, maxMs = MAX_TIMER_MS): z.ZodType<number> =>
-  scalar.transform((value, context) => {
-    const ms = parseDuration(String(value));
-    if (ms !== undefined && ms >= leastMs && ms <= maxMs) return ms;
-    context.addIssue(
-      ms === undefined
-        ? `"${value}" is not a duration. ${DURATION_HINT}`
-        : `must be from ${leastMs}ms to ${Math.floor(maxMs / 86_400_000)}d`,
-    );
-    return z.NEVER;
-  });
-
-const count = (max: number): z.ZodType<number> =>
-  scalar
-    .transform(Number)
-    .refine(
-      (value) => Number.isInteger(value) && value >= 1 && value <= max,
-      `must be a whole number from 1 to ${max}`,
-    );
-
-const choice = <const Word extends string>(...words: [Word, ...Word[]]): z.ZodType<Word> =>
-  z.preprocess(
-    (value) =>
-      words.find((word) => typeof value === 'string' && word.toLowerCase() === value.trim().toLowerCase()) ?? value,
-    z.enum(words),
-  );
-
-const flag = z.union([
-  z.boolean(),
-  choice('true', 'false', 'yes', 'no').transform((word) => word === 'true' || word === 'yes'),
-]);
-
-const glob = text
-  .refine(
-    (value) => !/^(\/|!|\.\.\/)/.test(value),
-    'a pattern is relative to the watched folder, and cannot start with /, ../ or !',
-  )
-  .refine(
-    (value) => !value.replace(/\{[^}]*\}/g, '').includes(', '),
-    'give several patterns as a list, like ["*.csv", "*.txt"]',
-  );
-const globs = oneOrMore(glob, 1000);
-
-const command = z.array(verbatim).min(1).max(1000);
-const action = z.union(
-  [
-    command,
-    z.strictObject({
-      module: withVariables.describe('A JavaScript module whose default export is called in the agent.'),
-    }),
-  ],
-  {
-    error: 'a command is a list, like [gzip, -9], or { module: ./handler.js }. For shell syntax, write [sh, -c, "..."]',
-  },
-);
+import { actionKeys } from './actions/kinds.js';
+import { choice, command, count, duration, flag, globs, oneOrMore, text, verbatim, withVariables } from './values.js';
 
 const moveTo = withVariables.describe('A folder in the same share. May use {date} and {mtime}.');
 const ruleName = text.max(100).regex(/^\P{Cc}*$/u, 'must not contain control characters');
@@ -116,29 +40,8 @@ export const ruleSchema = z.strictObject({
         ),
     })
     .optional(),
-  update: action.optional().describe('Rewrites the file: old content on stdin, new content from stdout.'),
-  mergeInto: withVariables.optional().describe('Appends the file to this one, or folds it in through `with`.'),
-  with: action.optional().describe('Filters the merge target: its content on stdin, its new content from stdout.'),
-  initial: verbatim.optional().describe('What a missing or empty merge target starts as. Default: empty.'),
-  format: choice('lines', 'bytes', 'csv')
-    .optional()
-    .describe(
-      'Whether arrivals are appended as lines of text (the default), exactly as they are, or as rows under one header.',
-    ),
-  run: action.optional().describe('Runs a command for the file.'),
-  output: withVariables.optional().describe('The file that `run` makes, from {output} or else from its stdout.'),
-  ifExists: choice('replace', 'keepBoth', 'fail')
-    .optional()
-    .describe(
-      'What to do if the output exists. Default: replace it only if it was made from this source, and otherwise keep both.',
-    ),
+  ...actionKeys,
   allowEmpty: flag.optional().describe('Let a command leave a file empty.'),
-  batch: z
-    .strictObject({
-      quietFor: duration(0).describe('Run once nothing has changed for this long.'),
-      maxWait: duration(0).optional().describe('Run after this long even if changes keep coming. Default: 1h.'),
-    })
-    .optional(),
   order: z
     .strictObject({
       by: choice('name', 'mtime').describe('Numbers in names count by their values, so 2 comes before 10.'),

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import type { Action } from '../config/config.js';
+import type { BatchAction } from '../config/actions/batch.js';
 import { rulePlaceholders } from '../config/placeholders.js';
 import { refreshPath } from '../files/plain-view.js';
 import { dropFailedSql, pushSql } from '../queue/embedded.js';
@@ -26,7 +26,7 @@ const CLOCK_TICK_MS = 20;
 const DUE_AT = `least(changed_at + $2 * interval '1 ms', changed_since + $3 * interval '1 ms')`;
 
 function timing({ id, rule }: RuleContext): number[] {
-  const { quietForMs, maxWaitMs } = rule.config.action as Action & { kind: 'batch' };
+  const { quietForMs, maxWaitMs } = rule.config.action as BatchAction;
   return [id, quietForMs, maxWaitMs];
 }
 
@@ -50,7 +50,7 @@ export async function noteVersion(
   const during = await context.database.query({ name: 'during run', text }, [context.id, version.content.stat.ctimeMs]);
   const runs = during.length > 0 ? (entry.row.reruns?.count ?? 0) + 1 : 0;
   if (runs >= MAX_RUNS) {
-    const error = explain(changesItsInput('batch', runs));
+    const error = explain(changesItsInput(context.rule.config.action, runs));
     context.report({ kind: 'failed', path: childOf(context.share.info.root, entry.path), attempt: runs, error });
     return entry.fail(digest, error, failureAlert(context.rule.config, error));
   }

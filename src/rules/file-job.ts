@@ -205,14 +205,14 @@ class FileJob {
     earlierRuns: number,
     error?: unknown,
   ): Promise<boolean> {
-    const { kind, program } = this.#context.rule.config.action;
-    const successor = program && (await version.successor());
+    const { action } = this.#context.rule.config;
+    const successor = action.program && (await version.successor());
     if (!successor) return false;
     const runs = earlierRuns + 1;
-    const editsInPlace = kind === 'update' && error instanceof WouldEmpty;
+    const editsInPlace = action.rewritesInput && error instanceof WouldEmpty;
     if (runs < MAX_RUNS && !editsInPlace)
       return noteRerun(this.#entry, runs, successor, invocation.elapsedMs).then(() => true);
-    const cause = changesItsInput(kind, runs);
+    const cause = changesItsInput(action, runs);
     await this.#fail(successor, invocation.reportFailure(this.#file, cause, { isFinal: true }).failure, version);
     return true;
   }

@@ -28,9 +28,7 @@ export async function resolveIntent(
     report({ kind: 'succeeded', path, durationMs: 0, did: 'an attempt that was cut short had written', to });
     return true;
   }
-  // An output or a rewrite can simply be made again. A second merge could double the file's content.
-  if (outcome !== 'unknown' || rule.config.action.kind !== 'merge')
-    return entry.save({ intent: null }).then(() => false);
+  if (outcome !== 'unknown' || rule.config.action.isRepeatable) return entry.save({ intent: null }).then(() => false);
   const error = `cannot tell whether it was merged into ${target}: the attempt was cut short, and its evidence has been moved or removed. Look there, and then dismiss this file or retry it.`;
   await entry.fail(digest, error, failureAlert(rule.config, error, entry.path));
   report({ kind: 'failed', path, attempt, error });

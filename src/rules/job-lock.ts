@@ -23,9 +23,8 @@ export async function withJobLock<T>(
     heldFor: 'function',
   });
   try {
-    // The fence does not cover what a `run` does.
-    const { kind, program } = rule.config.action;
-    if (kind === 'run' || kind === 'batch') await held.outwaitEarlierHolders(shutdown);
+    const { isFenced, program } = rule.config.action;
+    if (!isFenced) await held.outwaitEarlierHolders(shutdown);
     // An earlier run's program may have been writing other files through pathlock.
     if (program) await prepareGuardedPaths(locks, [share], held);
     return await runInScope(

@@ -1,4 +1,4 @@
-import type { Disposal, RuleConfig } from '../config/config.js';
+import type { Disposal } from '../config/config.js';
 import type { Database } from '../db/database.js';
 import { hashKey, keyNumber, keyOf } from '../share/key.js';
 
@@ -6,8 +6,6 @@ import { hashKey, keyNumber, keyOf } from '../share/key.js';
 
 /** A yearly delivery still finds its record, and that of where its last source went. */
 export const KEEP_OUTPUTS_DAYS = 400;
-
-export const makesOutputs = ({ action }: RuleConfig): boolean => action.kind === 'run' && action.output !== undefined;
 
 /** Paths are share-relative. */
 export interface Origin {

@@ -221,10 +221,9 @@ export class Invocation {
 
   /** What a program made of a path that may have been swapped is neither published nor shown. */
   async #watchingPath<T>(work: () => Promise<T>): Promise<T> {
-    const { action } = this.#context.rule.config;
     const isGivenPath = this.argv?.some((word) => placeholdersIn(word).some((name) => name !== 'output')) ?? true;
     if (!this.#watchPath || !isGivenPath) return work();
-    const publishes = action.kind !== 'run' || action.output !== undefined;
+    const { publishes } = this.#context.rule.config.action;
     const wasNotSwapped = await this.#watchPath();
     const [outcome] = await Promise.allSettled([work()]);
     if ((publishes || outcome.status === 'rejected') && !(await wasNotSwapped())) {

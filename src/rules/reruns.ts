@@ -1,4 +1,4 @@
-import type { Action } from '../config/config.js';
+import type { Action } from '../config/actions/kinds.js';
 import { Postpone } from '../queue/job.js';
 import { PathlockError } from '../support/errors.js';
 import type { HistoryEntry } from './history/entry.js';
@@ -23,15 +23,8 @@ export function noteRerun(entry: HistoryEntry, count: number, digest: string, ru
   return entry.save({ reruns: { count, digest, waitMs: Math.min(runMs * 2 ** count, MAX_WAIT_MS) } });
 }
 
-export function changesItsInput(kind: Action['kind'], runs: number): PathlockError {
+export function changesItsInput({ ownChangeHint }: Action, runs: number): PathlockError {
   const when = runs === 1 ? 'while the command ran' : `during each of ${runs} runs in a row`;
-  const upload = 'To rewrite a file, use update. If it is an upload that pauses, raise ready.stableFor.';
-  const hints = {
-    update: 'That change stands. A filter reads stdin and prints the new content: leave out -i and {path}.',
-    batch: "Put the command's own files in the rule's exclude.",
-    merge: upload,
-    run: upload,
-  };
   const message = `the file changed ${when}, most likely because the command changes its own input`;
-  return new PathlockError('CONFLICT', message, { hint: hints[kind] });
+  return new PathlockError('CONFLICT', message, { hint: ownChangeHint });
 }

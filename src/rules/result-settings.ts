@@ -1,6 +1,4 @@
-import type { Action, RuleConfig } from '../config/config.js';
-
-type KeysOfAny<Union> = Union extends unknown ? keyof Union : never;
+import type { RuleConfig } from '../config/config.js';
 
 /**
  * - `compared`: it changes a result, and is the same text on every host.
@@ -10,16 +8,13 @@ type KeysOfAny<Union> = Union extends unknown ? keyof Union : never;
 type Role = 'compared' | 'resolved' | 'local';
 
 /** A new setting does not compile until it has a role here. */
-const ROLES: Record<keyof RuleConfig | KeysOfAny<Action>, Role> = {
+const ROLES: Record<keyof RuleConfig, Role> = {
   skipExisting: 'compared',
   lateWritesMs: 'compared',
   allowEmpty: 'compared',
   retry: 'compared',
   giveUpOn: 'compared',
   removeEmptyFolders: 'compared',
-  initial: 'compared',
-  format: 'compared',
-  ifExists: 'compared',
 
   unit: 'resolved',
   watch: 'resolved',
@@ -34,10 +29,6 @@ const ROLES: Record<keyof RuleConfig | KeysOfAny<Action>, Role> = {
   timezone: 'resolved',
   sharedArchives: 'resolved',
   action: 'resolved',
-  kind: 'resolved',
-  program: 'resolved',
-  target: 'resolved',
-  output: 'resolved',
 
   name: 'local',
   renamedFrom: 'local',
@@ -45,14 +36,12 @@ const ROLES: Record<keyof RuleConfig | KeysOfAny<Action>, Role> = {
   totalConcurrency: 'local',
   timeoutMs: 'local',
   onFailureRun: 'local',
-  quietForMs: 'local',
-  maxWaitMs: 'local',
   // These two name things on the host, and the first may hold secrets.
   env: 'local',
   cwd: 'local',
 };
 
 export function resultSettingsOf(config: RuleConfig): unknown[] {
-  const settings: Partial<Record<string, unknown>> = { ...config, ...config.action };
-  return Object.entries(ROLES).flatMap(([name, role]) => (role === 'compared' ? [[name, settings[name]]] : []));
+  const compared = Object.entries(config).filter(([name]) => ROLES[name as keyof RuleConfig] === 'compared');
+  return [...compared, config.action.resultSettings];
 }

@@ -47,7 +47,7 @@ export class Rule {
       own,
       marker,
       stableForMs,
-      batch: action.kind === 'batch',
+      batch: action.isForFolder,
       onSuccess: onSuccess.kind,
       onFailure: onFailure.kind,
       unit: config.unit,
@@ -64,7 +64,7 @@ export class Rule {
       'sha256',
       JSON.stringify([
         this.published,
-        action.kind,
+        action.name,
         [...places.values()],
         program,
         ...(config.timezone ? [config.timezone] : []),

@@ -14,7 +14,7 @@ export async function check(file: string | undefined, flags: DatabaseFlags): Pro
   );
   for (const { name, action, watch, unit, order } of config.rules)
     await say(
-      `  ${name}: ${action.kind} on ${unit ? 'each folder in ' : ''}${watch}${order ? `, in order of ${order.by}` : ''}`,
+      `  ${name}: ${action.name} on ${unit ? 'each folder in ' : ''}${watch}${order ? `, in order of ${order.by}` : ''}`,
     );
   if (config.api) await say(`It serves ${plural(config.api.shares.length, 'share')} on ${config.api.socket}`);
 }

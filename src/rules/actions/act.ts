@@ -20,21 +20,32 @@ export interface ActionResult {
 
 /** Does what the rule says to one version. */
 export async function act(work: Work): Promise<ActionResult> {
-  const { action } = work.context.rule.config;
   const { root } = work.context.share.info;
-  let { digest } = work;
-  let effect: Effect | undefined;
-  if (action.kind === 'update') {
-    digest = await update(work);
-    effect = { did: digest === work.digest ? 'left it as it was' : 'rewrote it' };
-  } else if (action.kind === 'merge') {
-    await merge(work, action);
-    effect = { did: 'merged it into', to: childOf(root, work.merged!.target!) };
-  } else if (action.kind === 'run' && action.output !== undefined) {
-    effect = { did: 'made', to: childOf(root, await produce(work, action.output, action.ifExists)) };
-  } else await work.invocation.perform();
+  const { digest = work.digest, effect } = await perform(work, (relative) => childOf(root, relative));
   const flaw =
     work.fragmentStaysIn &&
     `it is merged, but its upload had paused within a line, whose start was then merged into ${childOf(root, work.fragmentStaysIn)} as a record and cannot be found there for certain. Remove that line, which may be in a rotated file, and then retry this file. Nothing is merged again.`;
   return { digest, isRecorded: work.isRecorded ?? false, merged: work.merged, effect, flaw };
+}
+
+async function perform(
+  work: Work,
+  absolute: (relative: string) => string,
+): Promise<{ digest?: string; effect?: Effect }> {
+  const { action } = work.context.rule.config;
+  switch (action.kind) {
+    case 'update': {
+      const digest = await update(work);
+      return { digest, effect: { did: digest === work.digest ? 'left it as it was' : 'rewrote it' } };
+    }
+    case 'merge':
+      await merge(work, action);
+      return { effect: { did: 'merged it into', to: absolute(work.merged!.target!) } };
+    case 'output':
+      return { effect: { did: 'made', to: absolute(await produce(work, action)) } };
+    case 'run':
+    case 'batch':
+      await work.invocation.perform();
+      return {};
+  }
 }

@@ -1,4 +1,4 @@
-import type { Action } from '../../config/config.js';
+import type { MergeAction } from '../../config/actions/merge.js';
 import { Absent, type Change, refuseEmptying, type RewriteContext } from '../../files/edit.js';
 import { joined, toBytes } from '../../support/bytes.js';
 import { UnfitFile } from '../jobs.js';
@@ -8,21 +8,19 @@ import { copyWithoutFragment, mayWithdraw, notingEnding } from './fragment.js';
 import { asLines, findLineStart, NEWLINE } from './lines.js';
 import { ALLOW_EMPTY, callFilter, committing, filter, TARGET_TIMEOUT_MS, type Work } from './work.js';
 
-type Merge = Action & { kind: 'merge' };
-
 /** An addition of no more than this is checked for being mere white space. */
 const MAX_BLANK_BYTES = 4096;
 
-export async function merge(work: Work, action: Merge): Promise<void> {
+export async function merge(work: Work, action: MergeAction): Promise<void> {
   const { context, version, values, invocation } = work;
   const { content } = version;
   // At the top {reldir} is a dot, which would make the target a hidden file.
-  if (values.reldir === '.' && /\/\{reldir\}[^/]+$/.test(action.target))
+  if (values.reldir === '.' && /\/\{reldir\}[^/]+$/.test(action.place))
     throw new UnfitFile(
       'it lies directly in the watched folder, and its target is named after a subfolder',
       'Move it into one.',
     );
-  const target = context.rule.place(action.target, values);
+  const target = context.rule.place(action.place, values);
   const mergedBytes = await bytesMergedBefore(work);
   work.merged = { bytes: content.stat.size, target };
   if (!action.program) {
@@ -38,7 +36,7 @@ export async function merge(work: Work, action: Merge): Promise<void> {
   await invocation.onBytesFrom(mergedBytes, () => commit(work, action, target, filtering(work, action, target)));
 }
 
-async function commit(work: Work, action: Merge, target: string, change: Change): Promise<void> {
+async function commit(work: Work, action: MergeAction, target: string, change: Change): Promise<void> {
   const { context, version } = work;
   const { editor } = context.share;
   // Where the source is read again after its digest was taken, it must still be the same.
@@ -64,7 +62,7 @@ async function bytesMergedBefore({ entry: { handled }, version: { content } }: W
   return 0;
 }
 
-function filtering(work: Work, { initial }: Merge, target: string): Change {
+function filtering(work: Work, { initial }: MergeAction, target: string): Change {
   const start = Buffer.from(initial);
   // Printing nothing is what jq does when it gets no input, and the arrival would be lost.
   const refuseNothing = (targetBytes: number, printedBytes: number): void => {
@@ -92,7 +90,7 @@ function filtering(work: Work, { initial }: Merge, target: string): Change {
   return { kind: 'transform', apply };
 }
 
-async function appending(work: Work, mergedBytes: number, { format, initial }: Merge): Promise<Change> {
+async function appending(work: Work, mergedBytes: number, { format, initial }: MergeAction): Promise<Change> {
   const source = work.version.content;
   const isLines = format === 'lines';
   const { from, fragment } = isLines ? await findLineStart(source, mergedBytes) : { from: mergedBytes };

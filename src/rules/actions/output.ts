@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import path from 'node:path';
-import type { IfExists } from '../../config/config.js';
+import type { IfExists, OutputAction } from '../../config/actions/output.js';
 import type { Content } from '../../files/content.js';
 import { refuseEmptying, type RewriteContext } from '../../files/edit.js';
 import { isAbsent } from '../../files/lookups.js';
@@ -20,10 +20,10 @@ class Occupied extends Error {}
  * The command writes a scratch file on this host, which is then committed behind the fence like any other content.
  * Resolves to the output's share-relative path.
  */
-export async function produce(work: Work, template: string, ifExists: IfExists | undefined): Promise<string> {
+export async function produce(work: Work, { place, ifExists }: OutputAction): Promise<string> {
   const { context, entry, version, values } = work;
   const { database, rule, share } = context;
-  const wanted = rule.place(template, values);
+  const wanted = rule.place(place, values);
   if (wanted === entry.path)
     throw new Error('its output would replace it: use update for that, or give the output another name');
   const origin: Origin = { shareId: share.info.id, source: entry.path, wanted };
