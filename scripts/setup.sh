@@ -23,7 +23,7 @@ case $job in
     need python3 python3; need flock util-linux; need ip iproute2; need nft nftables; need systemd-analyze systemd
     need promtool prometheus; need zsh zsh; need fish fish; need groff groff-base
     need_module psycopg python3-psycopg
-    need curl curl; need_module setuptools,pip,wheel python3-pip python3-setuptools python3-wheel ;;
+    need logrotate logrotate; need curl curl; need_module setuptools,pip,wheel python3-pip python3-setuptools python3-wheel ;;
   bench) need redis-server redis-server; need python3 python3; need curl curl; need jq jq; need_module psycopg python3-psycopg ;;
 esac
 case $job in e2e | bench) need chromium chromium ;; esac
