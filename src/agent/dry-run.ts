@@ -50,7 +50,7 @@ async function preview(
     if (rule.placeHeldBy(file)) return false;
     const version = await openDelivery(share, rule.selector, file);
     try {
-      return version !== undefined && !version.awaited && !finished?.includes(await version.digest());
+      return version !== undefined && !version.awaited && !(finished && (await version.isAmong(finished)));
     } finally {
       await version?.close();
     }

@@ -1,6 +1,7 @@
 import path from 'node:path';
 import picomatch from 'picomatch';
 import type { Order } from './config.js';
+import * as names from './names.js';
 import { fill, nameParts } from './placeholders.js';
 
 /** Which files a rule takes. It is the same on every host, so its paths are relative: `watch` to the share, the rest to `watch`. */
@@ -17,33 +18,9 @@ export interface Selection {
   order?: Order | undefined;
 }
 
-/** The endings that download and copy tools give a file until it is whole, and those of their progress files. */
-const UNFINISHED = [
-  ...['part', 'partial', 'filepart', 'tmp', 'temp', 'swp', 'writing', 'uploading', 'incomplete', 'inprogress'],
-  ...['download', 'crdownload', 'opdownload', 'fdmdownload', 'crswap', 'ytdl', 'aria2', 'lftp-pget-status'],
-  ...['!qb', '!ut', '!bt', 'bc!', '!sync', '_copying_'],
-];
-
-/** The litter of editors, desktops and file servers. */
-const JUNK = [
-  '.*',
-  '*~',
-  '~\\$*',
-  '#*#',
-  '{Thumbs.db,desktop.ini,lost+found,System Volume Information}',
-  '{@eaDir,@Recycle,@Recently-Snapshot,#recycle,#snapshot,~snapshot,\\$RECYCLE.BIN}',
-];
-
 // A name may have a line break in it, and macOS sends accents decomposed.
 const compile = (glob: string): RegExp =>
   picomatch.makeRe(glob.normalize('NFC'), { dot: true, flags: 'is', nonegate: true });
-
-const endingOf = (name: string): string => name.slice(name.lastIndexOf('.') + 1 || name.length).toLowerCase();
-
-/** rsync's name for a file until it is whole. Six small letters are more likely an ending, as in .app.config. */
-const RSYNC_NAME = /^\.(.+)\.(?![a-z]{6})[A-Za-z0-9]{6}$/s;
-
-let junk: RegExp | undefined;
 
 /** Decides about paths relative to the watched folder. */
 export class Selector {
@@ -58,7 +35,7 @@ export class Selector {
     // An ending that a pattern spells out is what the user's real files have.
     const isAskedFor = (ending: string): boolean =>
       selection.include.some((glob) => glob.toLowerCase().endsWith(`.${ending}`));
-    this.#unfinished = new Set(UNFINISHED.filter((ending) => !isAskedFor(ending)));
+    this.#unfinished = new Set(names.UNFINISHED_ENDINGS.filter((ending) => !isAskedFor(ending)));
     this.#include = selection.include.map(compile);
     this.#exclude = selection.exclude.map((given) => {
       const glob = given.replace(/\/$/, '');
@@ -77,10 +54,9 @@ export class Selector {
 
   /** Why neither this entry nor, for a folder, anything in it is taken. Its folders are not considered. */
   whyIgnored(relative: string, name: string): string | undefined {
-    const ending = endingOf(name);
+    const ending = names.endingOf(name);
     if (this.#unfinished.has(ending)) return `it is on the junk list, as *.${ending}`;
-    if ((junk ??= new RegExp(JUNK.map((glob) => compile(glob).source).join('|'), 'is')).test(name))
-      return `it is on the junk list, as ${JUNK.find((glob) => compile(glob).test(name))?.replaceAll('\\', '')}`;
+    if (names.isNeverTaken(name)) return 'it is on the junk list';
     if (this.#selection.own.includes(relative)) return 'it is where files are archived or written';
     const excluded = this.#exclude.find(({ pattern, byName }) =>
       pattern.test((byName ? name : relative).normalize('NFC')),
@@ -112,40 +88,47 @@ export class Selector {
 
   /** Why nothing in a folder is taken as a file. */
   whyNotWalked(relative: string): string | undefined {
-    const names = relative.split('/');
-    if (this.takesFolders) return `the rule takes its folder ${names[0]} as a whole`;
-    for (let depth = 1; depth <= names.length; depth++) {
-      const folder = names.slice(0, depth).join('/');
-      const why = this.whyIgnored(folder, names[depth - 1]!);
+    const parts = relative.split('/');
+    if (this.takesFolders) return `the rule takes its folder ${parts[0]} as a whole`;
+    for (let depth = 1; depth <= parts.length; depth++) {
+      const folder = parts.slice(0, depth).join('/');
+      const why = this.whyIgnored(folder, parts[depth - 1]!);
       if (why) return `its folder ${folder} is not walked: ${why}`;
     }
     return undefined;
   }
 
-  /** For a file that has a temporary name, the path that it will have. */
-  #finalPathOf(relative: string): string | undefined {
-    const { dir, base } = path.parse(relative);
-    const name = this.#unfinished.has(endingOf(base))
-      ? base.slice(0, base.lastIndexOf('.'))
-      : RSYNC_NAME.exec(base)?.[1];
-    return name ? path.join(dir, name) : undefined;
+  /** Whether a scan lists a folder. Under an order, that includes one whose files hold the places of others. */
+  isListed(relative: string, name: string): boolean {
+    return !this.whyIgnored(relative, name) || Boolean(this.#selection.order && name === names.RSYNC_HOLDING_FOLDER);
   }
 
-  /** Under an order, an upload with a temporary name holds the place of the file that it will be. Gives that file. */
+  /** Under an order, an upload with a temporary name holds the place of what it will be. Gives that path. */
   placeHeldBy(relative: string): string | undefined {
-    const final = this.#selection.order && !this.takesFolders ? this.#finalPathOf(relative) : undefined;
-    return final && !this.whyNotSelected(final) ? final : undefined;
+    if (!this.#selection.order) return undefined;
+    const { dir, base } = path.parse(relative);
+    const isHeld = path.basename(dir) === names.RSYNC_HOLDING_FOLDER;
+    const finalNames = names.finalNamesOf(base, this.#unfinished) ?? (isHeld ? [base] : []);
+    return finalNames
+      .map((name) => path.join(isHeld ? path.dirname(dir) : dir, name))
+      .find((final) => !this.whyNotSelected(final));
+  }
+
+  #isUnfinished(relative: string): boolean {
+    const folders = relative.split('/');
+    return names.finalNamesOf(folders.pop()!, this.#unfinished) !== undefined || folders.some(names.holdsUnfinished);
   }
 
   /** For a folder that is one delivery: its marker, and what it still waits for. A marker can overtake a parallel upload. */
-  readinessOf<Stat>(files: { relative: string; stat: Stat }[]): {
+  readinessOf<Stat>(all: { relative: string; stat: Stat }[]): {
     marker: Stat | undefined;
     awaited: string | undefined;
   } {
     const name = this.#selection.marker;
+    const files = all.filter(({ relative }) => !names.isInLitter(relative));
     const marker = files.find(({ relative }) => relative.toLowerCase() === name?.toLowerCase())?.stat;
     if (name !== undefined && !marker) return { marker, awaited: `its marker ${name}` };
-    const unfinished = files.find(({ relative }) => this.#finalPathOf(relative));
+    const unfinished = files.find(({ relative }) => this.#isUnfinished(relative));
     return {
       marker,
       awaited: files.length === 0 ? 'its first file' : unfinished && `the end of the upload ${unfinished.relative}`,

@@ -63,7 +63,7 @@ export async function judge(
     const ofJob = isSeen ? judgeJob(trace) : undefined;
     if (ofJob) return ofJob;
     const isFinished =
-      trace?.outcome && (isSeen || [trace.digest, trace.rewritten].includes(await version.digest().catch(() => '')));
+      trace?.outcome && (isSeen || (await version.isAmong([trace.digest, trace.rewritten]).catch(() => false)));
     if (isFinished) return noting(judgeFinished(rule, trace, absent));
     const ageMs = Date.now() - version.content.stat.ctimeMs;
     if (ageMs < rule.selection.stableForMs)

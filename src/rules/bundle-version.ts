@@ -1,3 +1,4 @@
+import { isInLitter } from '../config/names.js';
 import type { Selector } from '../config/selection.js';
 import { Content } from '../files/content.js';
 import { readBundle, type Bundle } from '../files/fs/bundle.js';
@@ -27,14 +28,14 @@ export function openDelivery(
   return Version.open(share, relative, { markerName: selector.markerFor(splitPath(relative)[1]), isLocked });
 }
 
-/** A folder as one delivery. Its version is the names and the content of all its files. */
+/** A folder as one delivery. Its version is the names and the content of all its files but litter. */
 export class BundleVersion extends Version {
   override readonly fault: string | undefined;
   readonly #share: OpenShare;
   readonly #bundle: Bundle;
   readonly #awaited: string | undefined;
   readonly #holes = new Map<string, Holes | undefined>();
-  #digest: string | undefined;
+  #digests: string[] | undefined;
 
   constructor(
     share: OpenShare,
@@ -63,14 +64,23 @@ export class BundleVersion extends Version {
   }
 
   override get outline(): Outline {
-    const newest = this.#bundle.files.toSorted((a, b) => b.stat.ctimeMs - a.stat.ctimeMs).slice(0, NEWEST_FILES);
+    const data = this.#bundle.files.filter(({ relative }) => !isInLitter(relative));
+    const newest = data.toSorted((a, b) => b.stat.ctimeMs - a.stat.ctimeMs).slice(0, NEWEST_FILES);
     return {
       newest: newest.map(({ relative, stat }) => ({ relative, size: stat.size, holes: this.#holes.get(relative) })),
     };
   }
 
   override async digest(): Promise<string> {
-    return (this.#digest ??= await this.#digestOf(this.#bundle.files, async (file, { relative, stat }) => {
+    return (await this.#ownDigests())[0]!;
+  }
+
+  override async isAmong(stored: (string | null)[]): Promise<boolean> {
+    return (await this.#ownDigests()).some((digest) => stored.includes(digest));
+  }
+
+  async #ownDigests(): Promise<string[]> {
+    return (this.#digests ??= await this.#digestsOf(this.#bundle.files, async (file, { relative, stat }) => {
       if (!isSameContent(stat, file.content.stat)) throw new Superseded();
       const digest = await file.digest();
       this.#holes.set(relative, file.outline?.holes);
@@ -86,14 +96,14 @@ export class BundleVersion extends Version {
     if (known.every(isUntouched)) return false;
     const asItWas = (file: Version, { relative, stat }: BundleFile): Promise<string> =>
       file.digestAsItWas((newest.get(relative) ?? stat).size, newest.get(relative)?.holes);
-    return (await this.#digestOf(known, asItWas)) === digest;
+    return (await this.#digestsOf(known, asItWas)).includes(digest);
   }
 
   override async successor(): Promise<string | undefined> {
     const current = await BundleVersion.find(this.#share, this.relative);
     try {
       if (!current || isSameContent(this.content.stat, current.content.stat)) return undefined;
-      return (await current.digest()) === this.#digest ? undefined : await current.digest();
+      return (await current.digest()) === this.#digests?.[0] ? undefined : await current.digest();
     } finally {
       await current?.close();
     }
@@ -104,17 +114,24 @@ export class BundleVersion extends Version {
     if (!isThere || (await this.successor())) throw new Superseded();
   }
 
-  async #digestOf(files: BundleFile[], ofOne: (file: Version, listed: BundleFile) => Promise<string>): Promise<string> {
+  /** The second digest has the litter in it too, as those have that release 0.2.0 has stored. */
+  async #digestsOf(
+    files: BundleFile[],
+    ofOne: (file: Version, listed: BundleFile) => Promise<string>,
+  ): Promise<string[]> {
     const lineFor = async (listed: BundleFile): Promise<string> => {
       const file = await Version.open(this.#share, childOf(this.relative, listed.relative));
       if (!file) throw new Superseded();
       return `${listed.relative}\0${await ofOne(file, listed).finally(() => file.close())}\0`;
     };
-    const digest = new Digest();
-    for (let start = 0; start < files.length; start += READ_AT_ONCE)
-      for (const line of await Promise.all(files.slice(start, start + READ_AT_ONCE).map(lineFor)))
-        digest.add(Buffer.from(line));
-    digest.add(Buffer.from(this.fault ?? ''));
-    return digest.value;
+    const [ofData, ofAll] = [new Digest(), new Digest()];
+    for (let start = 0; start < files.length; start += READ_AT_ONCE) {
+      const some = files.slice(start, start + READ_AT_ONCE);
+      for (const [index, line] of (await Promise.all(some.map(lineFor))).entries()) {
+        ofAll.add(Buffer.from(line));
+        if (!isInLitter(some[index]!.relative)) ofData.add(Buffer.from(line));
+      }
+    }
+    return [ofData, ofAll].map((digest) => (digest.add(Buffer.from(this.fault ?? '')), digest.value));
   }
 }

@@ -124,7 +124,7 @@ class FileJob {
     const digest = await version.digest();
     if (entry.row.digest === null && version.content.stat.nlink > 1)
       await recallEarlierVisit(this.#context, entry, version);
-    if (digest === entry.row.digest || digest === entry.row.rewritten) {
+    if (await version.isAmong([entry.row.digest, entry.row.rewritten])) {
       // Once the rewrite has been seen, the content from before it would be an outside edit.
       if (digest !== entry.row.digest) await entry.save({ digest, rewritten: null });
     } else if (this.#job.message.skip) {

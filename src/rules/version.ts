@@ -141,6 +141,11 @@ export class Version {
     return (this.#digest = digest);
   }
 
+  /** Whether one of some stored digests stands for this version. */
+  async isAmong(stored: (string | null)[]): Promise<boolean> {
+    return stored.includes(await this.digest());
+  }
+
   /** Whether it differs from an earlier version only as an upload that has gone on would: at its end, or in its holes. */
   async continues({ digest, stat, outline }: EarlierVersion): Promise<boolean> {
     return (await this.digestAsItWas(stat.size, outline?.holes)) === digest;

@@ -99,8 +99,9 @@ function mix(numbers: number[]): number {
 export function settlingMs(file: FileStat, marker: FileStat | undefined, stableForMs: number): number {
   // A second write within one tick of the filesystem's clock would not show, so always outwait the tick.
   const tickMs = file.ctimeMs % 1000 === 0 ? 1100 : 10;
-  // A marker that is older than its file is left over from an earlier delivery.
-  return marker && marker.ctimeMs >= file.ctimeMs ? tickMs : Math.max(stableForMs, tickMs);
+  // A marker that is older than its file is left over from an earlier delivery. A folder's marker is copied like any of
+  // its files, and so may be the newest of them while others have yet to come.
+  return marker && !isFolder(file) && marker.ctimeMs >= file.ctimeMs ? tickMs : Math.max(stableForMs, tickMs);
 }
 
 export function isUnchanged(before: FileStat | undefined, after: FileStat | undefined): boolean {

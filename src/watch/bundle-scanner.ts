@@ -61,7 +61,7 @@ export class BundleScanner implements AnyScanner {
   }
 
   async #examine(name: string): Promise<void> {
-    if (this.#selector.whyNotSelected(name)) return;
+    if (this.#selector.whyNotSelected(name) && !this.#selector.placeHeldBy(name)) return;
     const known = this.#bundles.get(name);
     const folders: string[] = [];
     using top = await drivers.open(this.top);

@@ -94,7 +94,7 @@ export class Scanner implements AnyScanner {
     if (relative === undefined || !folder) return undefined;
     const entry = childOf(relative, name);
     for (const marked of [...(this.#markers.get(entry) ?? [])]) this.#examine(folder, relative, marked);
-    if (this.#selector.whyIgnored(entry, name) && !this.#selector.placeHeldBy(entry)) return undefined;
+    if (!this.#selector.isListed(entry, name) && !this.#selector.placeHeldBy(entry)) return undefined;
     return this.#recheck(folder, relative, name)?.isDirectory() ? entry : undefined;
   }
 
@@ -183,7 +183,7 @@ export class Scanner implements AnyScanner {
     if (folder) return folder;
     if (relative !== '') {
       const [above, name] = splitPath(relative);
-      const parent = this.#selector.whyIgnored(relative, name) ? undefined : this.#folderAt(above);
+      const parent = this.#selector.isListed(relative, name) ? this.#folderAt(above) : undefined;
       if (!parent) return undefined;
       parent.subfolders.add(name);
     }

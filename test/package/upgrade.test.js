@@ -237,3 +237,13 @@ test('what 0.2.0 has stored opens whole, and it works on beside this release', a
     { path: 'state' },
   ]);
 });
+
+test('a folder with litter that 0.2.0 has handled is not handled again', async ({ world }) => {
+  const run = await madeBy(SECOND, world);
+  const config = world.config({ unit: 'folder', run: world.recorder('$(basename "$1")') });
+  const [data] = ['a', '.DS_Store'].map((name) => world.write(`in/x/${name}`, name));
+  await run(SECOND, once(config)).done;
+  fs.utimesSync(data, 1000, 1000);
+  await world.settled(config);
+  expect(world.runs()).toEqual(['x']);
+});

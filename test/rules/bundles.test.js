@@ -29,6 +29,11 @@ test('a folder is handled once it has its marker, and again only if it changes',
 
 test.for([
   ['b.part', {}],
+  ['.in.b.', {}],
+  ['.pureftpd-upload.5f3a1b2c.15.1a2b.3c4d5e6f', {}],
+  ['.~tmp~/b', {}],
+  ['_temporary/0/b', {}],
+  ['._b.Xy12Zq', {}],
   ['.b.Xy12Zq', { marker: 'a' }],
 ])('a folder waits while it holds the upload %s', async ([name, ready], { world }) => {
   const config = bundles(world, { ready: { stableFor: '20ms', ...ready } });
@@ -37,6 +42,27 @@ test.for([
   fs.renameSync(world.path(`in/x/${name}`), world.path('in/x/b'));
   await world.settled(config);
   expect(world.runs()).toEqual(['x: ./a ./b']);
+});
+
+test('litter is no delivery, no new version and no reason to wait, but a hidden file is data', async ({ world }) => {
+  const config = bundles(world, { ready: { stableFor: '20ms' }, run: world.recorder('$(basename "$1")') });
+  deliver(world, 'browsed', ['.DS_Store']);
+  deliver(world, 'x', ['a.SLDPRT', '._a.SLDPRT', '._b.part']);
+  await world.settled(config);
+  deliver(world, 'x', ['.DS_Store', 'Thumbs.db', '@eaDir/a.SLDPRT/thumb.jpg']);
+  await world.settled(config);
+  expect(world.runs()).toEqual(['x']);
+  deliver(world, 'x', ['.htaccess']);
+  await world.settled(config);
+  expect(world.runs()).toEqual(['x', 'x']);
+});
+
+test('a folder whose marker has been copied first waits until it is quiet', async ({ world }) => {
+  deliver(world, 'x', ['manifest.json']);
+  await world.agent(bundles(world, { ready: { marker: 'manifest.json', stableFor: '1h' } }));
+  const isPutOff = async () => (await world.sql(`select from pathlock.queue where run_at > now() + '50 min'`)).length;
+  await until('it is put off, or has run', async () => (await isPutOff()) || world.runs().length);
+  expect(world.runs()).toEqual([]);
 });
 
 test('a second folder of the same name is archived beside the first', async ({ world }) => {

@@ -39,6 +39,7 @@ const SAVED = {
   sepLine: `\ufeffsep=;\r\n${separatedBy(';')}`,
   allQuoted: '\ufeff"id","name","note"\n"007"," Zoë ","a, b"\n"1.50","say ""hi""","two\nlines"\n',
   padded: endingWith(',,\n'),
+  joined: `${HEADER}${ROWS.replace('\n', '\n\ufeff"id","name","note"\n')}${HEADER}`,
   spacedHeader: `id, name , note\n${ROWS}`,
 };
 
@@ -73,6 +74,7 @@ test('a file that does not fit fails at once with the cause, and leaves the targ
     longRow: [`${HEADER}1,a,b\n2,a,b,c\n`, 'line 3 has 4 values'],
     cutShort: [`${HEADER}1,a,"b`, 'quote'],
     strayQuote: [`${HEADER}1,"open,5\n2,b,6\n3,"c",7\n`, 'line 4 has a stray quote'],
+    unquotedTabs: ['id\tname\tnote\n1\t"Jumbo\t3\n2\tnut\t4\n3\tpipe 2"\t5\n', 'the 3 lines up to line 4'],
     latin1Header: [Buffer.from('id,name,Größe\n', 'latin1'), 'not UTF-8'],
     workbook: [Buffer.from('504b030414000600', 'hex'), 'not text'],
   };
@@ -126,6 +128,11 @@ test('quotes and separators inside values and names are kept', async ({ world })
     name: files.name,
     single: files.single,
   });
+});
+
+test('a table with tabs gets quotes only where they are needed', async ({ world }) => {
+  const { targets } = await mergeEach(world, { a: 'id,size\n1,"24"" screen"\n2,"""x"" y"\n3,"a\tb"\n' }, 'id\tsize\n');
+  expect(targets.a).toBe('id\tsize\n1\t24" screen\n2\t"""x"" y"\n3\t"a\tb"\n');
 });
 
 test('a title or a row of values does not become the header of a new target', async ({ world }) => {

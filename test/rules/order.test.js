@@ -130,6 +130,33 @@ test.for(['1.dat.filepart', '.1.dat.Xy12Zq'])(
   },
 );
 
+test('uploads hold their places under the names that real tools give them', async ({ world }) => {
+  const uploads = [
+    ...['1.csv.3f9a01bc.partial', '1.csv.ocTransferId123456.part', '.in.1.csv.', '.in.1.csv', '.~tmp~/1.csv'],
+    ...['.sftpgo-upload.c9a1b2c3d4e5f6g7h8i9.1.csv', '.syncthing.1.csv.tmp', '~syncthing~1.csv.tmp'],
+  ];
+  for (const [group, name] of [...uploads, '._1.csv'].entries())
+    for (const each of [name, '2.csv']) world.write(`in/${group}/${each}`, String(group));
+  const order = { ...byName, per: '{reldir}' };
+  const config = world.config({ run: world.recorder(), include: '**/*.csv', order });
+  await world.once(config);
+  expect(world.runs()).toEqual([`2.csv ${uploads.length}`]);
+  for (const [group, name] of uploads.entries())
+    fs.renameSync(world.path(`in/${group}/${name}`), world.path(`in/${group}/1.csv`));
+  await world.settled(config);
+  for (const group of uploads.keys())
+    expect(world.runs().filter((run) => run.endsWith(` ${group}`))).toEqual([`1.csv ${group}`, `2.csv ${group}`]);
+});
+
+test('a folder with a temporary name holds its place too', async ({ world }) => {
+  for (const name of ['1.part', '2']) world.write(`in/${name}/a`, '');
+  const config = world.config({ unit: 'folder', run: world.recorder(NAME), order: byName });
+  await world.once(config);
+  fs.renameSync(world.path('in/1.part'), world.path('in/1'));
+  await world.settled(config);
+  expect(world.runs()).toEqual(['1', '2']);
+});
+
 test('a failure that is set aside goes on blocking under another order', async ({ world }) => {
   writeAged(world, ['a/1bad', 'a/2']);
   const rule = { run: refusingBad(world), retry: { attempts: 1 }, onFailure: { moveTo: 'failed' } };

@@ -72,7 +72,12 @@ function format(rows: string[][], { delimiter, newline, columns }: Layout): Buff
   // The separator is found again from the header, so where that leaves a doubt, whatever could pass for one is quoted.
   const isDoubtful = columns.length === 1 || columns.some((name) => /[,;\t|]/.test(name));
   const quoted = isDoubtful ? /[\r\n,;\t|]/ : /[\r\n]/;
-  return Buffer.from(stringify(rows, { delimiter, record_delimiter: newline, quoted_match: quoted }));
+  if (delimiter !== '\t' || isDoubtful)
+    return Buffer.from(stringify(rows, { delimiter, record_delimiter: newline, quoted_match: quoted }));
+  // `cut` and most other readers of tabs know no quotes, so a value gets them only if it would otherwise be misread.
+  const string = (value: string): string | { value: string; quote: false } =>
+    value.indexOf('"') > 0 && !/[\t\r\n]/.test(value) ? { value, quote: false } : value;
+  return Buffer.from(stringify(rows, { delimiter, record_delimiter: newline, quoted_match: quoted, cast: { string } }));
 }
 
 /** Writes the rows that are new. Resolves to the line that an earlier merge has made of a row that was not whole yet. */

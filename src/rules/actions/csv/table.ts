@@ -133,13 +133,14 @@ export async function* readRows(
       if (isBlank(row)) return null;
       // The relaxed parser keeps the opening quote of a value that is not closed properly, which may have swallowed rows.
       if (row.some((value) => value.startsWith('"'))) assertWellQuoted(raw, delimiter, lines);
+      if (delimiter === '\t') refuseSwallowedRows(row, raw, columns.length, lines);
       // A spreadsheet pads every row with the empty cells of columns that were once in use.
       if (row.length < columns.length || row.slice(columns.length).some((value) => value.trim() !== ''))
         throw new UnfitFile(
           `line ${lines} has ${row.findLastIndex((value, index) => value !== '' || index < columns.length) + 1} values, and the header has ${columns.length}`,
           `Put quotes around a value that has a separator in it. ${HAS_TITLE}`,
         );
-      if (hasHeader) rows.push(row);
+      if (hasHeader && !repeatsHeader(row, columns)) rows.push(row);
       hasHeader = true;
       return null;
     },
@@ -169,6 +170,23 @@ export async function* readRows(
   } finally {
     parser.destroy();
   }
+}
+
+/** Exports that have been joined with `cat` have their header again, perhaps with its BOM. A single column proves nothing. */
+function repeatsHeader(row: string[], columns: string[]): boolean {
+  const unmarked = (value: string): string => value.replace(/^\ufeff"(.*)"$/s, '$1');
+  return columns.length > 1 && columns.every((name, index) => foldColumn(unmarked(row[index]!)) === foldColumn(name));
+}
+
+/** Many programs write tabs and never quote. A quote at the start of such a value would take in the rows up to the next. */
+function refuseSwallowedRows(row: string[], raw: string, width: number, line: number): void {
+  if (!row.some((value) => value.includes('\t') && /[\r\n]/.test(value))) return;
+  const lines = raw.split(/[\r\n]+/).filter(Boolean);
+  if (lines.every((each) => each.split('\t').length >= width))
+    throw new UnfitFile(
+      `the ${lines.length} lines up to line ${line} could be one row with a quoted value, or a row each with quotes in their values`,
+      'Save it as CSV, where such values are quoted, or take the quote off the start of the value.',
+    );
 }
 
 function assertWellQuoted(row: string, delimiter: string, line: number): void {
