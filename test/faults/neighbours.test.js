@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { expect } from 'vitest';
 import { isRoot } from '../support/cluster.js';
-import { range, test, until } from '../support/world.js';
+import { test, until } from '../support/world.js';
 
 const FILES_A_ROUND = 12;
 const ROUNDS = process.env.FAULTS === 'short' ? 4 : 40;
@@ -48,7 +48,7 @@ class BusyShare {
   }
 
   deliver() {
-    for (const _ of range(FILES_A_ROUND)) {
+    for (let count = 0; count < FILES_A_ROUND; count++) {
       const name = String(this.delivered.length);
       for (const { watch } of RULES) this.world.deliver(`${watch}/${name}`, `${name}\n`);
       this.delivered.push(name);
@@ -58,7 +58,7 @@ class BusyShare {
   /** Runs a shell command after each round of deliveries, again and again until the agents have taken them. */
   async beside(script, allowedStatuses = [0]) {
     let runs = 0;
-    for (const _ of range(ROUNDS)) {
+    for (let round = 0; round < ROUNDS; round++) {
       this.deliver();
       await until('the round is taken', async () => {
         const env = { RUN: String(runs++), PATH: `${process.env.PATH}:/usr/sbin` };
@@ -145,7 +145,7 @@ test.runIf(isRoot)('a disk that fills, again and again', async ({ world }) => {
   world.mount(world.root, '-t', 'tmpfs', '-o', 'size=64m,mode=755', 'tmpfs');
   expect((await world.cli(['init', world.root])).status).toBe(0);
   const busy = await BusyShare.start(world);
-  for (const _ of range(ROUNDS / 2)) {
+  for (let round = 0; round < ROUNDS; round++) {
     busy.deliver();
     const complaints = () => busy.agents.map(({ stderr }) => stderr.match(/ENOSPC|no space/gi)?.length ?? 0).join();
     const before = complaints();

@@ -656,6 +656,26 @@ test('a writer that wakes in the middle of its append adds nothing to what its s
   assert.equal(stored(file), 'first\nlate\nsuccessor\n');
 });
 
+test(
+  'an append is not acknowledged into a log that either client has deleted',
+  { skip: ['cifs', 'bindfs'].includes(setup) },
+  async () => {
+    for (const remover of [A, B]) {
+      const file = `${newFolder()}/f`;
+      await a.write(file, 'first\n');
+      await b.read(file);
+      const late = cli(['append', `${A}/${file}`], {
+        input: 'late\n',
+        env: withFaults({ call: 'write', path: '/f$', then: 'stop' }),
+      });
+      await until('it is frozen', () => late.stderr.includes('FAULT'), PATIENCE_MS);
+      fs.rmSync(`${remover}/${file}`);
+      await until('it has ended', async () => (late.kill('SIGCONT'), await sleep(300), !late.isRunning), PATIENCE_MS);
+      assert.ok((await late.exited) !== 0 || stored(file) === 'late\n', `${remover}: ${late.stderr}`);
+    }
+  },
+);
+
 test('a move and a removal on one client are seen on the other', async () => {
   const [from, to] = [`${newFolder()}/f`, `${newFolder()}/g`];
   await a.write(from, 'moved');

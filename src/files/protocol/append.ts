@@ -116,8 +116,13 @@ export async function applyAppend(
       record.offset + done,
     );
   await file.sync(record.bytes);
-  const mayHaveLeft = progress === 'unwritten' && target.folder.hasStableInodes;
-  return mayHaveLeft && (await presentName(target, stat.exactIno)) === undefined ? 'deleted' : 'written';
+  return progress === 'unwritten' && (await hasLeft(target, file, stat)) ? 'deleted' : 'written';
+}
+
+async function hasLeft(target: Entry, file: OpenFile, { exactIno }: LiveStat): Promise<boolean> {
+  // Where a name can be answered with its previous inode, only the open file itself can be believed.
+  if (target.folder.dropCachedInode) return !(await allowing(GONE, file.stat()))?.nlink;
+  return target.folder.hasStableInodes && (await presentName(target, exactIno)) === undefined;
 }
 
 /** How much of an open file a reader may show while a record stands. Gives nothing if the record is not for this file. */
