@@ -29,7 +29,7 @@ test('the manifest agrees with its config, the Dockerfile and the page', ({ worl
   const { rules, metrics, drainTimeoutMs } = loadConfig(world.write('../config.yaml', configText));
   const claim = objectOf('PersistentVolumeClaim', volumeWith('persistentVolumeClaim').persistentVolumeClaim.claimName);
   expect(objectOf('PersistentVolume', claim.spec.volumeName).spec, 'the share is on NFS').toHaveProperty('nfs');
-  for (const place of rules.flatMap(({ watch, action }) => [watch, action.target]))
+  for (const place of rules.flatMap(({ watch, action }) => [watch, action.place]))
     expect(place, "a rule's path is on the share").toMatch(new RegExp(`^${share}/`));
   expect(IMAGE.argv.at(-1), 'the image finds the config').toBe(configFile);
   expect(mountOf('emptyDir'), 'temporary files have a place').toBe('/tmp');
