@@ -75,6 +75,7 @@ test('a file that does not fit fails at once with the cause, and leaves the targ
     cutShort: [`${HEADER}1,a,"b`, 'quote'],
     strayQuote: [`${HEADER}1,"open,5\n2,b,6\n3,"c",7\n`, 'line 4 has a stray quote'],
     unquotedTabs: ['id\tname\tnote\n1\t"Jumbo\t3\n2\tnut\t4\n3\tpipe 2"\t5\n', 'the 3 lines up to line 4'],
+    joinedInOtherOrder: [`${HEADER}1,a,b\nname,id,note\nc,2,d\n`, 'line 3 repeats the header'],
     latin1Header: [Buffer.from('id,name,Größe\n', 'latin1'), 'not UTF-8'],
     workbook: [Buffer.from('504b030414000600', 'hex'), 'not text'],
   };
@@ -128,6 +129,24 @@ test('quotes and separators inside values and names are kept', async ({ world })
     name: files.name,
     single: files.single,
   });
+});
+
+test('a table with tabs that pathlock has written can be merged in its turn', async ({ world }) => {
+  const table = 'item,note\n"24"" tv",new\n"27"" tv","""Best"" buy"\n';
+  world.write('in/a.csv', table);
+  const merging = (watch, mergeInto) => ({ watch, mergeInto, format: 'csv', onSuccess: 'keep' });
+  fs.mkdirSync(world.path('tabs'));
+  await world.settled(world.config([merging('in', 'tabs/all.tsv'), merging('tabs', 'all.csv')]));
+  expect(world.read('all.csv')).toBe(table);
+});
+
+test('the start of a repeated header is withdrawn when the rest comes', async ({ world }) => {
+  const config = world.config({ mergeInto: 'all.csv', format: 'csv', onSuccess: 'keep' });
+  for (const text of ['id,name\n1,ann\nid,na', 'me\n', '2,bob\n']) {
+    fs.appendFileSync(world.path('in/a.csv'), text);
+    await world.settled(config);
+  }
+  expect(world.read('all.csv')).toBe('id,name\n1,ann\n2,bob\n');
 });
 
 test('a table with tabs gets quotes only where they are needed', async ({ world }) => {

@@ -1,4 +1,4 @@
-import { stringify } from 'csv-stringify/sync';
+import { type CastingContext, stringify } from 'csv-stringify/sync';
 import type { Content } from '../../../files/content.js';
 import type { Change, RewriteContext } from '../../../files/edit.js';
 import { Spool } from '../../../files/spool.js';
@@ -75,8 +75,10 @@ function format(rows: string[][], { delimiter, newline, columns }: Layout): Buff
   if (delimiter !== '\t' || isDoubtful)
     return Buffer.from(stringify(rows, { delimiter, record_delimiter: newline, quoted_match: quoted }));
   // `cut` and most other readers of tabs know no quotes, so a value gets them only if it would otherwise be misread.
-  const string = (value: string): string | { value: string; quote: false } =>
-    value.indexOf('"') > 0 && !/[\t\r\n]/.test(value) ? { value, quote: false } : value;
+  // A row with a value that starts with a quote is read back strictly, and so has to be quoted throughout.
+  const isStrict = (row: string[]): boolean => row.some((value) => value.startsWith('"'));
+  const string = (value: string, { records }: CastingContext): string | { value: string; quote: false } =>
+    value.includes('"') && !/[\t\r\n]/.test(value) && !isStrict(rows[records]!) ? { value, quote: false } : value;
   return Buffer.from(stringify(rows, { delimiter, record_delimiter: newline, quoted_match: quoted, cast: { string } }));
 }
 
@@ -107,7 +109,8 @@ async function convert(
     await into.write(lines(rows.slice(merged)));
     merged = Math.max(merged - rows.length, 0);
   }
-  return fragment;
+  // A merged row that is no row any more was the start of a repeated header.
+  return merged > 0 ? lines([last!]) : fragment;
 }
 
 /** The parser keeps parts of what it is given, and the rows of a whole chunk would take many times its size. */

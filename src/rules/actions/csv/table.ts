@@ -125,6 +125,7 @@ export async function* readRows(
   const decoder = newDecoder();
   let rows: string[][] = [];
   let hasHeader = false;
+  const names = columns.map(foldColumn);
   const parser = parse({
     ...optionsFor(delimiter),
     raw: true,
@@ -140,7 +141,7 @@ export async function* readRows(
           `line ${lines} has ${row.findLastIndex((value, index) => value !== '' || index < columns.length) + 1} values, and the header has ${columns.length}`,
           `Put quotes around a value that has a separator in it. ${HAS_TITLE}`,
         );
-      if (hasHeader && !repeatsHeader(row, columns)) rows.push(row);
+      if (hasHeader && !repeatsHeader(row, names, lines)) rows.push(row);
       hasHeader = true;
       return null;
     },
@@ -173,9 +174,15 @@ export async function* readRows(
 }
 
 /** Exports that have been joined with `cat` have their header again, perhaps with its BOM. A single column proves nothing. */
-function repeatsHeader(row: string[], columns: string[]): boolean {
-  const unmarked = (value: string): string => value.replace(/^\ufeff"(.*)"$/s, '$1');
-  return columns.length > 1 && columns.every((name, index) => foldColumn(unmarked(row[index]!)) === foldColumn(name));
+function repeatsHeader(row: string[], names: string[], line: number): boolean {
+  const nameAt = (index: number): string => foldColumn(row[index]!.replace(/^\ufeff"(.*)"$/s, '$1'));
+  if (names.length === 1 || !names.every((_, index) => names.includes(nameAt(index)))) return false;
+  if (names.every((name, index) => name === nameAt(index))) return true;
+  if (new Set(names.map((_, index) => nameAt(index))).size < names.length) return false;
+  throw new UnfitFile(
+    `line ${line} repeats the header with its columns in another order`,
+    'Deliver each of the joined tables as a file of its own.',
+  );
 }
 
 /** Many programs write tabs and never quote. A quote at the start of such a value would take in the rows up to the next. */
