@@ -17,8 +17,8 @@ export const UNFINISHED_ENDINGS = [
   ...['!qb', '!ut', '!bt', 'bc!', '!sync', '_copying_'],
 ];
 
-/** Six small letters are more likely an ending, as in .app.config. So are six capitals on a sidecar from macOS. */
-const RSYNC = /^(?!\._.*\.[A-Z]{6}$)\.(.+)\.(?![a-z]{6})[A-Za-z0-9]{6}$/s;
+/** Some runs of six are more likely an ending: those of .app.config and .a.sha256, and capitals on a sidecar from macOS. */
+const RSYNC = /^(?!\._.*\.[A-Z]{6}$)\.(.+)\.(?![a-z]{6}|sha\d{3})[A-Za-z0-9]{6}$/s;
 
 /** Other names for an upload until it is whole. The group is its final name, where that can be told. */
 const UNFINISHED = {
@@ -46,6 +46,10 @@ const isLitter = (name: string): boolean => LITTER.some((each) => each.test(name
 
 /** For a path inside a delivered folder. */
 export const isInLitter = (relative: string): boolean => relative.split('/').some(isLitter);
+
+/** The path of the file that this one would belong to as a sidecar from macOS. */
+export const fileOfSidecar = (relative: string): string | undefined =>
+  /^(.*\/)?\._([^/]+)$/s.exec(relative)?.slice(1).join('');
 
 /** Whether all that lies in a folder of this name is still on its way. */
 export const holdsUnfinished = (name: string): boolean => name === RSYNC_HOLDING_FOLDER || JOB_SCRATCH.test(name);

@@ -123,14 +123,19 @@ export class Selector {
   readinessOf<Stat>(all: { relative: string; stat: Stat }[]): {
     marker: Stat | undefined;
     awaited: string | undefined;
+    unfinished?: Stat | undefined;
   } {
     const name = this.#selection.marker;
     const files = all.filter(({ relative }) => !names.isInLitter(relative));
     const marker = files.find(({ relative }) => relative.toLowerCase() === name?.toLowerCase())?.stat;
     if (name !== undefined && !marker) return { marker, awaited: `its marker ${name}` };
-    const unfinished = files.find(({ relative }) => this.#isUnfinished(relative));
+    // A sidecar can have a name like one of rsync's, but then its own file is beside it.
+    const paths = new Set(files.map(({ relative }) => relative));
+    const isSidecar = (relative: string): boolean => paths.has(names.fileOfSidecar(relative) ?? '');
+    const unfinished = files.find(({ relative }) => this.#isUnfinished(relative) && !isSidecar(relative));
     return {
       marker,
+      unfinished: unfinished?.stat,
       awaited: files.length === 0 ? 'its first file' : unfinished && `the end of the upload ${unfinished.relative}`,
     };
   }

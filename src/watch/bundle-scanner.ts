@@ -7,14 +7,16 @@ import { errnoOf } from '../support/errno.js';
 import { drivers, identityOf, listFolder, statWatched } from './list-folder.js';
 import type { AnyScanner, ScanListener } from './protocol.js';
 
+const STALLED_AFTER_MS = 60_000;
+
 /** For `unit: folder`: compares each subfolder of a rule's folder, as a whole, with what is known of it. */
 export class BundleScanner implements AnyScanner {
   readonly top: string;
   readonly #selection: Selection;
   readonly #selector: Selector;
   readonly #listener: ScanListener;
-  /** By name: the signature as last reported, and the folders in it that are watched. */
-  readonly #bundles = new Map<string, { signature: string | undefined; folders: string[] }>();
+  /** By name: the signature as last reported, the folders in it that are watched, and whether it is said to be stalled. */
+  readonly #bundles = new Map<string, { signature: string | undefined; folders: string[]; isStalled?: boolean }>();
   readonly #unreadable = new Set<string>();
 
   constructor(root: string, selection: Selection, listener: ScanListener) {
@@ -73,9 +75,15 @@ export class BundleScanner implements AnyScanner {
       for (const folder of known?.folders ?? []) if (!folders.includes(folder)) this.#listener.left(folder);
       const path = childOf(this.#selection.watch, name);
       if (!bundle) return void (this.#bundles.delete(name) && this.#listener.changed([path, null, 0]));
-      const { marker, awaited } = this.#selector.readinessOf(bundle.files);
+      const { marker, awaited, unfinished } = this.#selector.readinessOf(bundle.files);
       const signature = deliverySignature(bundle.stat, marker);
-      this.#bundles.set(name, { signature, folders });
+      const isStalled = unfinished !== undefined && Date.now() - unfinished.mtimeMs > STALLED_AFTER_MS;
+      if (isStalled && !known?.isStalled)
+        this.#listener.problem(
+          childOf(this.top, name),
+          `it waits for ${awaited}; if that has ended, delete or rename the file`,
+        );
+      this.#bundles.set(name, { signature, folders, isStalled });
       if (signature !== known?.signature && (!awaited || this.#selection.order))
         this.#listener.changed([path, signature, settlingMs(bundle.stat, marker, this.#selection.stableForMs)]);
     } catch (error) {

@@ -47,7 +47,7 @@ test.for([
 test('litter is no delivery, no new version and no reason to wait, but a hidden file is data', async ({ world }) => {
   const config = bundles(world, { ready: { stableFor: '20ms' }, run: world.recorder('$(basename "$1")') });
   deliver(world, 'browsed', ['.DS_Store']);
-  deliver(world, 'x', ['a.SLDPRT', '._a.SLDPRT', '._b.part']);
+  deliver(world, 'x', ['a.SLDPRT', '._a.SLDPRT', '._b.part', 'sub/c.FCStd1', 'sub/._c.FCStd1', '.a.sha256']);
   await world.settled(config);
   deliver(world, 'x', ['.DS_Store', 'Thumbs.db', '@eaDir/a.SLDPRT/thumb.jpg']);
   await world.settled(config);
@@ -55,6 +55,13 @@ test('litter is no delivery, no new version and no reason to wait, but a hidden 
   deliver(world, 'x', ['.htaccess']);
   await world.settled(config);
   expect(world.runs()).toEqual(['x', 'x']);
+});
+
+test('a folder that waits for an abandoned upload is named in the log', async ({ world }) => {
+  for (const name of ['abandoned', 'arriving']) deliver(world, name, ['a', 'b.part', 'manifest.json']);
+  fs.utimesSync(world.path('in/abandoned/b.part'), 0, 0);
+  const { stderr } = await world.once(bundles(world));
+  expect(stderr.split('\n').filter((line) => line.includes('b.part'))).toEqual([expect.stringContaining('abandoned')]);
 });
 
 test('a folder whose marker has been copied first waits until it is quiet', async ({ world }) => {
