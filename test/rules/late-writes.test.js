@@ -257,6 +257,18 @@ test('a work file that is delivered by hard links gives each of its contents onc
   expect(world.runs()).toEqual(['mon mon', 'tue tue']);
 });
 
+test('a late writer that also fills in its header is reported, though a snapshot has linked its file', async ({
+  world,
+}) => {
+  const config = world.config({ run: world.recorder(), onSuccess: 'delete' });
+  const writer = fs.openSync(world.write('in/f', '0:ab'), 'r+');
+  fs.linkSync(world.path('in/f'), world.path('snapshot'));
+  await world.settled(config);
+  fs.writeSync(writer, '4:abcd', 0);
+  fs.closeSync(writer);
+  expect((await world.once(config)).stderr).toContain('is not handled again');
+});
+
 test.for([
   ['edited', 'echo ORDER > done/f', ['done/f']],
   ['shredded', 'shred -u done/f', []],

@@ -46,8 +46,9 @@ async function judgeDone(share: OpenShare, row: RetiredRow, late: Version): Prom
   // Whoever has moved it out of its archive has taken it over.
   if (wasInArchive && archived === 0 && hasOtherName && !wasDeleted) return 'leave and warn';
   if (await late.continues(row.file)) return 'put back';
-  // Someone who delivers by a hard link may go on to use the file for something else.
-  if (hasOtherName && row.file.wasLinked) return 'leave';
+  // Someone who delivers by a hard link may go on to use the file for something else. If it has grown, the link may as
+  // well be a snapshot's, and the change that of a late writer who has also filled in a header.
+  if (hasOtherName && row.file.wasLinked && late.content.stat.size <= row.file.stat.size) return 'leave';
   return wasInArchive || hasOtherName ? 'leave and warn' : 'put back';
 }
 
