@@ -16,6 +16,7 @@ export interface OnceSummary {
   failed: number;
   /** Files that are unreadable, locked, still changing or of a paused rule, and retries that are not due for a while. */
   left: number;
+  pausedRules: string[];
   durationMs: number;
 }
 
@@ -35,8 +36,10 @@ export async function runOnce(
   const agent = new Agent(config, database, { log, daemon: false });
   const ended = linkedController(signals.stop, agent.failed);
   let left = 0;
+  let pausedRules: string[] = [];
   try {
     left = await unlessAborted(workUntilQuiet(agent, ended.signal), ended.signal);
+    pausedRules = agent.runningRules.flatMap(({ known, context }) => (context.control.isPaused ? known.name : []));
   } catch (error) {
     if (!signals.stop.aborted) throw error;
   } finally {
@@ -44,11 +47,12 @@ export async function runOnce(
     await agent.stop(signals.hurry);
     if (process.stderr.isTTY) process.stderr.write('\r\x1b[K');
   }
-  return { ...agent.services.events.totals, left, durationMs: now() - started };
+  return { ...agent.services.events.totals, left, pausedRules, durationMs: now() - started };
 }
 
-export function describeSummary({ succeeded, failed, left, durationMs }: OnceSummary): string {
-  return `${succeeded} done, ${failed} failed${left > 0 ? `, ${left} left for later` : ''} in ${formatDuration(durationMs)}`;
+export function describeSummary({ succeeded, failed, left, pausedRules, durationMs }: OnceSummary): string {
+  const counts = `${succeeded} done, ${failed} failed${left > 0 ? `, ${left} left for later` : ''} in ${formatDuration(durationMs)}`;
+  return [counts, ...pausedRules.map((name) => `rule ${name} is paused, and pathlock status says why`)].join('; ');
 }
 
 async function workUntilQuiet(agent: Agent, ended: AbortSignal): Promise<number> {

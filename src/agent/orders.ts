@@ -26,7 +26,8 @@ export async function followOrders(services: Services, rules: () => RunningRule[
       rule.isForgotten = orders.isForgotten;
       if (orders.isPaused && !loggedAsPaused.has(id)) {
         loggedAsPaused.add(id);
-        log.write('warn', 'rule.paused', `paused until someone runs: pathlock rule resume ${name}`, { rule: name });
+        const message = `paused, and pathlock status says why. It waits until someone runs: pathlock rule resume ${name}`;
+        log.write('warn', 'rule.paused', message, { rule: name });
       }
       if (!orders.isPaused && loggedAsPaused.delete(id)) log.write('info', 'rule.resumed', 'resumed', { rule: name });
     }

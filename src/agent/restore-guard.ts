@@ -9,12 +9,16 @@ import type { Log } from './log.js';
 const CHECK_LASTS_MS = 2000;
 const ADVANCE_EVERY_MS = 10_000;
 
-/** Checks a share's stamp before its jobs, and advances it after them. An idle agent does neither. */
+/**
+ * Checks a share's stamp before its jobs, and advances it after them. The first job after a quiet spell waits for an
+ * advance too, since the agent may be killed before the one that follows it. An idle agent does nothing.
+ */
 export class RestoreGuard {
   readonly #share: OpenShare;
   readonly #log: Log;
   #check: Promise<void> | undefined;
   #checkedAt = -Infinity;
+  #advancedAt = -Infinity;
   #hasWorked = false;
   #hasWarned = false;
 
@@ -44,17 +48,23 @@ export class RestoreGuard {
   async advance(): Promise<void> {
     if (!this.#hasWorked) return;
     this.#hasWorked = false;
-    await advanceStamp(this.#share).catch((error: unknown) => {
+    await this.#advanceNow().catch((error: unknown) => {
       this.#hasWorked = true;
       this.#warn(error);
     });
+  }
+
+  #advanceNow(): Promise<void> {
+    this.#advancedAt = now();
+    return advanceStamp(this.#share);
   }
 
   async #checkNow(): Promise<void> {
     const started = now();
     try {
       // A writer that has died may have left the file hidden, and the next writer puts it back.
-      if (!(await checkStamp(this.#share))) await advanceStamp(this.#share);
+      const isHidden = !(await checkStamp(this.#share));
+      if (isHidden || started - this.#advancedAt > ADVANCE_EVERY_MS) await this.#advanceNow();
       this.#checkedAt = started;
     } catch (error) {
       this.#warn(error);

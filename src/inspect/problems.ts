@@ -15,7 +15,7 @@ import {
 } from '../rules/presence.js';
 import type { KnownRule } from '../rules/registry.js';
 import { plural, shellWord } from '../support/text.js';
-import { childOf, relativeTo } from '../share/paths.js';
+import { childOf, relativeTo, STAMP_FILE } from '../share/paths.js';
 import { formatDuration } from '../support/format-duration.js';
 import type { JobStatus, QueueBacklog, RuleStatus } from './status.js';
 
@@ -130,7 +130,8 @@ function ofRule(rule: RuleStatus, known: KnownRule, { maxWaitMs, agents: everyon
   }
   if (known.restored) {
     const other = known.restored === 'share' ? 'database' : 'share';
-    const text = `rule ${name} is paused, because its ${known.restored} has been restored to an earlier state than its ${other}`;
+    const orMissing = known.restored === 'share' ? `, or has lost its ${STAMP_FILE}` : '';
+    const text = `rule ${name} is paused, because its ${known.restored} has been restored to an earlier state than its ${other}${orMissing}`;
     const cure = `It may repeat or skip the work that came after the backup. Compare its files with its results, and then run: pathlock rule resume ${word}`;
     found.push({ kind: 'restored', text, cure });
   } else if (pausedMs !== null) {

@@ -1,10 +1,9 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { expect } from 'vitest';
-import { range, test, until } from '../support/world.js';
+import { range, test } from '../support/world.js';
 
 const MERGE = { mergeInto: 'ledger', onSuccess: 'keep' };
-const STAMP = '.pathlock-state/stamp';
 const copy = (from, to) => execFileSync('rsync', ['-a', '--delete', '--checksum', `${from}/`, to]);
 const check = (world) => world.cli(['status', '--check']);
 
@@ -19,14 +18,14 @@ test('a share that has gone back pauses its rules, until they are resumed', asyn
   copy(world.root, `${world.top}/backup`);
   await merge(world, config, 'a\nb\n');
   copy(`${world.top}/backup`, world.root);
-  await world.once(config);
+  expect((await world.once(config)).stdout).toContain('rule rule0 is paused');
   expect(world.read('ledger')).toBe('a\n');
   expect(await check(world)).toMatchObject({ status: 1, stdout: expect.stringMatching(/share .* restored.*resume/) });
 
   await world.cli(['rule', 'resume', 'rule0']);
   world.write('in/other', 'c\n');
   await world.settled(config);
-  expect(world.read('ledger')).toContain('c\n');
+  expect(world.lines('ledger').sort(), 'the kept file is merged again').toEqual(['a', 'a', 'c']);
   await world.cli(['rule', 'pause', 'rule0']);
   expect((await check(world)).stdout).not.toContain('restored');
 });
@@ -42,18 +41,44 @@ test('a database that has gone back pauses the rules before a kept file is merge
   expect((await check(world)).stdout).toMatch(/database .* restored/);
 });
 
+test('a rule whose results have all its files starts afresh after a restore, and doubles nothing', async ({
+  world,
+}) => {
+  const config = world.config(MERGE);
+  await merge(world, config, 'a\n');
+  copy(world.root, `${world.top}/backup`);
+  await merge(world, config, 'a\nb\n');
+  copy(`${world.top}/backup`, world.root);
+  await world.once(config);
+  await world.cli(['rule', 'forget', '--force', 'rule0']);
+  const afresh = world.config({ ...MERGE, existing: 'skip' });
+  await world.settled(afresh);
+  world.write('in/other', 'c\n');
+  await world.settled(afresh);
+  expect(world.read('ledger')).toBe('a\nc\n');
+});
+
+test('a restore is noticed although the agent was killed just after its job', async ({ world }) => {
+  const config = world.config(MERGE);
+  await merge(world, config, 'a\n');
+  const backup = execFileSync('pg_dump', ['--clean', '--schema=pathlock', world.url]);
+  world.write('in/log', 'a\nb\n');
+  const agent = await world.agent(config);
+  await agent.prints('job.succeeded');
+  agent.kill('SIGKILL');
+  await agent.exited;
+  execFileSync('psql', ['--quiet', world.url], { input: backup, stdio: 'pipe' });
+  await world.once(config);
+  expect(world.read('ledger')).toBe('a\nb\n');
+});
+
 test('a running agent notices a restore too', async ({ world }) => {
   const config = world.config({ ...MERGE, ready: { stableFor: '2s' } });
   await merge(world, config, 'a\n');
   copy(world.root, `${world.top}/backup`);
-  const first = world.read(STAMP);
   const agent = await world.agent(config);
   world.write('in/log', 'a\nb\n');
-  await until('it has merged, and advanced the stamp', () => world.read(STAMP) !== first);
-  await until(
-    'the database knows',
-    async () => (await world.sql('select 1 from pathlock.stamps where written = begun')).length,
-  );
+  await agent.prints('job.succeeded');
   copy(`${world.top}/backup`, world.root);
   await agent.prints('rule.paused');
   expect(world.read('ledger')).toBe('a\n');
