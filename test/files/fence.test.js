@@ -88,6 +88,17 @@ test('a writer that dies with its target aside, as on CIFS, loses nothing', asyn
   expect(world.list()).toEqual(['n']);
 });
 
+test('a staging folder that another host removes as soon as it is made is made again', async ({ world }) => {
+  const writer = world.start(['write', world.path('f')], {
+    input: 'new',
+    faults: [{ call: 'mkdir', path: 'stage$', then: 'stopAfter' }],
+  });
+  await writer.stopped();
+  fs.rmdirSync(world.path('.pathlock-stage'));
+  void writer.kill('SIGCONT');
+  expect([(await writer.done).status, world.read('f')]).toEqual([0, 'new']);
+});
+
 test('a hung mount fails its callers, frees its lock and piles nothing up', async ({ world }) => {
   const faults = [{ call: 'fsync', then: 'hang', until: `${world.top}/back` }];
   const hung = world.script(

@@ -19,6 +19,7 @@ const CREATE_TRIES = 40;
 /** A new staging folder is closed to others for a moment. One that still is at this try will stay so, and is moved. */
 const CLEAR_FROM_TRY = 25;
 const LIST_TRIES = 5;
+const MAKE_TRIES = 5;
 
 export interface ListedStaging extends Disposable {
   staging: Folder;
@@ -49,7 +50,9 @@ export async function createInOwnFolder<T>(
 ): Promise<T> {
   const open = (): Promise<Folder | undefined> => folder.subfolder(name);
   for (let tries = 1; ; tries++) {
-    using own = (await open()) ?? (await makeOwnFolder(folder, name).then(open));
+    // Another host can remove the new folder before we have given it its rights. If that lasts, its parent has gone.
+    const make = (): Promise<void> => allowing(tries < MAKE_TRIES ? GONE : [], makeOwnFolder(folder, name));
+    using own = (await open()) ?? (await make().then(open));
     let obstacle = own ? await whyUnsafe(folder, own) : 'is not a folder';
     try {
       if (own && !obstacle) return await create(own);
