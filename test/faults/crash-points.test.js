@@ -37,12 +37,18 @@ describe.concurrent('another host finds the target of a quick attempt that was h
   );
 });
 
+/** The files of a commit are put in place side by side, so one has to be held back for a death to leave half. */
+const HALF_OF_TWO = [
+  { call: 'rename', path: '/b/f$', then: 'hang' },
+  { call: 'rename', path: '/a/f$', then: 'killAfter' },
+];
+
 test.for([
   ['append', 'committed appends', { call: 'write', path: '/f$', then: 'kill', torn: true }],
-  ['two files', 'committed plans', { call: 'rename', path: '/b/f$', then: 'kill' }],
+  ['two files', 'committed plans', ...HALF_OF_TWO],
   ['quick write as on NFS', 'the roll forward', { call: 'rename', path: '-q .*/f$', then: 'kill', hides: true }],
-])('control: %s fails its check without %s', async ([scenario, mechanism, fault], { world }) => {
-  const strike = () => strikeAt(world, SCENARIOS[scenario], { then: 'kill', faults: () => [fault] }, 1);
+])('control: %s fails its check without %s', async ([scenario, mechanism, ...faults], { world }) => {
+  const strike = () => strikeAt(world, SCENARIOS[scenario], { then: 'kill', faults: () => faults }, 1);
   expect(await strike(), 'the intact build is struck').toBe(true);
   const cli = buildMutant(world.top, mechanism).replace('index.js', 'bin/pathlock.cjs');
   world.start = (args, options) => world.spawn([process.execPath, cli, ...args], options);
